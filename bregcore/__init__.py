@@ -1,0 +1,1 @@
+"""Exact geometry for data that is not Euclidean."""

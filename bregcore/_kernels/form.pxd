@@ -1,0 +1,43 @@
+from libc.math cimport sqrt
+
+from bregcore._kernels.arrays cimport Picks, Row, intp
+from bregcore._kernels.simd cimport vd
+
+
+cdef extern from "simd.h":
+    enum:
+        PACKET "FLOAT_LANES"  # the queries that travel together: one vf, or two vd
+
+
+cdef struct Offset:
+    double value  # a or b
+    double weight  # this row's share of the magnitudes that get rounded, see lift.pyx
+    double noise  # its share of any error that does not shrink with the working precision
+
+
+cdef class Form:
+    cdef readonly bint rooted  # the value is the square root of the raw form
+    cdef readonly bint swapped  # the arguments change places
+    cdef readonly bint columnwise  # a sum or maximum over columns: `tile` exists
+    cdef readonly bint bounded  # `bound` can exceed 0
+    cdef readonly double cost  # rough nanoseconds per column of `measure`
+    cdef readonly double rounding  # relative error of one column's term
+
+    cdef readonly bint liftable
+    cdef readonly bint poles  # the lift can hold infinities
+    cdef readonly bint coupled  # its columns interact, so its rounding is bounded by norms
+    cdef readonly double low, high  # low · lift <= raw form <= high · lift
+
+    cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil
+    cdef void tile(self, const vd* packet, int n_vectors, Picks y, intp count,
+                   vd* out) noexcept nogil
+    cdef void bound(self, const vd* packet, int n_vectors, const double* lower,
+                    const double* upper, intp width, vd* out) noexcept nogil
+    cdef intp lifted_width(self, intp width) noexcept nogil
+    cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
+                     const double* pivot, double* out) noexcept nogil
+    cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil
+
+
+cdef inline double finished(Form form, double raw) noexcept nogil:
+    return sqrt(raw) if form.rooted else raw

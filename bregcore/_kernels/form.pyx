@@ -1,0 +1,43 @@
+"""What a kernel knows of a divergence. Algorithms call these methods and nothing else.
+
+A form reads prepared rows (see `Divergence.prepare`). Its *raw* value is the divergence before the
+square root, if it takes one; filters and bounds work in raw units.
+
+A *packet* is PACKET queries, transposed: column j is the two vectors packet[2j] and packet[2j + 1].
+A packet that is at most half full passes n_vectors = 1, and only the first of each two is used.
+"""
+
+from libc.math cimport NAN
+
+from bregcore._kernels.simd cimport splat
+
+
+cdef class Form:
+
+    cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil:
+        """out[t] = D(x[t], y[t]) by the direct form: the value that every search is defined by."""
+        raise NotImplementedError
+
+    cdef void tile(self, const vd* packet, int n_vectors, Picks y, intp count,
+                   vd* out) noexcept nogil:
+        """out[2t], out[2t + 1] = the raw form from each query to y[t], summed left to right."""
+
+    cdef void bound(self, const vd* packet, int n_vectors, const double* lower,
+                    const double* upper, intp width, vd* out) noexcept nogil:
+        """out[0], out[1] <= the raw form from each query to any row in the box, up to rounding."""
+        out[0] = splat(0)
+        out[1] = splat(0)
+
+    cdef intp lifted_width(self, intp width) noexcept nogil:
+        return width
+
+    cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
+                     const double* pivot, double* out) noexcept nogil:
+        """Write u and return a, or for the second argument v and b, of the lift a + b − ⟨u, v⟩.
+
+        `mass` and `pivot` are the prepared rows on which points and gradients are centred.
+        """
+        return Offset(NAN, NAN, NAN)
+
+    cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil:
+        """out = ∇F(x) − ∇F(y), without cancellation, for a form that has a generator."""

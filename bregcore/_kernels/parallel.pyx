@@ -1,0 +1,114 @@
+"""The one parallel loop. A kernel subclasses `Job`, writes `task`, and calls `plan`, then `run`.
+
+Tasks go to whichever thread is free, so a result must not depend on which thread ran what: give
+each task its own part of the output, and add up parts afterwards, in task order.
+"""
+
+import os
+from math import ceil
+from pathlib import Path
+
+from cpython.exc cimport PyErr_CheckSignals
+from cython.parallel cimport prange, threadid
+from openmp cimport omp_get_max_threads, omp_get_wtime
+
+from bregcore._kernels.arrays cimport address, aligned
+
+cdef extern from "omp.h":
+    int omp_pause_soft
+    int omp_pause_resource_all(int kind)
+
+# A thread is worth waking for this much work: several times what the wake-up costs.
+cdef double NANOSECONDS_PER_THREAD = 100_000
+# Looking for Ctrl-C takes the GIL, which a busy Python thread can withhold for 5 ms.
+cdef double SECONDS_PER_POLL = 0.1
+
+
+def _cpu_quota():
+    """The whole CPUs that the cgroup allows, or 0 if there is no limit or the user set a count."""
+    if "OMP_NUM_THREADS" in os.environ:
+        return 0
+    root = Path("/sys/fs/cgroup")
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = " ".join([(root / name).read_text() for name in names]).split()
+            return max(0, ceil(int(quota) / int(period)))
+        except (OSError, ValueError):
+            continue
+    return 0
+
+
+cdef int quota = _cpu_quota()
+
+
+cpdef int max_threads() noexcept:
+    """The threads that a large call would use now."""
+    return min(omp_get_max_threads(), quota) if quota else omp_get_max_threads()
+
+
+def _release_threads():
+    """A forked child would wait forever for its parent's idle threads, so dismiss them first."""
+    omp_pause_resource_all(omp_pause_soft)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_release_threads)
+
+
+cdef class Job:
+    """Numbered tasks that run without the GIL, and stop on Ctrl-C or on a task's exception."""
+
+    cdef int plan(self, intp n_tasks, double nanoseconds, intp scratch_bytes) except -1:
+        """Choose the threads from a rough one-thread time, and give each its scratch memory."""
+        self.n_tasks = n_tasks
+        self.n_threads = <int>max(
+            1, min(nanoseconds / NANOSECONDS_PER_THREAD, n_tasks, max_threads()))
+        self.scratch_bytes = blocks_of(scratch_bytes, 128) * 128  # no shared cache lines
+        if scratch_bytes:
+            self.memory = aligned(self.n_threads * self.scratch_bytes)
+            self.scratch_start = <char*>address(self.memory)
+        return 0
+
+    cdef int run(self) except -1:
+        cdef intp index
+        cdef int thread
+        self.stopped = False
+        self.next_poll = omp_get_wtime() + SECONDS_PER_POLL
+        if self.n_threads == 1:
+            with nogil:
+                for index in range(self.n_tasks):
+                    if index:
+                        self.poll(0)
+                    self.task(index, 0)
+        else:
+            for index in prange(self.n_tasks, nogil=True, schedule="dynamic",
+                                num_threads=self.n_threads):
+                thread = threadid()
+                if not self.poll(thread):
+                    self.task(index, thread)
+        return 0
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        return 0
+
+    cdef void* scratch(self, int thread) noexcept nogil:
+        return self.scratch_start + thread * self.scratch_bytes
+
+    cdef int poll(self, int thread) except -1 nogil:
+        """Raise on Ctrl-C in thread 0, and from then on return 1 in the others, which should quit.
+
+        A task that may take over a tenth of a second calls this as it goes. It costs about 30 ns.
+        """
+        if thread == 0 and omp_get_wtime() > self.next_poll:
+            self.next_poll = omp_get_wtime() + SECONDS_PER_POLL
+            _check_signals(self)
+        return self.stopped
+
+
+cdef int _check_signals(Job job) except -1 with gil:
+    try:
+        PyErr_CheckSignals()
+    except BaseException:
+        job.stopped = True
+        raise
+    return 0

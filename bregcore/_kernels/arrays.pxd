@@ -5,6 +5,14 @@ from bregcore._kernels.simd cimport load_part, vd, widen_part
 ctypedef int64_t intp  # every count and index
 
 
+cdef struct Sparse:
+    # Row i is values[starts[i]:starts[i + 1]] at those ascending columns, and fills[i] elsewhere.
+    const intp* starts
+    const int32_t* columns
+    const double* values
+    const double* fills
+
+
 cdef struct Matrix:
     # C-ordered rows, float64 or float32. Whoever holds this keeps the array alive.
     const char* data
@@ -12,6 +20,7 @@ cdef struct Matrix:
     intp width
     intp stride  # bytes from one row to the next
     bint single  # float32
+    const Sparse* sparse  # for `SparseRows`, which have no `data`; otherwise NULL
 
 
 cdef struct Picks:
@@ -40,7 +49,7 @@ cdef object aligned(intp n_bytes)
 
 
 cdef inline Matrix wrap(const double* data, intp n, intp width) noexcept nogil:
-    return Matrix(<const char*>data, n, width, width * sizeof(double), False)
+    return Matrix(<const char*>data, n, width, width * sizeof(double), False, NULL)
 
 
 cdef inline Picks rows_from(const Matrix* matrix, intp first) noexcept nogil:

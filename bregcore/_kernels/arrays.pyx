@@ -48,7 +48,7 @@ cdef Matrix as_matrix(object array) except *:
     cdef bint single = cnp.PyArray_TYPE(rows) == cnp.NPY_FLOAT32
     cdef intp width = cnp.PyArray_DIM(rows, 1)
     return Matrix(<const char*>_data(rows, cnp.NPY_FLOAT32 if single else cnp.NPY_FLOAT64),
-                  cnp.PyArray_DIM(rows, 0), width, width * (4 if single else 8), single)
+                  cnp.PyArray_DIM(rows, 0), width, width * (4 if single else 8), single, NULL)
 
 
 cdef object aligned(intp n_bytes):

@@ -1,5 +1,3 @@
-from libc.math cimport sqrt
-
 from bregcore._kernels.arrays cimport Picks, Row, intp
 from bregcore._kernels.simd cimport vd
 
@@ -7,6 +5,10 @@ from bregcore._kernels.simd cimport vd
 cdef extern from "simd.h":
     enum:
         PACKET "FLOAT_LANES"  # the queries that travel together: one vf, or two vd
+    const double UNIT_ROUNDOFF "0x1p-53"
+
+cdef enum:
+    SUM_BLOCK = 64  # `midpoints` adds this many columns at a time, so its error grows slowly
 
 
 cdef struct Offset:
@@ -17,7 +19,6 @@ cdef struct Offset:
 
 cdef class Form:
     cdef readonly bint rooted  # the value is the square root of the raw form
-    cdef readonly bint swapped  # the arguments change places
     cdef readonly bint columnwise  # a sum or maximum over columns: `tile` exists
     cdef readonly bint bounded  # `bound` can exceed 0
     cdef readonly double cost  # rough nanoseconds per column of `measure`
@@ -27,7 +28,9 @@ cdef class Form:
     cdef readonly bint poles  # the lift can hold infinities
     cdef readonly bint coupled  # its columns interact, so its rounding is bounded by norms
     cdef readonly double low, high  # low · lift <= raw form <= high · lift
+    cdef readonly bint has_midpoints  # `halve` and `midpoints` exist
 
+    cdef intp columns(self, intp width) noexcept nogil
     cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil
     cdef void tile(self, const vd* packet, int n_vectors, Picks y, intp count,
                    vd* out) noexcept nogil
@@ -37,7 +40,6 @@ cdef class Form:
     cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
                      const double* pivot, double* out) noexcept nogil
     cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil
-
-
-cdef inline double finished(Form form, double raw) noexcept nogil:
-    return sqrt(raw) if form.rooted else raw
+    cdef Offset halve(self, Row row, intp width, double* out) noexcept nogil
+    cdef void midpoints(self, const vd* strip, const double* half, intp width,
+                        vd* out) noexcept nogil

@@ -14,6 +14,10 @@ from bregcore._kernels.simd cimport splat
 
 cdef class Form:
 
+    cdef intp columns(self, intp width) noexcept nogil:
+        """How many leading columns of a prepared row are the point itself."""
+        return width
+
     cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil:
         """out[t] = D(x[t], y[t]) by the direct form: the value that every search is defined by."""
         raise NotImplementedError
@@ -35,9 +39,18 @@ cdef class Form:
                      const double* pivot, double* out) noexcept nogil:
         """Write u and return a, or for the second argument v and b, of the lift a + b − ⟨u, v⟩.
 
-        `mass` and `pivot` are the prepared rows on which points and gradients are centred.
+        `mass` and `pivot` are the prepared rows on which points and gradients are centred. `out`
+        has room for `width` more values, as scratch.
         """
         return Offset(NAN, NAN, NAN)
 
     cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil:
         """out = ∇F(x) − ∇F(y), without cancellation, for a form that has a generator."""
+
+    cdef Offset halve(self, Row row, intp width, double* out) noexcept nogil:
+        """Write x/2 and return F(x)/2: a row's share of a Jensen form, one logarithm per pair."""
+        return Offset(NAN, NAN, NAN)
+
+    cdef void midpoints(self, const vd* strip, const double* half, intp width,
+                        vd* out) noexcept nogil:
+        """out[0] = F(x/2 + y/2), for one halved row and a strip of them: a vector per column."""

@@ -1,0 +1,75 @@
+# Logarithms and exponentials of whole registers. Each comes with its *tail*, what is left after the
+# linear term, because a divergence between close values is made of tails alone.
+
+from libc.math cimport M_LN2, M_LOG2E, M_SQRT2
+
+from bregcore._kernels.simd cimport (
+    equal, exponent, less, mantissa, mask, power_of_two, splat, vd, vmax, vmin, where)
+
+
+cdef struct LogRatio:
+    vd value  # log(x/y)
+    mask near  # x/y is within √2 of 1, and then value = 2s + tail
+    vd s  # (x − y)/(x + y), where near
+    vd tail
+
+
+cdef inline vd atanh_tail(vd s) noexcept nogil:
+    """2 atanh(s) − 2s for |s| <= 0.172. The first term left out is under 1e-16 of the result."""
+    cdef vd z = s * s
+    cdef vd z2 = z * z
+    cdef vd odd = 2 / 5.0 + z2 * (2 / 9.0 + z2 * (2 / 13.0 + z2 * (2 / 17.0 + z2 * (2 / 21.0))))
+    cdef vd even = 2 / 3.0 + z2 * (2 / 7.0 + z2 * (2 / 11.0 + z2 * (2 / 15.0 + z2 * (2 / 19.0))))
+    return s * z * (even + z * odd)
+
+
+cdef inline vd log(vd x) noexcept nogil:
+    """log x for positive finite x, within 2 units in the last place of max(|log x|, 1)."""
+    cdef vd m = mantissa(x)
+    cdef vd s = (m - M_SQRT2) / (m + M_SQRT2)
+    return (exponent(x) + 0.5) * M_LN2 + (2 * s + atanh_tail(s))
+
+
+cdef inline LogRatio log_ratio(vd x, vd y, vd gap) noexcept nogil:
+    """log(x/y) for positive finite x and y, to full relative accuracy given gap = x − y.
+
+    It takes x/y = 2^k (1 + s)/(1 − s) from the exponents and mantissas, so nothing can overflow.
+    """
+    cdef vd top = mantissa(x), bottom = mantissa(y), k = exponent(x) - exponent(y)
+    cdef mask high = less(bottom * M_SQRT2, top), low = less(top * M_SQRT2, bottom)
+    cdef vd shrink = where(less(splat(1), x), splat(0.5), splat(1))
+    cdef LogRatio result
+    top = where(low, top + top, top)
+    bottom = where(high, bottom + bottom, bottom)
+    k = where(high, k + 1, where(low, k - 1, k))
+    result.near = equal(k, splat(0))
+    result.s = (where(result.near, gap * shrink, top - bottom)
+                / where(result.near, x * shrink + y * shrink, top + bottom))
+    result.tail = atanh_tail(result.s)
+    result.value = k * M_LN2 + (2 * result.s + result.tail)
+    return result
+
+
+cdef inline vd exp_tail(vd h) noexcept nogil:
+    """e^h − 1 − h for |h| <= 0.35. The first term left out is under 1e-16 of the result."""
+    cdef vd z = h * h
+    cdef vd even = 1 / 2.0 + z * (1 / 24.0 + z * (1 / 720.0 + z * (1 / 40320.0 + z * (
+        1 / 3628800.0 + z * (1 / 479001600.0)))))
+    cdef vd odd = 1 / 6.0 + z * (1 / 120.0 + z * (1 / 5040.0 + z * (1 / 362880.0 + z * (
+        1 / 39916800.0 + z * (1 / 6227020800.0)))))
+    return z * (even + h * odd)
+
+
+cdef inline vd nearest_whole(vd x) noexcept nogil:
+    """Adding 1.5 · 2^52 pushes the fraction out of the mantissa."""
+    return (x + 6755399441055744.0) - 6755399441055744.0
+
+
+cdef inline vd exp(vd x) noexcept nogil:
+    """e^x for any x. The result is scaled in two steps, so it overflows and underflows properly."""
+    x = vmin(vmax(x, splat(-1400)), splat(1400))
+    cdef vd k = nearest_whole(x * M_LOG2E)
+    cdef vd half = nearest_whole(k * 0.5)
+    # ln 2 in two parts, the first short enough for its product with k to be exact.
+    cdef vd rest = (x - k * 0.693145751953125) - k * 1.42860682030941723212e-6
+    return (1 + (rest + exp_tail(rest))) * power_of_two(half) * power_of_two(k - half)

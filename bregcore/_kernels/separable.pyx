@@ -1,0 +1,303 @@
+"""The forms that add up one term per column: every built-in divergence but Mahalanobis.
+
+Each loop is written once, in `_loops`, and `_dispatch` inlines a copy of it for each term.
+"""
+
+from libc.float cimport DBL_MAX
+from libc.math cimport M_LN2, frexp, ldexp, sqrt
+
+from bregcore._kernels.arrays cimport Picks, Row, as_row, entries, entry, intp, pick
+from bregcore._kernels.elementary cimport log
+from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
+from bregcore._kernels.simd cimport (
+    LANES, at_most, bits, first_lanes, largest, less, load_part, splat, store_part, total, vabs,
+    vd, vmax, vmin, where)
+from bregcore._kernels.terms cimport (
+    BREGMAN, BURG, CHEBYSHEV, ENTROPY, EXPONENTIAL, HELLINGER, JENSEN, LOGISTIC, POWER, REVERSED,
+    ROOT, SQUARE, SYMMETRIZED, bregman, is_zero, root_gap, slope, term)
+
+KINDS = {"square": SQUARE, "entropy": ENTROPY, "burg": BURG, "root": ROOT,
+         "exponential": EXPONENTIAL, "logistic": LOGISTIC, "power": POWER}
+FAMILIES = {"bregman": BREGMAN, "reversed": REVERSED, "symmetrized": SYMMETRIZED,
+            "jensen": JENSEN, "hellinger": HELLINGER, "chebyshev": CHEBYSHEV}
+
+# Below this a sum of squares may have lost terms to underflow, although its root is in range.
+cdef double SMALLEST_SAFE_SQUARE = 1e-290
+
+cdef enum:
+    MEASURE, TILE, BOUND
+
+
+cdef struct Call:
+    # The arguments of `measure`, `tile` or `bound`, on their way through `_dispatch`.
+    double p
+    intp width, count
+    Picks x, y
+    const vd* packet
+    int n_vectors
+    const double* lower
+    const double* upper
+    void* out
+
+
+cdef class SeparableForm(Form):
+    """factor · Σ term(x, y), or the root of that."""
+
+    cdef readonly tuple arguments
+    cdef int family, kind
+    cdef double p, factor
+
+    def __init__(self, family, kind="square", double p=2, double factor=1):
+        self.family, self.kind, self.p, self.factor = FAMILIES[family], KINDS[kind], p, factor
+        self.arguments = family, kind, p, factor
+        self.columnwise = self.bounded = True
+        cdef bint jensen = self.family == JENSEN
+        cdef bint steep = self.kind == EXPONENTIAL or self.kind == POWER
+        self.cost = 0.1 if self.kind == SQUARE and self.family != HELLINGER else 0.6
+        self.cost *= (1 + jensen) * (1 + 2 * steep)
+        # Terms lose up to 40 units where their two branches meet. An exponential also magnifies the
+        # rounding of its argument, which can be as large as 1,500.
+        self.rounding = (8192 if steep else 16 if self.kind == SQUARE else 128) * UNIT_ROUNDOFF
+
+        self.low = self.high = factor
+        self.liftable = self.family != CHEBYSHEV and (not jensen or self.kind == ENTROPY)
+        self.poles = not jensen and (self.kind == ENTROPY or self.kind == LOGISTIC)
+        self.has_midpoints = jensen and (self.kind == ENTROPY or self.kind == BURG)
+        if jensen:
+            # js(x, y)/(√x − √y)² falls from ½ at x = y to (ln 2)/2 at y = 0.
+            self.low, self.high = factor * M_LN2 / 2, factor / 2
+
+    def root(self):
+        cdef SeparableForm form = SeparableForm(*self.arguments)
+        form.rooted = True
+        return form
+
+    cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil:
+        cdef Call call
+        cdef intp t
+        cdef double raw
+        call.x, call.y, call.count, call.width, call.out = x, y, count, x.matrix.width, out
+        _dispatch(MEASURE, self, &call)
+        if self.rooted:
+            for t in range(count):
+                raw = self.factor * out[t]
+                if self.family != BREGMAN or SMALLEST_SAFE_SQUARE <= raw <= DBL_MAX:
+                    out[t] = sqrt(raw)
+                else:
+                    out[t] = sqrt(self.factor) * _scaled_norm(pick(&x, t), pick(&y, t), call.width)
+        elif self.factor != 1:
+            for t in range(count):
+                out[t] *= self.factor
+        return 0
+
+    cdef void tile(self, const vd* packet, int n_vectors, Picks y, intp count,
+                   vd* out) noexcept nogil:
+        cdef Call call
+        cdef intp t
+        call.packet, call.n_vectors, call.out = packet, n_vectors, out
+        call.y, call.count, call.width = y, count, y.matrix.width
+        _dispatch(TILE, self, &call)
+        if self.factor != 1:
+            for t in range(2 * count):
+                out[t] *= self.factor
+
+    cdef void bound(self, const vd* packet, int n_vectors, const double* lower,
+                    const double* upper, intp width, vd* out) noexcept nogil:
+        cdef Call call
+        call.packet, call.n_vectors, call.out = packet, n_vectors, out
+        call.lower, call.upper, call.width = lower, upper, width
+        _dispatch(BOUND, self, &call)
+        out[0] *= self.factor
+        out[1] *= self.factor
+
+    cdef intp lifted_width(self, intp width) noexcept nogil:
+        return 2 * width if self.family == SYMMETRIZED else width
+
+    cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
+                     const double* pivot, double* out) noexcept nogil:
+        cdef Offset a, b
+        if self.family == HELLINGER or self.family == JENSEN:
+            return _lift_roots(row, width, second, pivot, out)
+        if self.family != SYMMETRIZED:
+            second ^= self.family == REVERSED
+            return _lift(self.kind, self.p, row, width, second, mass, pivot, out)
+        a = _lift(self.kind, self.p, row, width, second, mass, pivot, out)
+        b = _lift(self.kind, self.p, row, width, not second, mass, pivot, out + width)
+        return Offset(a.value + b.value, a.weight + b.weight, 0)
+
+    cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil:
+        cdef intp j
+        cdef vd a, b
+        for j from 0 <= j < width by LANES:
+            a, b = entries(x, j, width), entries(y, j, width)
+            store_part(out + j, slope(self.kind, a, b, a - b, self.p), width - j)
+
+    cdef Offset halve(self, Row row, intp width, double* out) noexcept nogil:
+        cdef intp j
+        cdef vd x, f, value = splat(0), weight = splat(0)
+        for j from 0 <= j < width by LANES:
+            x = entries(row, j, width)
+            f = where(is_zero(x), x, _generator(self.kind, x))
+            value += f
+            # |f| at a midpoint is at most |f(x)| + |f(y)| + x + y for x log x, and for −log x at
+            # most |f(x)| + |f(y)|. The same extra covers the logarithm's absolute error near 1.
+            weight += 2 * vabs(f) + 2 * (x if self.kind == ENTROPY else splat(1))
+            store_part(out + j, 0.5 * x, width - j)
+        return Offset(0.5 * total(value), total(weight), 0)
+
+    cdef void midpoints(self, const vd* strip, const double* half, intp width,
+                        vd* out) noexcept nogil:
+        if self.kind == ENTROPY:
+            out[0] = _midpoints(ENTROPY, strip, half, width)
+        else:
+            out[0] = _midpoints(BURG, strip, half, width)
+
+
+cdef inline vd _combine(int family, vd running, vd value) noexcept nogil:
+    return vmax(running, value) if family == CHEBYSHEV else running + value
+
+
+cdef inline void _loops(int loop, int family, int kind, const Call* arguments) noexcept nogil:
+    cdef Call c = arguments[0]
+    cdef intp t, j, v
+    cdef Row x, y
+    cdef vd first, second, value, query, nearest
+
+    if loop == MEASURE:
+        for t in range(c.count):
+            x, y, first = pick(&c.x, t), pick(&c.y, t), splat(0)
+            for j from 0 <= j < c.width by LANES:
+                value = term(family, kind, entries(x, j, c.width), entries(y, j, c.width), c.p)
+                if kind == BURG or kind == ROOT:  # the zeros past the last column give NaN
+                    value = where(first_lanes(c.width - j), value, splat(0))
+                first = _combine(family, first, value)
+            (<double*>c.out)[t] = largest(first) if family == CHEBYSHEV else total(first)
+
+    elif loop == TILE:
+        for t in range(c.count):
+            y, first, second = pick(&c.y, t), splat(0), splat(0)
+            for j in range(c.width):
+                value = splat(entry(y, j))
+                first = _combine(family, first, term(family, kind, c.packet[2 * j], value, c.p))
+                if kind == SQUARE or c.n_vectors == 2:
+                    value = term(family, kind, c.packet[2 * j + 1], value, c.p)
+                    second = _combine(family, second, value)
+            (<vd*>c.out)[2 * t], (<vd*>c.out)[2 * t + 1] = first, second
+
+    else:
+        # Every term grows as y moves away from x, so it is least at x clamped to the box.
+        (<vd*>c.out)[1] = splat(0)
+        for v in range(c.n_vectors):
+            first = splat(0)
+            for j in range(c.width):
+                query = c.packet[2 * j + v]
+                nearest = vmin(vmax(query, splat(c.lower[j])), splat(c.upper[j]))
+                if kind == SQUARE or bits(less(query, nearest) | less(nearest, query)):
+                    first = _combine(family, first, term(family, kind, query, nearest, c.p))
+            (<vd*>c.out)[v] = first
+
+
+cdef inline void _dispatch_kind(int loop, int family, int kind, const Call* call) noexcept nogil:
+    if kind == ENTROPY:
+        _loops(loop, family, ENTROPY, call)
+    elif kind == BURG:
+        _loops(loop, family, BURG, call)
+    else:  # the rarer generators share one copy, which branches on the kind as it goes
+        _loops(loop, family, kind, call)
+
+
+cdef inline void _dispatch(int loop, SeparableForm form, Call* call) noexcept nogil:
+    call.p = form.p
+    if form.family == BREGMAN and form.kind == SQUARE:
+        _loops(loop, BREGMAN, SQUARE, call)
+    elif form.family == HELLINGER:
+        _loops(loop, HELLINGER, SQUARE, call)
+    elif form.family == CHEBYSHEV:
+        _loops(loop, CHEBYSHEV, SQUARE, call)
+    elif form.family == BREGMAN:
+        _dispatch_kind(loop, BREGMAN, form.kind, call)
+    elif form.family == REVERSED:
+        _dispatch_kind(loop, REVERSED, form.kind, call)
+    elif form.family == SYMMETRIZED:
+        _dispatch_kind(loop, SYMMETRIZED, form.kind, call)
+    else:
+        _dispatch_kind(loop, JENSEN, form.kind, call)
+
+
+cdef double _scaled_norm(Row x, Row y, intp width) noexcept nogil:
+    """‖x − y‖ where its square is out of range."""
+    cdef intp j
+    cdef int shift
+    cdef double squares = 0
+    cdef vd widest = splat(0)
+    for j from 0 <= j < width by LANES:
+        widest = vmax(widest, vabs(entries(x, j, width) - entries(y, j, width)))
+    if bits(at_most(widest, splat(0))) == (1 << LANES) - 1:
+        return 0
+    frexp(min(largest(widest), DBL_MAX), &shift)
+    for j in range(width):
+        squares += ldexp(entry(x, j) - entry(y, j), -shift) ** 2
+    return ldexp(sqrt(squares), shift)
+
+
+cdef Offset _lift(int kind, double p, Row row, intp width, bint second, const double* mass,
+                  const double* pivot, double* out) noexcept nogil:
+    if kind == SQUARE:
+        return _lift_bregman(SQUARE, p, row, width, second, mass, pivot, out)
+    if kind == ENTROPY:
+        return _lift_bregman(ENTROPY, p, row, width, second, mass, pivot, out)
+    return _lift_bregman(kind, p, row, width, second, mass, pivot, out)
+
+
+cdef inline Offset _lift_bregman(int kind, double p, Row row, intp width, bint second,
+                                 const double* mass, const double* pivot,
+                                 double* out) noexcept nogil:
+    """One side of D(x, y) + D(m, c) = D(x, c) + D(m, y) − ⟨x − m, ∇F(y) − ∇F(c)⟩.
+
+    The identity holds in each column, with m the mass and c the pivot, and its four divergences are
+    positive. So Σ|uv| <= D(x, y) + D(m, c) + D(x, c) + D(m, y). `Frame` supplies D(m, c).
+    """
+    cdef intp j
+    cdef vd x, m, c, value, vector, offset = splat(0)
+    for j from 0 <= j < width by LANES:
+        x = entries(row, j, width)
+        m, c = load_part(mass + j, width - j), load_part(pivot + j, width - j)
+        if second:
+            value, vector = bregman(kind, m, x, m - x, p), slope(kind, x, c, x - c, p)
+        else:
+            value, vector = bregman(kind, x, c, x - c, p), x - m
+        offset += where(first_lanes(width - j), value, splat(0))
+        store_part(out + j, vector, width - j)
+    cdef double result = total(offset)
+    return Offset(result, 2 * result, 0)
+
+
+cdef Offset _lift_roots(Row row, intp width, bint second, const double* pivot,
+                        double* out) noexcept nogil:
+    """The lift of ‖√x − √y‖², on √x − √pivot."""
+    cdef intp j
+    cdef vd x, c, z, offset = splat(0)
+    for j from 0 <= j < width by LANES:
+        x, c = entries(row, j, width), entries(as_row(pivot), j, width)
+        z = root_gap(x, c, x - c)
+        offset += z * z
+        store_part(out + j, z + z if second else z, width - j)
+    cdef double result = total(offset)
+    return Offset(result, 2 * result, 0)
+
+
+cdef inline vd _generator(int kind, vd x) noexcept nogil:
+    # Adding 1e-300 spares a test for zero. It changes x log x by less than 1e-297.
+    return x * log(x + 1e-300) if kind == ENTROPY else -log(x)
+
+
+cdef inline vd _midpoints(int kind, const vd* strip, const double* half,
+                          intp width) noexcept nogil:
+    cdef intp start, j
+    cdef vd part, whole = splat(0)
+    for start from 0 <= start < width by SUM_BLOCK:
+        part = splat(0)
+        for j in range(start, min(start + SUM_BLOCK, width)):
+            part += _generator(kind, strip[j] + half[j])
+        whole += part
+    return whole

@@ -1,0 +1,131 @@
+"""What a divergence is: all that an algorithm may know about one."""
+
+import copy
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from bregcore._kernels.form import Form
+from bregcore._kernels.lift import Frame
+from bregcore._kernels.prepare import scaled_rows
+from bregcore.divergences.domain import FINITE, Array, Domain
+
+# Where a frame samples each side. It needs only their rough place and spread, and steps of the
+# golden ratio fall in with no period in the order of the rows.
+_SPREAD = np.arange(32) * 0.6180339887498949 % 1
+
+
+class Divergence(ABC):
+    """A dissimilarity D(x, y) between a measured row x and a stored row or centre y.
+
+    Input passes through two steps, once. `scale` checks the domain and applies any smoothing or
+    scaling, which gives *points*; centres are points too, so they are never scaled again.
+    `tabulate` adds whatever else the compiled `form` reads, which gives *prepared rows*.
+
+    Attributes
+    ----------
+    name : str
+    symmetric : bool
+        Whether D(x, y) = D(y, x).
+    """
+
+    name: str
+    symmetric: bool = True
+    domain: Domain = FINITE
+    smoothing: float = 0.0
+    norm: int = 0  # rows are scaled to unit sum (1) or unit length (2)
+    n_columns: int | None = None  # if the divergence's parameters fix it
+
+    def reversed(self) -> "Divergence":
+        """The divergence with its arguments swapped."""
+        return self
+
+    def squared(self) -> "Divergence":
+        """The form under the square root, which centres minimise; itself if there is no root."""
+        return self
+
+    @abstractmethod
+    def _form(self) -> Form: ...
+
+    @cached_property
+    def form(self) -> Form:
+        """The compiled direct form, lift and box bound."""
+        return self._form()
+
+    def scale(self, X: Array, argument: str = "X", first_row: int = 0) -> Array:
+        """Points from a C-ordered float matrix, which is returned itself if nothing changes."""
+        if self.n_columns not in (None, X.shape[1]):
+            raise ValueError(
+                f"{self.name} is set up for {self.n_columns} columns, but {argument} has "
+                f"{X.shape[1]}."
+            )
+        self.domain.check(X, self.name, argument, first_row)
+        if not (self.smoothing or self.norm):
+            return X
+        points, zero_row = scaled_rows(X, self.smoothing, self.norm)
+        if zero_row >= 0:
+            raise ValueError(
+                f"{self.name} scales each row, but {argument}[{first_row + zero_row}] is all "
+                "zeros. Drop that row."
+            )
+        return points
+
+    def tabulate(self, points: Array, argument: str = "X", first_row: int = 0) -> Array:
+        """Prepared rows from points."""
+        return points
+
+    def points(self, rows: Array) -> Array:
+        """Points from prepared rows."""
+        return rows
+
+    def prepare(self, X: Array, argument: str = "X", first_row: int = 0) -> Array:
+        """Prepared rows from input: `scale`, then `tabulate`."""
+        return self.tabulate(self.scale(X, argument, first_row), argument, first_row)
+
+    def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
+        """The prepared rows on which a lift centres points (the mass) and gradients (the pivot).
+
+        Any points of the domain give right answers; good ones keep the offsets small, and with them
+        the rounding. `sample` is a few of the rows in `sides`, in float64.
+        """
+        middle = np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2].copy()
+        return middle, middle
+
+    def frame(self, *sides: Array, single: bool = True, tolerance: float = 0.0) -> Frame:
+        """A frame for lifting these prepared rows, and others like them, in float32 or float64."""
+        picks = [rows[(_SPREAD[: len(rows)] * len(rows)).astype(np.intp)] for rows in sides]
+        sample = np.concatenate(picks, dtype=np.float64)
+        with np.errstate(all="ignore"):
+            mass, pivot = self.anchors(sample, sides)
+        return Frame(self.form, sample, mass, pivot, single, tolerance)
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "form"}
+
+    def __repr__(self) -> str:
+        return f"<divergence {self.name}>"
+
+
+class Derived(Divergence):
+    """A divergence made from another, whose domain and prepared rows it shares."""
+
+    def __init__(self, base: Divergence) -> None:
+        self.base = base
+        self.domain, self.smoothing, self.norm = base.domain, base.smoothing, base.norm
+        self.n_columns = base.n_columns
+
+    def tabulate(self, points: Array, argument: str = "X", first_row: int = 0) -> Array:
+        return self.base.tabulate(points, argument, first_row)
+
+    def points(self, rows: Array) -> Array:
+        return self.base.points(rows)
+
+    def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
+        return self.base.anchors(sample, sides)

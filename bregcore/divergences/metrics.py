@@ -1,0 +1,47 @@
+"""The familiar distances: square roots of other divergences, cosine and Chebyshev."""
+
+from bregcore._kernels.form import Form
+from bregcore._kernels.separable import SeparableForm
+from bregcore.divergences.base import Derived, Divergence
+from bregcore.divergences.domain import NON_NEGATIVE
+
+
+class Root(Derived):
+    """The square root of a symmetric divergence that is a sum over columns."""
+
+    def __init__(self, base: Divergence, name: str) -> None:
+        super().__init__(base)
+        self.name = name
+
+    def squared(self) -> Divergence:
+        return self.base
+
+    def _form(self) -> Form:
+        return self.base.form.root()
+
+
+class SquaredHellinger(Divergence):
+    """½ Σ (√x − √y)² of rows scaled to sum 1."""
+
+    name, domain, norm = "sqhellinger", NON_NEGATIVE, 1
+
+    def _form(self) -> Form:
+        return SeparableForm("hellinger", factor=0.5)
+
+
+class Cosine(Divergence):
+    """1 − cos θ, taken as ½‖x − y‖² of unit rows, which keeps its digits for small angles."""
+
+    name, norm = "cosine", 2
+
+    def _form(self) -> Form:
+        return SeparableForm("bregman", "square", factor=0.5)
+
+
+class Chebyshev(Divergence):
+    """max |x − y|."""
+
+    name = "chebyshev"
+
+    def _form(self) -> Form:
+        return SeparableForm("chebyshev")

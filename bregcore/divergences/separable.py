@@ -1,0 +1,196 @@
+"""The built-in generators that are sums over columns. Their terms are in _kernels/terms.pxd."""
+
+from math import inf
+
+import numpy as np
+from scipy.special import expit, logit, xlog1py, xlogy
+
+from bregcore._kernels.form import Form
+from bregcore._kernels.prepare import least_and_greatest
+from bregcore._kernels.separable import SeparableForm
+from bregcore.divergences.bregman import BuiltIn
+from bregcore.divergences.domain import NON_NEGATIVE, POSITIVE, UNIT_INTERVAL, Array
+
+
+def _least(sides: tuple[Array, ...]) -> float:
+    return min(least_and_greatest(rows)[0] for rows in sides)
+
+
+class Separable(BuiltIn):
+    """F(x) = Σ f(xⱼ)."""
+
+    kind: str
+    p = 2.0
+
+    def family_form(self, family: str) -> Form:
+        return SeparableForm(family, self.kind, self.p)
+
+
+class SquaredEuclidean(Separable):
+    generator_name, kind, symmetric = "sqeuclidean", "square", True
+
+    def F(self, points: Array) -> Array:
+        return np.square(points).sum(axis=-1)
+
+    def grad(self, points: Array) -> Array:
+        return 2 * points
+
+    def grad_inverse(self, gradients: Array) -> Array:
+        return gradients / 2
+
+    def family_form(self, family: str) -> Form:
+        factor = {"symmetrized": 2.0, "jensen": 0.25}.get(family, 1.0)
+        return SeparableForm("bregman", "square", factor=factor)
+
+
+class KullbackLeibler(Separable):
+    """The generalised Kullback-Leibler divergence, Σ x log(x/y) − x + y.
+
+    Parameters
+    ----------
+    smoothing : float
+        A pseudo-count that is added to every entry. Nothing else in bregcore smooths or clips.
+    normalize : bool
+        Whether to scale each row to sum 1 after that. Centres then stay on the simplex.
+
+    Examples
+    --------
+    >>> from bregcore import KullbackLeibler, paired
+    >>> paired([[3, 1]], [[4, 0]], "kl")
+    array([inf])
+    >>> paired([[3, 1]], [[4, 0]], KullbackLeibler(smoothing=1, normalize=True)).round(4)
+    array([0.0823])
+    """
+
+    kind, domain = "entropy", NON_NEGATIVE
+
+    def __init__(self, smoothing: float = 0.0, normalize: bool = False) -> None:
+        if not 0 <= smoothing < inf:
+            raise ValueError(f"smoothing must be finite and at least 0, but it is {smoothing}.")
+        self.smoothing, self.normalize = float(smoothing), bool(normalize)
+        self.norm = int(self.normalize)
+        self.generator_name = "kl" + "_simplex" * self.norm
+        if smoothing:
+            self.generator_name += f"(smoothing={self.smoothing})"
+
+    def F(self, points: Array) -> Array:
+        return (xlogy(points, points) - points).sum(axis=-1)
+
+    def grad(self, points: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(points)
+
+    def grad_inverse(self, gradients: Array) -> Array:
+        return np.exp(gradients)
+
+    def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
+        # KL(mass, y) is finite for a y with zeros only if the mass is zero there too.
+        has_zeros = _least(sides) == 0
+        mean = (sample / len(sample)).sum(axis=0)
+        pivot = np.where(mean > 0, mean, mean.mean() / len(sample) or 1.0)
+        return np.zeros_like(mean) if has_zeros else sample.min(axis=0), pivot
+
+
+class _Steep(Separable):
+    """A generator whose D(x, y) explodes as y nears 0, but grows slowly with y."""
+
+    domain = POSITIVE
+
+    def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
+        if _least(sides) > sample.min() / 1e3:
+            return sample.min(axis=0), sample.max(axis=0)
+        least = np.array([rows.min(axis=0) for rows in sides], np.float64).min(axis=0)
+        return least, sample.max(axis=0)
+
+
+class ItakuraSaito(_Steep):
+    generator_name, kind = "itakura_saito", "burg"
+
+    def F(self, points: Array) -> Array:
+        return -np.log(points).sum(axis=-1)
+
+    def grad(self, points: Array) -> Array:
+        return -1 / points
+
+    def grad_inverse(self, gradients: Array) -> Array:
+        return -1 / gradients
+
+
+class Csiszar(_Steep):
+    generator_name, kind = "csiszar", "root"
+
+    def F(self, points: Array) -> Array:
+        return -4 * np.sqrt(points).sum(axis=-1)
+
+    def grad(self, points: Array) -> Array:
+        return -2 / np.sqrt(points)
+
+    def grad_inverse(self, gradients: Array) -> Array:
+        return np.square(2 / gradients)
+
+
+class Exponential(Separable):
+    generator_name = kind = "exponential"
+
+    def F(self, points: Array) -> Array:
+        return np.exp(points).sum(axis=-1)
+
+    def grad(self, points: Array) -> Array:
+        return np.exp(points)
+
+    def grad_inverse(self, gradients: Array) -> Array:
+        return np.log(gradients)
+
+
+class Logistic(Separable):
+    generator_name = kind = "logistic"
+    domain = UNIT_INTERVAL
+
+    def F(self, points: Array) -> Array:
+        return (xlogy(points, points) + xlog1py(1 - points, -points)).sum(axis=-1)
+
+    def grad(self, points: Array) -> Array:
+        return logit(points)
+
+    def grad_inverse(self, gradients: Array) -> Array:
+        return expit(gradients)
+
+    def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
+        # A column's lift can hold the pole at 0 or the one at 1: whichever the mass sits on.
+        mean = sample.mean(axis=0)
+        zeros, ones = (sample == 0).sum(axis=0), (sample == 1).sum(axis=0)
+        mass = np.where(zeros + ones > 0, ones > zeros, mean)
+        return mass, np.where((0 < mean) & (mean < 1), mean, 0.5)
+
+
+class Power(Separable):
+    """The Bregman divergence of F(x) = Σ xᵖ/p, on non-negative rows.
+
+    Parameters
+    ----------
+    p : float
+        Greater than 1. The reversed centroid is the power mean of order p − 1.
+
+    Examples
+    --------
+    >>> from bregcore import Power, paired
+    >>> paired([[4.0]], [[1.0]], Power(3)).round(9)
+    array([18.])
+    """
+
+    kind, domain = "power", NON_NEGATIVE
+
+    def __init__(self, p: float) -> None:
+        if not 1 < p < inf:
+            raise ValueError(f"p must be finite and greater than 1, but it is {p}.")
+        self.p = float(p)
+        self.generator_name = f"power({self.p})"
+
+    def F(self, points: Array) -> Array:
+        return (points**self.p).sum(axis=-1) / self.p
+
+    def grad(self, points: Array) -> Array:
+        return points ** (self.p - 1)
+
+    def grad_inverse(self, gradients: Array) -> Array:
+        return gradients ** (1 / (self.p - 1))

@@ -1,0 +1,237 @@
+"""Collectors: what a search does with the rows that pass its filter.
+
+A search offers a row with bounds on its raw form. The collector holds it back, since most such rows
+are later beaten by the bounds of others, and measures only those that still matter when the buffer
+fills or the search ends. Results depend on measured values alone, never on the order of offers.
+"""
+
+import numpy as np
+
+from libc.float cimport DBL_MAX
+from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MAX
+
+from bregcore._kernels.arrays cimport (
+    as_matrix, doubles, indices, intp, repeated, row_of, rows_at)
+from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
+from bregcore._kernels.simd cimport prefetch
+
+cdef enum:
+    BATCH = 32  # rows measured between two looks at the limit
+    SPARE = 96  # pending rows beyond 2k: enough that a sharp filter settles only once
+    INSERTION_SORT = 24  # up to this many entries
+
+
+cdef class Collector:
+    """The buffering that all collectors share.
+
+    `ids` names the rows, by default with their positions. A query passes over the rows whose entry
+    in `row_labels`, by default the id, equals its entry in `query_labels`.
+    """
+
+    def __init__(self, Form form not None, queries, rows, ids=None, query_labels=None,
+                 row_labels=None):
+        self.form, self.queries, self.rows = form, as_matrix(queries), as_matrix(rows)
+        self.arrays = [queries, rows, ids, query_labels, row_labels]
+        self.ids, self.query_labels = indices(ids), indices(query_labels)
+        self.row_labels = indices(row_labels)
+        # Tiles, bounds and the direct form each round their terms and add them in their own order.
+        self.margin = 1 + 4 * (form.rounding + self.rows.width * UNIT_ROUNDOFF)
+        self.capacity, self.n_parts = SPARE, 1
+        self.slot_bytes = self.capacity * sizeof(Entry)
+
+    cdef double limit_for(self, double value) noexcept nogil:
+        """A raw form above this measures more than `value`. Infinite rows never pass."""
+        if self.form.rooted:  # but a square can overflow while its root does not
+            return value * value * self.margin + 1e-290
+        return min(value * self.margin + 1e-290, DBL_MAX)
+
+    cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil:
+        slot.query, slot.output = query, part * self.queries.n + query
+        slot.label = self.query_labels[query] if self.query_labels else -1
+        slot.worst = Entry(DBL_MAX, INT64_MAX)
+        slot.limit = self.limit_for(INFINITY)
+        slot.pending = <Entry*>memory
+        slot.n_pending = slot.n_found = slot.n_uppers = 0
+        return 0
+
+    cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
+        """Take a row whose raw form lies between these. `upper` may be NaN, for no bound."""
+        if not passed_over(self, slot, row):
+            _hold(self, slot, row, lower)
+        return 0
+
+    cdef int settle(self, Slot* slot) except -1 nogil:
+        """Measure the pending rows that still matter, the most promising first."""
+        cdef intp positions[BATCH]
+        cdef double values[BATCH]
+        cdef intp t, count, start = 0, n = _drop_beaten(slot)
+        if n > BATCH:
+            sort_entries(slot.pending, n)
+        while start < n and slot.pending[start].value <= slot.limit:
+            count = min(BATCH, n - start)
+            for t in range(count):
+                positions[t] = slot.pending[start + t].index
+                prefetch(row_of(&self.rows, positions[t]).data)
+            self.form.measure(repeated(&self.queries, slot.query), rows_at(&self.rows, positions),
+                              count, values)
+            for t in range(count):
+                if values[t] <= slot.worst.value:
+                    self.accept(slot, positions[t], values[t])
+            start += count
+        slot.n_pending = 0
+        return 0
+
+    cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
+        """Take a measured row that is not passed over, and no larger than the slot's worst."""
+        return 0
+
+    cdef int close(self, Slot* slot) except -1 nogil:
+        return self.settle(slot)
+
+
+cdef inline intp _drop_beaten(Slot* slot) noexcept nogil:
+    cdef intp t, kept = 0
+    cdef Entry* pending = slot.pending
+    cdef double limit = slot.limit
+    for t in range(slot.n_pending):
+        pending[kept] = pending[t]
+        kept += pending[kept].value <= limit
+    slot.n_pending = kept
+    return kept
+
+
+cdef inline int _hold(Collector collector, Slot* slot, intp row, double lower) except -1 nogil:
+    slot.pending[slot.n_pending] = Entry(lower, row)
+    slot.n_pending += 1
+    if slot.n_pending == collector.capacity and 4 * _drop_beaten(slot) > 3 * collector.capacity:
+        collector.settle(slot)
+    return 0
+
+
+cdef class Nearest(Collector):
+    """The k least values of each query, at most its `reach`, ascending, with ties to the lowest id.
+
+    Places that no finite row fills hold inf and −1. With `n_parts` > 1 a scan divides the rows, and
+    the results have one block of rows per part.
+    """
+
+    def __init__(self, Form form, queries, rows, intp k, *, ids=None, query_labels=None,
+                 row_labels=None, reach=None, intp n_parts=1):
+        Collector.__init__(self, form, queries, rows, ids, query_labels, row_labels)
+        self.k, self.n_parts, self.capacity = k, n_parts, 2 * k + SPARE
+        self.slot_bytes = (self.capacity + k) * sizeof(Entry) + k * sizeof(double)
+        self.distances = np.empty((n_parts * self.queries.n, k))
+        self.indices = np.empty((n_parts * self.queries.n, k), np.int64)
+        self.out_distances, self.out_indices = doubles(self.distances), indices(self.indices)
+        self.reach = doubles(reach)
+        self.arrays.append(reach)
+
+    cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil:
+        Collector.open(self, slot, query, part, memory)
+        slot.found = slot.pending + self.capacity
+        slot.uppers = <double*>(slot.found + self.k)
+        if self.reach and self.reach[query] < INFINITY:
+            slot.worst.value, slot.limit = self.reach[query], self.limit_for(self.reach[query])
+        return 0
+
+    cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
+        if passed_over(self, slot, row):
+            return 0
+        if slot.worst.value == 0 and id_of(self, row) > slot.worst.index:
+            return 0  # copies of the query fill the list, and only a lower id can displace one
+        upper = max(upper, 0) * self.margin + 1e-290 if upper == upper else INFINITY
+        if upper < slot.limit:
+            # `uppers` is a max-heap of the k least upper bounds, so its top limits the rest.
+            _push_upper(slot, self.k, upper)
+            if slot.n_uppers == self.k:
+                slot.limit = min(slot.limit, slot.uppers[0])
+        return _hold(self, slot, row, lower)
+
+    cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
+        cdef Entry entry = Entry(value, id_of(self, row))
+        cdef intp t
+        if slot.n_found < self.k:
+            slot.found[slot.n_found] = entry
+            slot.n_found += 1
+            if slot.n_found < self.k:
+                return 0
+            # In descending order the list is a max-heap, and mostly it needs no other sorting.
+            sort_entries(slot.found, self.k)
+            for t in range(self.k // 2):
+                entry = slot.found[t]
+                slot.found[t], slot.found[self.k - 1 - t] = slot.found[self.k - 1 - t], entry
+        elif precedes(entry, slot.worst):
+            _replace_top(slot.found, self.k, entry)
+        slot.worst = slot.found[0]
+        slot.limit = min(slot.limit, self.limit_for(slot.worst.value))
+        return 0
+
+    cdef int close(self, Slot* slot) except -1 nogil:
+        cdef intp t, n
+        cdef double* distances = self.out_distances + slot.output * self.k
+        cdef intp* ids = self.out_indices + slot.output * self.k
+        self.settle(slot)
+        n = slot.n_found
+        for t in range(n):
+            slot.pending[t] = slot.found[n - 1 - t]
+        sort_entries(slot.pending, n)
+        for t in range(n):
+            distances[t], ids[t] = slot.pending[t].value, slot.pending[t].index
+        for t in range(n, self.k):
+            distances[t], ids[t] = INFINITY, -1
+        return 0
+
+
+cdef inline void _push_upper(Slot* slot, intp k, double upper) noexcept nogil:
+    cdef double* heap = slot.uppers
+    cdef intp child, at = slot.n_uppers
+    if at < k:
+        slot.n_uppers += 1
+        while at and heap[(at - 1) >> 1] < upper:
+            heap[at] = heap[(at - 1) >> 1]
+            at = (at - 1) >> 1
+    else:
+        at, child = 0, 1
+        while child < k:
+            child += (child + 1 < k) & (heap[min(child + 1, k - 1)] > heap[child])
+            if heap[child] <= upper:
+                break
+            heap[at] = heap[child]
+            at, child = child, 2 * child + 1
+    heap[at] = upper
+
+
+cdef inline void _replace_top(Entry* heap, intp n, Entry entry) noexcept nogil:
+    cdef intp at = 0, child = 1
+    while child < n:
+        child += child + 1 < n and precedes(heap[child], heap[child + 1])
+        if precedes(heap[child], entry):
+            break
+        heap[at] = heap[child]
+        at, child = child, 2 * child + 1
+    heap[at] = entry
+
+
+cdef void sort_entries(Entry* entries, intp n) noexcept nogil:
+    """Sort entries with distinct indices: quicksort with a branch-free partition."""
+    cdef intp t, at
+    cdef Entry entry, pivot
+    while n > INSERTION_SORT:
+        # A scrambled position, so that no natural order of the input makes the pivots bad.
+        at = <intp>((<unsigned long long>(n + entries[0].index) * 0x9E3779B97F4A7C15ULL >> 20) % n)
+        pivot, entries[at] = entries[at], entries[n - 1]
+        at = 0
+        for t in range(n - 1):
+            entry = entries[t]
+            entries[t], entries[at] = entries[at], entry
+            at += precedes(entry, pivot)
+        entries[n - 1], entries[at] = entries[at], pivot
+        sort_entries(entries, at)
+        entries, n = entries + at + 1, n - at - 1
+    for t in range(1, n):
+        entry, at = entries[t], t
+        while at and precedes(entry, entries[at - 1]):
+            entries[at] = entries[at - 1]
+            at -= 1
+        entries[at] = entry

@@ -1,0 +1,251 @@
+"""The reduction that stores every value: `cdist`, `pdist` and `paired`.
+
+Large jobs estimate tiles in float64, by the lift or by midpoints, with rows of Y in the lanes. An
+estimate is kept if it is at least the pair's *guard*, the value below which its rounding bound
+would break the promise; the others are measured again by the direct form.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY
+
+from bregcore._kernels.arrays cimport (
+    Matrix, address, aligned, as_matrix, doubles, intp, repeated, row_of, rows_at, rows_from)
+from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
+from bregcore._kernels.lift cimport Estimate, Frame
+from bregcore._kernels.parallel cimport Job, blocks_of
+from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
+from bregcore._kernels.simd cimport (
+    LANES, at_most, bits, first_lanes, load, load_part, lowest_bit, narrow_part, splat, store_part,
+    vd, vsqrt, where)
+
+cdef enum:
+    TASK_VALUES = 1 << 15  # of input, for a task that reads each row once
+    TASK_ROWS = 96  # of X, which share each fetch of a block of Y
+    BLOCK_VALUES = 1 << 15  # of Y in a task: half of a small L2 cache
+
+
+def measure_pairs(Form form, X, Y):
+    """D(X[i], Y[i]) in float64 by the direct form. A side with one row is repeated."""
+    out = np.empty(len(Y) if len(X) == 1 else len(X))
+    _Paired(form, X, Y, out).run()
+    return out
+
+
+def measure_all(Form form, X, Y, out):
+    """Fill `out` by the direct form: (len(X), len(Y)), or 1-D for the pairs i < j."""
+    _Measure(form, X, Y, out).run()
+
+
+def estimate_all(Form form, Frame frame, X, Y, out, double tolerance):
+    """The same within a relative tolerance, by the frame's lift or, with no frame, by midpoints."""
+    _Estimate(form, X, Y, out, _Side(form, frame, X, False, tolerance),
+              _Side(form, frame, Y, True, tolerance)).run()
+
+
+cdef class _Paired(Job):
+    cdef Form form
+    cdef Matrix X, Y
+    cdef double* out
+    cdef intp n, block
+
+    def __init__(self, Form form, X, Y, out):
+        self.form, self.X, self.Y = form, as_matrix(X), as_matrix(Y)
+        self.out, self.n = doubles(out), len(out)
+        self.block = blocks_of(TASK_VALUES, self.X.width)
+        self.plan(blocks_of(self.n, self.block), self.n * (1 + form.cost * self.X.width), 0)
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef intp start = index * self.block
+        return self.form.measure(
+            repeated(&self.X, 0) if self.X.n == 1 else rows_from(&self.X, start),
+            repeated(&self.Y, 0) if self.Y.n == 1 else rows_from(&self.Y, start),
+            min(self.block, self.n - start), self.out + start)
+
+
+cdef class _Grid(Job):
+    """Tasks over the rectangles of the output."""
+
+    cdef Form form
+    cdef Matrix X, Y
+    cdef char* out
+    cdef bint single, condensed
+    cdef intp block, n_row_blocks
+
+    cdef int _divide(self, Form form, X, Y, out, intp width, double pair_cost) except -1:
+        self.form, self.X, self.Y = form, as_matrix(X), as_matrix(Y)
+        self.out = <char*>address(out)
+        self.single, self.condensed = out.itemsize == 4, out.ndim == 1
+        self.block = blocks_of(BLOCK_VALUES, width * TILE_STRIPS * LANES) * TILE_STRIPS * LANES
+        self.n_row_blocks = blocks_of(self.X.n, TASK_ROWS)
+        return self.plan(self.n_row_blocks * blocks_of(self.Y.n, self.block), out.size * pair_cost,
+                         min(self.block, self.Y.n) * sizeof(double))
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef intp i = index % self.n_row_blocks * TASK_ROWS
+        cdef intp j = index // self.n_row_blocks * self.block
+        return self.fill(i, min(i + TASK_ROWS, self.X.n), j, min(j + self.block, self.Y.n), thread)
+
+    cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
+        return 0
+
+    cdef inline intp first_column(self, intp i, intp left) noexcept nogil:
+        return max(left, i + 1) if self.condensed else left
+
+    cdef inline intp position(self, intp i, intp j) noexcept nogil:
+        return i * self.Y.n + j - ((i + 1) * (i + 2) // 2 if self.condensed else 0)
+
+    cdef inline void write(self, intp position, vd values, intp count) noexcept nogil:
+        if self.single:
+            narrow_part(<float*>self.out + position, values, count)
+        else:
+            store_part(<double*>self.out + position, values, count)
+
+
+cdef class _Measure(_Grid):
+
+    def __init__(self, Form form, X, Y, out):
+        self._divide(form, X, Y, out, X.shape[1], 1 + form.cost * X.shape[1])
+
+    cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
+        cdef double* values = <double*>self.scratch(thread)
+        cdef intp i, t, start, count
+        for i in range(top, bottom):
+            start = self.first_column(i, left)
+            count = right - start
+            if count <= 0 or (i % 8 == 7 and self.poll(thread)):
+                break
+            self.form.measure(repeated(&self.X, i), rows_from(&self.Y, start), count, values)
+            for t from 0 <= t < count by LANES:
+                self.write(self.position(i, start + t), load_part(values + t, count - t), count - t)
+        return 0
+
+
+cdef class _Side(Job):
+    """The vectors, offsets and guards of X (row-major) or Y (in strips), padded to whole tiles."""
+
+    cdef Form form
+    cdef Frame frame
+    cdef Matrix rows
+    cdef bint second
+    cdef intp width, padded, block
+    cdef double guard_per_weight
+    cdef object storage
+    cdef double* vectors
+    cdef double* offsets
+    cdef double* guards
+
+    def __init__(self, Form form, Frame frame, rows, bint second, double tolerance):
+        self.form, self.frame, self.rows, self.second = form, frame, as_matrix(rows), second
+        self.width = self.rows.width if frame is None else frame.lifted_width
+        cdef intp tile = TILE_STRIPS * LANES if second else TILE_ROWS
+        self.padded = blocks_of(self.rows.n, tile) * tile
+        self.storage = aligned(self.padded * (self.width + 2) * sizeof(double))
+        self.vectors = <double*>address(self.storage)
+        self.offsets = self.vectors + self.padded * self.width
+        self.guards = self.offsets + self.padded
+
+        # By midpoints, a term is rounded by 8 units, a block's sum by one per term, and the sum of
+        # blocks, like F(x) and F(y), by at most one per vector of columns.
+        self.guard_per_weight = (8 + min(self.width, SUM_BLOCK) + self.width // LANES
+                                 ) * UNIT_ROUNDOFF / tolerance
+        self.block = blocks_of(TASK_VALUES, self.width * LANES) * LANES
+        self.plan(blocks_of(self.padded, self.block), self.rows.n * self.width * 3 * form.cost,
+                  (self.width + self.rows.width) * sizeof(double))
+        self.run()
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef double* buffer = <double*>self.scratch(thread)
+        cdef double* out
+        cdef intp i, j, step = LANES if self.second else 1
+        cdef Estimate share
+        for i in range(index * self.block, min((index + 1) * self.block, self.padded)):
+            share = self._encode(min(i, self.rows.n - 1), buffer)
+            self.offsets[i], self.guards[i] = share.offset, share.slack
+            out = self.vectors + (i - i % step) * self.width + i % step
+            for j in range(self.width):
+                out[j * step] = buffer[j]
+        return 0
+
+    cdef Estimate _encode(self, intp i, double* buffer) noexcept nogil:
+        if self.frame is not None:
+            return self.frame.encode(row_of(&self.rows, i), self.second, buffer)
+        cdef Offset half = self.form.halve(row_of(&self.rows, i), self.width, buffer)
+        if not half.weight < 1e300:
+            return Estimate(0, INFINITY)
+        return Estimate(half.value, half.weight * self.guard_per_weight + 1e-280)
+
+
+cdef class _Estimate(_Grid):
+    cdef _Side left, right
+    cdef bint lifted
+    cdef double scale, ceiling
+
+    def __init__(self, Form form, X, Y, out, _Side left, _Side right):
+        self.left, self.right, self.lifted = left, right, left.frame is not None
+        self.scale = form.high * left.frame.unit if self.lifted else 1
+        self.ceiling = left.frame.ceiling if self.lifted else INFINITY
+        self._divide(form, X, Y, out, left.width, 1 + left.width * (0.02 if self.lifted else 0.3))
+
+    cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
+        cdef vd sums[TILE_SIZE]
+        cdef intp i, j, r
+        for i from top <= i < bottom by TILE_ROWS:
+            for j from left <= j < right by TILE_STRIPS * LANES:
+                if self.first_column(i, j) < j + TILE_STRIPS * LANES:
+                    self._tile(i, j, sums)
+                    for r in range(min(TILE_ROWS, bottom - i)):
+                        self._keep(i + r, j, sums + r * TILE_STRIPS)
+            if self.poll(thread):
+                break
+        return 0
+
+    cdef void _tile(self, intp i, intp j, vd* out) noexcept nogil:
+        cdef vd sums[TILE_SIZE]
+        cdef intp r, s, width = self.left.width
+        cdef const vd* strips = <const vd*>(self.right.vectors + j * width)
+        cdef const double* rows = self.left.vectors + i * width
+        if self.lifted:
+            for s in range(TILE_SIZE):
+                sums[s] = splat(0)
+            subtract_products(sums, strips, TILE_STRIPS, rows, TILE_ROWS, width)
+            for s in range(TILE_SIZE):
+                out[s] = sums[s]
+            return
+        for s in range(min(TILE_STRIPS, blocks_of(self.Y.n - j, LANES))):
+            for r in range(min(TILE_ROWS, self.X.n - i)):
+                self.form.midpoints(strips + s * width, rows + r * width, width,
+                                    out + r * TILE_STRIPS + s)
+                out[r * TILE_STRIPS + s] *= -1
+
+    cdef inline int _keep(self, intp i, intp left, const vd* sums) except -1 nogil:
+        """Write one row of a tile, and measure again what its guards turn away."""
+        cdef intp columns[TILE_STRIPS * LANES]
+        cdef double values[TILE_STRIPS * LANES]
+        cdef intp s, j, t, n_again = 0, first = self.first_column(i, left)
+        cdef unsigned again
+        cdef vd value
+        for s in range(TILE_STRIPS):
+            j = left + s * LANES
+            if j >= self.Y.n:
+                break
+            value = sums[s] + (load(self.right.offsets + j) + self.left.offsets[i])
+            again = ~bits(at_most(load(self.right.guards + j) + self.left.guards[i], value))
+            value = where(at_most(splat(self.ceiling), value), splat(INFINITY), value * self.scale)
+            if self.form.rooted:
+                again |= bits(at_most(splat(INFINITY), value))
+                value = vsqrt(value)
+            if j >= first:
+                self.write(self.position(i, j), value, self.Y.n - j)
+            else:  # the diagonal of a condensed output crosses this vector, or lies past it
+                again = ~0U << min(first - j, LANES)
+            again &= bits(first_lanes(self.Y.n - j))
+            while again:
+                columns[n_again] = j + lowest_bit(again)
+                n_again += 1
+                again &= again - 1
+        if n_again:
+            self.form.measure(repeated(&self.X, i), rows_at(&self.Y, columns), n_again, values)
+            for t in range(n_again):
+                self.write(self.position(i, columns[t]), splat(values[t]), 1)
+        return 0

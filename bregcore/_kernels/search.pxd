@@ -1,0 +1,44 @@
+from bregcore._kernels.arrays cimport Matrix, intp
+from bregcore._kernels.collect cimport Collector, Slot
+from bregcore._kernels.form cimport Form
+from bregcore._kernels.lift cimport Estimate, Frame, Lifted
+from bregcore._kernels.parallel cimport Job
+from bregcore._kernels.simd cimport vd, vf
+
+
+cdef struct Group:
+    # One task's queries, a lane each. Lanes past `count` repeat the last query and never match.
+    intp count
+    intp part
+    int thread
+    Slot* slots
+    vd* packets  # their prepared rows, as packets (see form.pyx)
+    double* limits  # copies of the slots' limits, to load as vectors
+    vf* strips  # with a lift: their vectors, as strips (see product.pxd)
+    Estimate* shares
+    float* thresholds  # and their limits in its terms
+    double* buffer
+
+
+cdef class Search(Job):
+    cdef Collector collector
+    cdef Form form
+    cdef Lifted lifted
+    cdef Frame frame
+    cdef Matrix queries, rows
+    cdef object order_array
+    cdef const intp* order
+    cdef const float* vectors
+    cdef const float* shares
+    cdef intp group_size, n_lanes, n_groups
+    cdef bint needs_packets
+    cdef double lower_scale, upper_scale
+
+    cdef int _start(self, Collector collector, Lifted lifted, object order, intp group_size,
+                    double nanoseconds) except -1
+    cdef char* _lay_out(self, Group* group, char* memory) noexcept nogil
+    cdef void _load(self, Group* group, intp lane, intp query) noexcept nogil
+    cdef int explore(self, Group* group) except -1 nogil
+    cdef int visit(self, Group* group, intp start, intp stop) except -1 nogil
+    cdef int measure(self, Group* group, intp lane, intp start, intp stop) except -1 nogil
+    cdef int _tile(self, Group* group, intp lane, intp start, intp stop) except -1 nogil

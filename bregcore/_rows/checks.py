@@ -1,0 +1,140 @@
+"""Checks of arguments, each with a message that says what is wrong and what to do."""
+
+import operator
+import os
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from bregcore.divergences import Array
+
+RandomState = int | np.random.Generator | np.random.RandomState | None
+
+# Smaller results are allocated without asking how much memory there is.
+_SURELY_FITS = 1 << 28
+
+
+def real_array(values: ArrayLike, argument: str) -> NDArray[Any]:
+    """An array of real numbers, of any shape, without a copy where possible."""
+    if type(values) is not np.ndarray and np.ma.is_masked(values):
+        raise ValueError(f"{argument} has masked entries. Drop those rows or fill them in.")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "O":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{argument} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise ValueError(f"{argument} must hold real numbers, but its type is {array.dtype}.")
+    return array
+
+
+def check_shape(shape: tuple[int, ...], argument: str) -> None:
+    if len(shape) != 2:
+        hint = " Use reshape(1, -1) for one row, or reshape(-1, 1) for one column."
+        raise ValueError(
+            f"{argument} must be 2-D, one row per sample, but its shape is {shape}."
+            + hint * (len(shape) == 1)
+        )
+    if not shape[1]:
+        raise ValueError(f"{argument} has no columns.")
+
+
+def float_type(dtype: np.dtype[Any]) -> type[np.floating]:
+    """float32 stays float32; everything else is computed on and returned as float64."""
+    return np.float32 if dtype.char == "f" else np.float64
+
+
+def as_floats(array: NDArray[Any]) -> Array:
+    """The layout that the kernels read: aligned, C-ordered, native float32 or float64."""
+    array = np.ascontiguousarray(array, float_type(array.dtype))
+    return array if array.flags.aligned else array.copy()
+
+
+def as_matrix(X: ArrayLike, argument: str = "X") -> Array:
+    """A 2-D array in the kernels' layout. Its values are not looked at."""
+    array = real_array(X, argument)
+    check_shape(array.shape, argument)
+    return as_floats(array)
+
+
+def as_count(value: Any, argument: str, least: int = 1) -> int:
+    """A whole number that is at least `least`."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise ValueError(f"{argument} must be a whole number, but it is {value!r}.") from None
+    if count < least:
+        raise ValueError(f"{argument} must be at least {least}, but it is {count}.")
+    return count
+
+
+def as_choice(value: Any, argument: str, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{argument} must be one of {listed}, but it is {value!r}.")
+    return value
+
+
+def per_row(values: ArrayLike, argument: str, n_rows: int) -> NDArray[np.float64]:
+    """One finite, non-negative float64 per row, such as weights or radii; a scalar is repeated."""
+    array = real_array(values, argument)
+    if array.shape not in ((), (n_rows,)):
+        raise ValueError(
+            f"{argument} must have one value per row, {n_rows} in all, but its shape is "
+            f"{array.shape}."
+        )
+    array = np.array(np.broadcast_to(array, n_rows), np.float64)
+    if not (good := np.isfinite(array) & (array >= 0)).all():
+        row = np.argmin(good)
+        raise ValueError(
+            f"{argument} must be finite and non-negative, but {argument}[{row}] is {array[row]}."
+        )
+    return array
+
+
+def as_weights(sample_weight: ArrayLike | None, n_rows: int) -> NDArray[np.float64] | None:
+    if sample_weight is None:
+        return None
+    weights = per_row(sample_weight, "sample_weight", n_rows)
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row. Give some row a positive weight.")
+    return weights
+
+
+def as_generator(random_state: RandomState) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**32, size=4, dtype=np.uint32))
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "random_state must be None, a non-negative integer or a NumPy generator, but it is "
+            f"{random_state!r}."
+        ) from None
+
+
+def check_fits(shape: tuple[int, ...], dtype: DTypeLike, way_out: str) -> None:
+    """Refuse a result that is larger than the memory, which the system may otherwise grant."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    if size > _SURELY_FITS and size > (memory := _memory()):
+        raise MemoryError(
+            f"a result of shape {shape} takes {size / 2**30:,.1f} GiB, but there are only "
+            f"{memory / 2**30:,.1f}. {way_out}"
+        )
+
+
+def _memory() -> float:
+    """The bytes of physical memory, or the container's limit if that is lower."""
+    limits = [np.inf]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        try:
+            with open(path) as file:
+                limits.append(int(file.read()))
+        except (OSError, ValueError):
+            continue
+    return min(limits)

@@ -1,0 +1,42 @@
+"""From whatever a user passes to `Rows`. Input is checked and converted here, once."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bregcore._rows.blocks import ArrayRows, MappedRows, Rows
+from bregcore._rows.checks import check_shape, real_array
+from bregcore.divergences import Divergence
+
+# A memory map with no more entries than this is treated as any other array.
+_SMALL_MAP = 1 << 22
+
+
+def as_rows(
+    X: ArrayLike,
+    divergence: Divergence,
+    argument: str = "X",
+    *,
+    like: Rows | None = None,
+    allow_empty: bool = False,
+) -> Rows:
+    """Check X and prepare it for the divergence. It must have the columns of `like`, if given."""
+    array = real_array(X, argument)
+    check_shape(array.shape, argument)
+    if like is not None:
+        check_columns(array.shape[1], argument, like.n_columns, like.argument)
+    if not (allow_empty or len(array)):
+        raise ValueError(f"{argument} has no rows.")
+    mapped = isinstance(X, np.memmap) and array.size > _SMALL_MAP
+    return (MappedRows if mapped else ArrayRows)(array, divergence, argument)
+
+
+def check_columns(n_columns: int, argument: str, expected: int, other: str) -> None:
+    if n_columns != expected:
+        raise ValueError(
+            f"{argument} has {n_columns} columns, but {other} has {expected}. They must match."
+        )
+
+
+def result_type(first: Rows, second: Rows) -> type[np.floating]:
+    """float32 only if both sides are."""
+    return first.dtype if first.dtype is second.dtype else np.float64

@@ -1,0 +1,134 @@
+"""Every divergence between two sets of rows, within one, or row by row."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bregcore._kernels.pairwise import estimate_all, measure_all, measure_pairs
+from bregcore._rows import as_rows, result_type
+from bregcore._rows.checks import check_fits
+from bregcore.divergences import Array, Divergence, Metric, get_divergence, symmetric_divergence
+
+# The relative error allowed to an estimate, by bytes per result: half of what is promised.
+_TOLERANCE = {8: 5e-11, 4: 5e-6}
+# Estimates pay once each row meets a few others, and the job outweighs fitting a frame.
+_FEWEST_ROWS = 6
+_FRAME_NANOSECONDS = 30_000
+
+
+def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
+    """The divergence from each row of X to each row of Y.
+
+    Parameters
+    ----------
+    X : array of shape (n, d)
+    Y : array of shape (m, d)
+    metric : str or Divergence
+
+    Returns
+    -------
+    array of shape (n, m)
+        ``[i, j]`` is D(X[i], Y[j]), within 1e-10, relative. If X and Y are both float32, so is the
+        result, within 1e-5.
+
+    Notes
+    -----
+    O(nmd) time, and O((n + m) d) memory beyond the result.
+
+    Examples
+    --------
+    >>> from bregcore import cdist
+    >>> cdist([[1, 9], [4, 0.5]], [[1, 9], [4, 0.5]], "kl").round(3)
+    array([[ 0.   , 19.127],
+           [ 9.6  ,  0.   ]])
+    """
+    divergence = get_divergence(metric)
+    left = as_rows(X, divergence, "X", allow_empty=True)
+    right = as_rows(Y, divergence, "Y", like=left, allow_empty=True)
+    shape, dtype = (left.n, right.n), result_type(left, right)
+    check_fits(shape, dtype, "Use knn, or pass X a block at a time.")
+    return fill(np.empty(shape, dtype), left.whole(), right.whole(), divergence)
+
+
+def pdist(X: ArrayLike, metric: Metric = "euclidean") -> Array:
+    """The divergence between each two rows of X, in SciPy's condensed order.
+
+    Parameters
+    ----------
+    X : array of shape (n, d)
+    metric : str or Divergence
+        It must be symmetric.
+
+    Returns
+    -------
+    array of shape (n (n − 1) / 2,)
+        As accurate as `cdist`, at half its cost.
+
+    Examples
+    --------
+    >>> from bregcore import pdist
+    >>> pdist([[0, 0], [3, 4], [0, 1]]).round(3)
+    array([5.   , 1.   , 4.243])
+    """
+    divergence = symmetric_divergence(metric, "pdist")
+    rows = as_rows(X, divergence, allow_empty=True)
+    shape = (rows.n * (rows.n - 1) // 2,)
+    check_fits(shape, rows.dtype, "Use knn, or linkage, which needs no such matrix.")
+    data = rows.whole()
+    return fill(np.empty(shape, rows.dtype), data, data, divergence)
+
+
+def paired(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
+    """The divergence from each row of X to the same row of Y.
+
+    These are the very values that searches rank by.
+
+    Parameters
+    ----------
+    X, Y : arrays of shape (n, d)
+    metric : str or Divergence
+
+    Returns
+    -------
+    array of shape (n,)
+
+    Examples
+    --------
+    >>> from bregcore import paired
+    >>> paired([[1, 3, 4]], [[6, 2, 8]], "js").round(6)
+    array([1.380745])
+    """
+    divergence = get_divergence(metric)
+    left = as_rows(X, divergence, "X", allow_empty=True)
+    right = as_rows(Y, divergence, "Y", like=left, allow_empty=True)
+    if left.n != right.n:
+        raise ValueError(
+            f"X has {left.n} rows, but Y has {right.n}. Use cdist to compare every pair."
+        )
+    values = measure_pairs(divergence.form, left.whole(), right.whole())
+    return rounded(values, result_type(left, right))
+
+
+def fill(out: Array, X: Array, Y: Array, divergence: Divergence) -> Array:
+    """Write the divergences between prepared rows to `out`: a matrix, or condensed if 1-D."""
+    if not out.size:
+        return out
+    form, tolerance = divergence.form, _TOLERANCE[out.itemsize]
+    direct_nanoseconds = out.size * (1 + form.cost * X.shape[1])
+    if min(len(X), len(Y)) < _FEWEST_ROWS or direct_nanoseconds < _FRAME_NANOSECONDS:
+        measure_all(form, X, Y, out)
+    elif form.has_midpoints:
+        estimate_all(form, None, X, Y, out, tolerance)
+    elif form.liftable:
+        frame = divergence.frame(X, Y, single=False, tolerance=tolerance)
+        estimate_all(form, frame, X, Y, out, tolerance)
+    else:
+        measure_all(form, X, Y, out)
+    return out
+
+
+def rounded(values: Array, dtype: type[np.floating]) -> Array:
+    """float64 values as they are returned. One that is too large for float32 becomes inf."""
+    if dtype is np.float64:
+        return values
+    with np.errstate(over="ignore"):
+        return values.astype(dtype)

@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20270102)
+
+
+@pytest.fixture(scope="session")
+def dataset():
+    """Load a public data set by name from the folder in BREGCORE_DATA, or skip the test."""
+
+    def load(name):
+        folder = os.environ.get("BREGCORE_DATA")
+        if not folder:
+            pytest.skip("BREGCORE_DATA is not set")
+        return np.load(Path(folder) / f"{name}.npz")
+
+    return load

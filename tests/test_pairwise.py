@@ -1,0 +1,130 @@
+import numpy as np
+import pandas as pd
+import pytest
+from catalog import KINDS, MAKERS, brute_force, every_divergence, nasty_rows
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial import distance
+
+import bregcore as bc
+
+
+@every_divergence
+@pytest.mark.parametrize("d", [1, 5, 70])
+def test_estimates_stay_within_the_promise(name, d, rng):
+    divergence = MAKERS[name](d)
+    for kind in KINDS:
+        rows = nasty_rows(kind, divergence, 330 if d < 70 else 90, d, rng)
+        X, Y = rows[: len(rows) * 2 // 3], rows[len(rows) // 3 - 3 :]
+        expected = brute_force(X, Y, divergence)
+        # A user's own generator is only as exact as the differences of its values.
+        noise = 1e-13 * (d + 1) ** 3 * np.abs(rows).max() ** 2 if "user" in name else 0
+        result = bc.cdist(X, Y, divergence)
+        assert_allclose(result, expected, rtol=1e-10, atol=noise, err_msg=kind)
+        assert (result >= 0).all()
+        assert not np.diag(result[len(rows) // 3 - 3 :]).any()
+
+
+@every_divergence
+def test_float32_gives_float32(name, rng):
+    divergence = MAKERS[name](9)
+    X = nasty_rows("near_copies", divergence, 150, 9, rng).astype(np.float32)
+    result = bc.cdist(X, X, divergence)
+    assert result.dtype == bc.paired(X, X, divergence).dtype == np.float32
+    assert_allclose(result, brute_force(X, X, divergence), 1e-5, 1e-10 * ("user" in name))
+    assert bc.cdist(X, X.astype(float), divergence).dtype == np.float64
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 7, 33, 250])
+@pytest.mark.parametrize(
+    "metric", ["euclidean", "sqeuclidean", "cosine", "jensenshannon", "chebyshev"]
+)
+def test_agrees_with_scipy(metric, n, rng):
+    X = rng.random((n, 300))
+    assert_allclose(bc.pdist(X, metric), distance.pdist(X, metric), rtol=1e-10)
+    assert_allclose(bc.cdist(X, X[:9] ** 2, metric), distance.cdist(X, X[:9] ** 2, metric), 1e-10)
+
+
+def test_pdist_of_float32_with_an_offset():
+    X = np.array([[9000.25, 7000.5], [9000.75, 7000.5], [9000.25, 7000.625]], np.float32)
+    assert_allclose(bc.pdist(X), [0.5, 0.125, 0.51538820], rtol=1e-7)
+
+
+@every_divergence
+def test_symmetric_divergences_give_the_same_bits_both_ways(name, rng):
+    divergence = MAKERS[name](11)
+    X, Y = np.split(nasty_rows("zeros", divergence, 200, 11, rng), 2)
+    assert_array_equal(bc.paired(X, Y, divergence), bc.paired(Y, X, divergence.reversed()))
+
+
+def unaligned(X):
+    return np.frombuffer(b"\0" + X.tobytes(), offset=1).reshape(X.shape)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        np.asfortranarray,
+        np.ndarray.tolist,
+        pd.DataFrame,
+        unaligned,
+        lambda X: np.repeat(np.repeat(X[::-1], 2, axis=0), 3, axis=1)[::-2, ::3],
+        lambda X: X.astype(">f8"),
+        lambda X: X.astype(np.float16),
+        lambda X: X.astype(np.uint8),
+        lambda X: X.astype(object),
+    ],
+)
+def test_any_ordinary_array(layout, rng):
+    X = rng.integers(1, 200, (40, 5)).astype(float)
+    X.flags.writeable = False
+    assert_array_equal(bc.cdist(layout(X), layout(X), "kl"), bc.cdist(X, X, "kl"))
+    assert_array_equal(bc.knn(layout(X), None, 3, "kl"), bc.knn(X, None, 3, "kl"))
+
+
+GOOD = np.ones((3, 2))
+
+
+def spoiled(value):
+    X = GOOD.copy()
+    X[2, 1] = value
+    return X
+
+
+@pytest.mark.parametrize(
+    ("Y", "metric", "message"),
+    [
+        (spoiled(np.nan), "kl", r"finite values, but Y\[2, 1\] is nan"),
+        (spoiled(np.inf), "euclidean", r"Y\[2, 1\] is inf"),
+        (spoiled(-1), "kl", r"non-negative values, but Y\[2, 1\] is -1"),
+        (spoiled(0), "itakura_saito", r"positive values, but Y\[2, 1\] is 0.0. Add a floor"),
+        (spoiled(0).astype(np.float32), "csiszar", r"Y\[2, 1\] is 0"),
+        (spoiled(2), "logistic", r"from 0 to 1, but Y\[2, 1\]"),
+        ([[1, 1], [0, 0]], "cosine", r"Y\[1\] is all zeros"),
+        (np.ones((3, 4)), "kl", "Y has 4 columns, but X has 2"),
+        ([1, 2], "kl", "Y must be 2-D"),
+        ([[1, 2], [3]], "kl", "Y must be a rectangular array"),
+        ([["a", "b"]], "kl", "real numbers"),
+        (GOOD * 1j, "kl", "real numbers"),
+        (np.ma.masked_equal(spoiled(7), 7), "kl", "masked"),
+        (GOOD, "KL", "Did you mean 'kl'"),
+        (GOOD, bc.SquaredMahalanobis(np.eye(3)), "3 columns, but X has 2"),
+        (spoiled(-1), bc.Bregman(lambda X: -np.log(X).sum(1), np.negative, abs), r"at Y\[2\]"),
+        (GOOD, bc.Bregman(np.square, np.negative, abs), r"F must map shape \(3, 2\) to \(3,\)"),
+    ],
+)
+def test_refusals_name_the_cause(Y, metric, message):
+    with pytest.raises(ValueError, match=message):
+        bc.cdist(GOOD, Y, metric)
+
+
+def test_other_refusals():
+    with pytest.raises(ValueError, match=r"symmetric.*jeffreys.*js"):
+        bc.pdist(GOOD, "kl")
+    with pytest.raises(ValueError, match="X has 3 rows, but Y has 1"):
+        bc.paired(GOOD, GOOD[:1])
+    with pytest.raises(MemoryError, match="Use knn"):
+        bc.cdist(np.ones((3_000_000, 1)), np.ones((3_000_000, 1)))
+    with pytest.raises(ValueError, match="positive definite"):
+        bc.SquaredMahalanobis([[1, 2], [2, 1]])
+    with pytest.raises(ValueError, match="greater than 1"):
+        bc.Power(1)

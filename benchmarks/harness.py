@@ -1,0 +1,65 @@
+"""What a benchmark case is, and the inputs that several share."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Call = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Race:
+    """One job, on input that is already made, as bregcore and its peers do it.
+
+    Each peer imports its package inside the call, so that asv runs without them. `check` gets our
+    answer and a dict of theirs. It raises if they disagree, and may return a remark for the table.
+    """
+
+    ours: Call
+    peers: dict[str, Call] = field(default_factory=dict)
+    check: Callable[[Any, dict[str, Any]], str | None] | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """A named race, with the ratio to the fastest peer that it aims for, if any."""
+
+    name: str
+    make: Callable[[], Race]
+    target: float | None = None
+    quick: bool = False  # cheap enough for the asv pass in CI
+
+
+class NoDataError(NotImplementedError):
+    """A case needs a public data set that is not here. asv skips on NotImplementedError."""
+
+
+def dataset(name: str) -> Any:
+    """A public data set, from the folder named by BREGCORE_DATA."""
+    if "BREGCORE_DATA" not in os.environ:
+        raise NoDataError("BREGCORE_DATA is not set")
+    return np.load(Path(os.environ["BREGCORE_DATA"]) / f"{name}.npz")
+
+
+def topic_rows(n: int, d: int, dtype: type = np.float64, seed: int = 0) -> NDArray[Any]:
+    """Probability vectors scattered around 50 topics."""
+    rng = np.random.default_rng(seed)
+    topics = rng.dirichlet(np.full(d, 0.3), 50)
+    rows = rng.gamma(30 * topics[rng.integers(50, size=n)] + 0.05) + 1e-9
+    return (rows / rows.sum(axis=1, keepdims=True)).astype(dtype)
+
+
+def repeated(call: Call, times: int) -> Call:
+    """A call that is too short to time alone."""
+
+    def loop() -> Any:
+        for _ in range(times - 1):
+            call()
+        return call()
+
+    return loop

@@ -25,13 +25,17 @@ from benchmarks.harness import Call, Case, NoDataError
 
 # Idle threads of OpenMP and OpenBLAS spin for a while, and would slow whoever runs next.
 SETTLE_SECONDS = 0.15
+VERY_SLOW_SECONDS = 12
 
 
 def best_time(call: Call, seconds: float) -> tuple[float, Any]:
-    """The least time over runs that fill `seconds`, and the answer. Only a slow call runs once."""
+    """The least time over runs that fill `seconds`, and the answer.
+
+    The first run may import or compile, so only a very slow call runs just once.
+    """
     times: list[float] = []
     time.sleep(SETTLE_SECONDS)
-    while sum(times) < (seconds if len(times) >= 3 else 4 * seconds):
+    while sum(times) < {0: 1, 1: VERY_SLOW_SECONDS, 2: 4 * seconds}.get(len(times), seconds):
         answer = None  # so that two large results are never held at once
         start = time.perf_counter()
         answer = call()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Call = Callable[[], Any]
 
@@ -44,6 +45,24 @@ def dataset(name: str) -> Any:
     if "BREGCORE_DATA" not in os.environ:
         raise NoDataError("BREGCORE_DATA is not set")
     return np.load(Path(os.environ["BREGCORE_DATA"]) / f"{name}.npz")
+
+
+def counts(name: str) -> sparse.csr_array:
+    """bow_pcmac or hmp_otu, as a sparse float64 matrix."""
+    data = dataset(name)
+    if "X" in data:
+        return sparse.csr_array(data["X"], dtype=np.float64)
+    parts = data["data"].astype(np.float64), data["indices"], data["indptr"]
+    return sparse.csr_array(parts, shape=tuple(data["shape"]))
+
+
+def random_counts(n: int, d: int, per_row: int, seed: int = 0) -> sparse.csr_array:
+    """Small counts in columns that are drawn uniformly."""
+    rng = np.random.default_rng(seed)
+    parts = rng.geometric(0.5, n * per_row), rng.integers(d, size=n * per_row)
+    X = sparse.csr_array((*parts, np.arange(n + 1) * per_row), shape=(n, d), dtype=np.float64)
+    X.sum_duplicates()
+    return X
 
 
 def topic_rows(n: int, d: int, dtype: type = np.float64, seed: int = 0) -> NDArray[Any]:

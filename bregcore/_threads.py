@@ -1,9 +1,9 @@
-"""Holding BLAS to one thread, since its bits depend on how many it uses."""
+"""Holding BLAS, whose bits depend on its threads, or the kernels to one thread."""
 
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the controller looks for it)
@@ -27,6 +27,16 @@ if hasattr(os, "register_at_fork"):
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def single_threaded_kernels() -> AbstractContextManager[object]:
+    """Run the kernels that this thread calls inside the block on this thread alone."""
+    return _openmp().limit(limits=1)
 
 
 @contextmanager

@@ -1,11 +1,17 @@
 """Every divergence between two sets of rows, within one, or row by row."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bregcore._kernels.pairwise import estimate_all, measure_all, measure_pairs
+from bregcore._kernels.pairwise import estimate_all, estimate_sparse, measure_all, measure_pairs
 from bregcore._rows import as_rows, result_type
 from bregcore._rows.checks import check_fits
+from bregcore._rows.dask import DaskRows, lazy_grid
+from bregcore._rows.inverted import can_index, index_pays, inverted_index
+from bregcore._rows.sparse import SparseRows, alike, both_sparse
 from bregcore.divergences import Array, Divergence, Metric, get_divergence, symmetric_divergence
 
 # The relative error allowed to an estimate, by bytes per result: half of what is promised.
@@ -13,6 +19,8 @@ _TOLERANCE = {8: 5e-11, 4: 5e-6}
 # Estimates pay once each row meets a few others, and the job outweighs fitting a frame.
 _FEWEST_ROWS = 6
 _FRAME_NANOSECONDS = 30_000
+# The cost of a dense estimate per pair and column, without and with a logarithm.
+_COLUMN_NANOSECONDS = {False: 0.03, True: 0.5}
 
 
 def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
@@ -20,15 +28,15 @@ def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
 
     Parameters
     ----------
-    X : array of shape (n, d)
-    Y : array of shape (m, d)
+    X : array or sparse matrix of shape (n, d)
+    Y : array or sparse matrix of shape (m, d)
     metric : str or Divergence
 
     Returns
     -------
     array of shape (n, m)
         ``[i, j]`` is D(X[i], Y[j]), within 1e-10, relative. If X and Y are both float32, so is the
-        result, within 1e-5.
+        result, within 1e-5. If either is a Dask array, so is the result, not yet computed.
 
     Notes
     -----
@@ -42,11 +50,17 @@ def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
            [ 9.6  ,  0.   ]])
     """
     divergence = get_divergence(metric)
-    left = as_rows(X, divergence, "X", allow_empty=True)
-    right = as_rows(Y, divergence, "Y", like=left, allow_empty=True)
+    left = as_rows(X, divergence, "X", allow_empty=True, sparse=True)
+    right = as_rows(Y, divergence, "Y", like=left, allow_empty=True, sparse=True)
     shape, dtype = (left.n, right.n), result_type(left, right)
+    if isinstance(left, DaskRows) or isinstance(right, DaskRows):
+        return lazy_grid(partial(_matrix, divergence, dtype), left, right, dtype)
     check_fits(shape, dtype, "Use knn, or pass X a block at a time.")
-    return fill(np.empty(shape, dtype), left.whole(), right.whole(), divergence)
+    return _matrix(divergence, dtype, left.whole(), right.whole())
+
+
+def _matrix(divergence: Divergence, dtype: type[np.floating], X: Any, Y: Any) -> Array:
+    return fill(np.empty((len(X), len(Y)), dtype), X, Y, divergence)
 
 
 def pdist(X: ArrayLike, metric: Metric = "euclidean") -> Array:
@@ -54,7 +68,7 @@ def pdist(X: ArrayLike, metric: Metric = "euclidean") -> Array:
 
     Parameters
     ----------
-    X : array of shape (n, d)
+    X : array or sparse matrix of shape (n, d)
     metric : str or Divergence
         It must be symmetric.
 
@@ -70,7 +84,7 @@ def pdist(X: ArrayLike, metric: Metric = "euclidean") -> Array:
     array([5.   , 1.   , 4.243])
     """
     divergence = symmetric_divergence(metric, "pdist")
-    rows = as_rows(X, divergence, allow_empty=True)
+    rows = as_rows(X, divergence, allow_empty=True, sparse=True)
     shape = (rows.n * (rows.n - 1) // 2,)
     check_fits(shape, rows.dtype, "Use knn, or linkage, which needs no such matrix.")
     data = rows.whole()
@@ -84,7 +98,7 @@ def paired(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
 
     Parameters
     ----------
-    X, Y : arrays of shape (n, d)
+    X, Y : arrays or sparse matrices of shape (n, d)
     metric : str or Divergence
 
     Returns
@@ -98,24 +112,30 @@ def paired(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
     array([1.380745])
     """
     divergence = get_divergence(metric)
-    left = as_rows(X, divergence, "X", allow_empty=True)
-    right = as_rows(Y, divergence, "Y", like=left, allow_empty=True)
+    left = as_rows(X, divergence, "X", allow_empty=True, sparse=True)
+    right = as_rows(Y, divergence, "Y", like=left, allow_empty=True, sparse=True)
     if left.n != right.n:
         raise ValueError(
             f"X has {left.n} rows, but Y has {right.n}. Use cdist to compare every pair."
         )
-    values = measure_pairs(divergence.form, left.whole(), right.whole())
+    values = measure_pairs(divergence.form, *alike(left.whole(), right.whole(), divergence))
     return rounded(values, result_type(left, right))
 
 
-def fill(out: Array, X: Array, Y: Array, divergence: Divergence) -> Array:
+def fill(out: Array, X: Any, Y: Any, divergence: Divergence) -> Array:
     """Write the divergences between prepared rows to `out`: a matrix, or condensed if 1-D."""
     if not out.size:
         return out
     form, tolerance = divergence.form, _TOLERANCE[out.itemsize]
+    X, Y = alike(X, Y, divergence)
+    is_sparse = isinstance(X, SparseRows)
     direct_nanoseconds = out.size * (1 + form.cost * X.shape[1])
-    if min(len(X), len(Y)) < _FEWEST_ROWS or direct_nanoseconds < _FRAME_NANOSECONDS:
+    is_small = min(len(X), len(Y)) < _FEWEST_ROWS or direct_nanoseconds < _FRAME_NANOSECONDS
+    if is_small or (is_sparse and not can_index(divergence)):
         measure_all(form, X, Y, out)
+    elif is_sparse or index_pays(X, Y, divergence, _COLUMN_NANOSECONDS[form.has_midpoints]):
+        X, Y = both_sparse(X, Y, divergence)
+        estimate_sparse(form, inverted_index(X, Y, divergence, tolerance), X, Y, out)
     elif form.has_midpoints:
         estimate_all(form, None, X, Y, out, tolerance)
     elif form.liftable:

@@ -41,7 +41,22 @@ cdef void* address(object array) except? NULL:
     return NULL if array is None else _data(array, cnp.PyArray_TYPE(<cnp.ndarray?>array))
 
 
+cdef class SparseStorage:
+    """The kernels' view of `SparseRows`, which keeps the arrays alive."""
+
+    cdef Sparse parts
+    cdef intp n, width
+
+    def __init__(self, starts, columns, values, fills, intp width):
+        self.parts = Sparse(indices(starts), int32s(columns), doubles(values), doubles(fills))
+        self.n, self.width = len(fills), width
+
+
 cdef Matrix as_matrix(object array) except *:
+    cdef SparseStorage storage
+    if isinstance(array, SparseStorage):
+        storage = array
+        return Matrix(NULL, storage.n, storage.width, 0, False, &storage.parts)
     cdef cnp.ndarray rows = <cnp.ndarray?>array
     if cnp.PyArray_NDIM(rows) != 2:
         raise TypeError("a kernel needs a 2-D array")

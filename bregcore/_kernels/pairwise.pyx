@@ -1,6 +1,6 @@
 """The reduction that stores every value: `cdist`, `pdist` and `paired`.
 
-Large jobs estimate tiles in float64, by the lift or by midpoints, with rows of Y in the lanes. An
+Large jobs estimate tiles in float64, by the lift, by midpoints or from an inverted index. An
 estimate is kept if it is at least the pair's *guard*, the value below which its rounding bound
 would break the promise; the others are measured again by the direct form.
 """
@@ -12,6 +12,7 @@ from libc.math cimport INFINITY
 from bregcore._kernels.arrays cimport (
     Matrix, address, aligned, as_matrix, doubles, intp, repeated, row_of, rows_at, rows_from)
 from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
+from bregcore._kernels.inverted cimport InvertedIndex
 from bregcore._kernels.lift cimport Estimate, Frame
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
@@ -41,6 +42,11 @@ def estimate_all(Form form, Frame frame, X, Y, out, double tolerance):
     """The same within a relative tolerance, by the frame's lift or, with no frame, by midpoints."""
     _Estimate(form, X, Y, out, _Side(form, frame, X, False, tolerance),
               _Side(form, frame, Y, True, tolerance)).run()
+
+
+def estimate_sparse(Form form, InvertedIndex index, X, Y, out):
+    """The same, by an index that was built with a tolerance."""
+    _Inverted(form, X, Y, out, index).run()
 
 
 cdef class _Paired(Job):
@@ -176,13 +182,56 @@ cdef class _Side(Job):
         return Estimate(half.value, half.weight * self.guard_per_weight + 1e-280)
 
 
-cdef class _Estimate(_Grid):
+cdef class _Guarded(_Grid):
+    """A grid of estimates: scale · (sum + the two offsets), if that is at least the two guards."""
+
+    cdef const double* left_offsets
+    cdef const double* left_guards
+    cdef const double* right_offsets
+    cdef const double* right_guards
+    cdef double scale, ceiling
+
+    cdef inline int keep(self, intp i, intp left, const vd* sums) except -1 nogil:
+        """Write one row of a tile, and measure again what its guards turn away."""
+        cdef intp columns[TILE_STRIPS * LANES]
+        cdef double values[TILE_STRIPS * LANES]
+        cdef intp s, j, t, n_again = 0, first = self.first_column(i, left)
+        cdef unsigned again
+        cdef vd value
+        for s in range(TILE_STRIPS):
+            j = left + s * LANES
+            if j >= self.Y.n:
+                break
+            value = sums[s] + (load(self.right_offsets + j) + self.left_offsets[i])
+            again = ~bits(at_most(load(self.right_guards + j) + self.left_guards[i], value))
+            value = where(at_most(splat(self.ceiling), value), splat(INFINITY), value * self.scale)
+            if self.form.rooted:
+                again |= bits(at_most(splat(INFINITY), value))
+                value = vsqrt(value)
+            if j >= first:
+                self.write(self.position(i, j), value, self.Y.n - j)
+            else:  # the diagonal of a condensed output crosses this vector, or lies past it
+                again = ~0U << min(first - j, LANES)
+            again &= bits(first_lanes(self.Y.n - j))
+            while again:
+                columns[n_again] = j + lowest_bit(again)
+                n_again += 1
+                again &= again - 1
+        if n_again:
+            self.form.measure(repeated(&self.X, i), rows_at(&self.Y, columns), n_again, values)
+            for t in range(n_again):
+                self.write(self.position(i, columns[t]), splat(values[t]), 1)
+        return 0
+
+
+cdef class _Estimate(_Guarded):
     cdef _Side left, right
     cdef bint lifted
-    cdef double scale, ceiling
 
     def __init__(self, Form form, X, Y, out, _Side left, _Side right):
         self.left, self.right, self.lifted = left, right, left.frame is not None
+        self.left_offsets, self.left_guards = left.offsets, left.guards
+        self.right_offsets, self.right_guards = right.offsets, right.guards
         self.scale = form.high * left.frame.unit if self.lifted else 1
         self.ceiling = left.frame.ceiling if self.lifted else INFINITY
         self._divide(form, X, Y, out, left.width, 1 + left.width * (0.02 if self.lifted else 0.3))
@@ -195,7 +244,7 @@ cdef class _Estimate(_Grid):
                 if self.first_column(i, j) < j + TILE_STRIPS * LANES:
                     self._tile(i, j, sums)
                     for r in range(min(TILE_ROWS, bottom - i)):
-                        self._keep(i + r, j, sums + r * TILE_STRIPS)
+                        self.keep(i + r, j, sums + r * TILE_STRIPS)
             if self.poll(thread):
                 break
         return 0
@@ -218,34 +267,28 @@ cdef class _Estimate(_Grid):
                                     out + r * TILE_STRIPS + s)
                 out[r * TILE_STRIPS + s] *= -1
 
-    cdef inline int _keep(self, intp i, intp left, const vd* sums) except -1 nogil:
-        """Write one row of a tile, and measure again what its guards turn away."""
-        cdef intp columns[TILE_STRIPS * LANES]
-        cdef double values[TILE_STRIPS * LANES]
-        cdef intp s, j, t, n_again = 0, first = self.first_column(i, left)
-        cdef unsigned again
-        cdef vd value
-        for s in range(TILE_STRIPS):
-            j = left + s * LANES
-            if j >= self.Y.n:
+
+cdef class _Inverted(_Guarded):
+    """Whole rows of the output at a time, which is what an inverted index gives."""
+
+    cdef InvertedIndex index
+
+    def __init__(self, Form form, X, Y, out, InvertedIndex index):
+        self.index, self.scale, self.ceiling = index, index.scale, INFINITY
+        self.left_offsets, self.left_guards = index.left.offsets, index.left.slacks
+        self.right_offsets, self.right_guards = index.right.offsets, index.right.slacks
+        self._divide(form, X, Y, out, 1, 0)
+        self.block = self.Y.n
+        self.plan(self.n_row_blocks, out.size * index.pair_nanoseconds, index.scratch_bytes)
+
+    cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
+        cdef intp i, j, first
+        cdef const double* sums
+        for i in range(top, bottom):
+            first = self.first_column(i, left)
+            sums = self.index.sums(i, first, self.scratch(thread))
+            for j from first <= j < right by TILE_STRIPS * LANES:
+                self.keep(i, j, <const vd*>(sums + j))
+            if self.poll(thread):
                 break
-            value = sums[s] + (load(self.right.offsets + j) + self.left.offsets[i])
-            again = ~bits(at_most(load(self.right.guards + j) + self.left.guards[i], value))
-            value = where(at_most(splat(self.ceiling), value), splat(INFINITY), value * self.scale)
-            if self.form.rooted:
-                again |= bits(at_most(splat(INFINITY), value))
-                value = vsqrt(value)
-            if j >= first:
-                self.write(self.position(i, j), value, self.Y.n - j)
-            else:  # the diagonal of a condensed output crosses this vector, or lies past it
-                again = ~0U << min(first - j, LANES)
-            again &= bits(first_lanes(self.Y.n - j))
-            while again:
-                columns[n_again] = j + lowest_bit(again)
-                n_again += 1
-                again &= again - 1
-        if n_again:
-            self.form.measure(repeated(&self.X, i), rows_at(&self.Y, columns), n_again, values)
-            for t in range(n_again):
-                self.write(self.position(i, columns[t]), splat(values[t]), 1)
         return 0

@@ -5,6 +5,7 @@ from libc.stdlib cimport free, malloc
 
 from bregcore._kernels.arrays cimport Picks, Row, as_row, doubles, entries, intp, pick
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offset
+from bregcore._kernels.merge cimport measure_sparse
 from bregcore._kernels.simd cimport (
     LANES, equal, load_part, splat, store_part, total, vd, vmax, where)
 
@@ -89,6 +90,8 @@ cdef class QuadraticForm(Form):
     cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil:
         cdef intp t, d = self.columns(x.matrix.width)
         cdef double part
+        if x.matrix.sparse or y.matrix.sparse:
+            return measure_sparse(self, None, x, y, count, out)
         if self.base is not None:
             self.base.measure(x, y, count, out)
         cdef double* gap = <double*>malloc(2 * d * sizeof(double))

@@ -9,6 +9,7 @@ from libc.math cimport M_LN2, frexp, ldexp, sqrt
 from bregcore._kernels.arrays cimport Picks, Row, as_row, entries, entry, intp, pick
 from bregcore._kernels.elementary cimport log
 from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
+from bregcore._kernels.merge cimport measure_sparse
 from bregcore._kernels.simd cimport (
     LANES, at_most, bits, first_lanes, largest, less, load_part, splat, store_part, total, vabs,
     vd, vmax, vmin, where)
@@ -46,6 +47,7 @@ cdef class SeparableForm(Form):
     cdef readonly tuple arguments
     cdef int family, kind
     cdef double p, factor
+    cdef Form raw  # the form under the root
 
     def __init__(self, family, kind="square", double p=2, double factor=1):
         self.family, self.kind, self.p, self.factor = FAMILIES[family], KINDS[kind], p, factor
@@ -69,13 +71,19 @@ cdef class SeparableForm(Form):
 
     def root(self):
         cdef SeparableForm form = SeparableForm(*self.arguments)
-        form.rooted = True
+        form.rooted, form.raw = True, self
         return form
 
     cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil:
         cdef Call call
         cdef intp t
         cdef double raw
+        if x.matrix.sparse or y.matrix.sparse:
+            if self.family == CHEBYSHEV:
+                return measure_sparse(self, None, x, y, count, out)
+            if self.rooted:
+                return measure_sparse(self, self.raw, x, y, count, out)
+            return measure_sparse(self, self, x, y, count, out)
         call.x, call.y, call.count, call.width, call.out = x, y, count, x.matrix.width, out
         _dispatch(MEASURE, self, &call)
         if self.rooted:

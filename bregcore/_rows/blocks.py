@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bregcore._rows.checks import as_floats, float_type
+from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Divergence
 
 P = ParamSpec("P")
@@ -22,7 +23,7 @@ _BLOCK_VALUES = 1 << 22
 class Block:
     """Consecutive prepared rows."""
 
-    data: Array
+    data: Any  # an array, or `SparseRows` for a function that asked for them
     start: int  # the index of its first row
     # Kept from pass to pass if the block stays in memory; None if it is read anew each time.
     cache: dict[str, Any] | None = None
@@ -31,9 +32,19 @@ class Block:
     def span(self) -> slice:
         return slice(self.start, self.start + self.data.shape[0])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A block travels without its cache."""
+        return Block, (self.data, self.start, None if self.cache is None else {})
+
+    def __sizeof__(self) -> int:
+        """What Dask weighs when it decides whether to move a block."""
+        return self.data.nbytes
+
 
 class Rows(ABC):
     """The rows of one argument, prepared for one divergence."""
+
+    default_init = "k-means++"  # the seeding that suits what a pass costs
 
     def __init__(self, X: Any, divergence: Divergence, argument: str) -> None:
         self.n: int = X.shape[0]
@@ -42,6 +53,9 @@ class Rows(ABC):
         self.divergence, self.argument = divergence, argument
 
     @abstractmethod
+    def blocks(self) -> Iterator[Block]:
+        """The blocks in order, brought to this process one at a time."""
+
     def map(
         self, function: Callable[Concatenate[Block, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> Iterator[T]:
@@ -49,33 +63,51 @@ class Rows(ABC):
 
         It may run in another process, so it must be importable and its result should be small.
         """
+        return (function(block, *args, **kwargs) for block in self.blocks())
 
     @abstractmethod
     def take(self, indices: ArrayLike) -> Array:
-        """A few prepared rows, as one array."""
+        """A few prepared rows, as one dense array."""
 
     @abstractmethod
-    def whole(self) -> Array:
-        """All prepared rows, as one array. It may be the caller's own, so never change it."""
+    def whole(self) -> Any:
+        """All prepared rows, as in a block. They may be the caller's own, so never change them."""
 
 
-class ArrayRows(Rows):
-    """An array in memory: one block."""
+def prepared(X: Any, divergence: Divergence, argument: str, first_row: int = 0) -> Any:
+    """A block's data, from a 2-D array or a SciPy sparse matrix."""
+    if isinstance(X, np.ndarray):
+        return divergence.prepare(as_floats(X), argument, first_row)
+    return SparseRows.from_scipy(X, divergence, argument, first_row)
 
-    def __init__(self, X: NDArray[Any], divergence: Divergence, argument: str) -> None:
+
+def take(block: Block, indices: ArrayLike) -> Array:
+    """The block's rows with these overall indices, dense."""
+    rows = block.data[np.asarray(indices) - block.start]
+    return rows.toarray() if isinstance(rows, SparseRows) else rows
+
+
+class _OneBlock(Rows):
+    def __init__(self, X: Any, divergence: Divergence, argument: str) -> None:
         super().__init__(X, divergence, argument)
-        self._block = Block(divergence.prepare(as_floats(X), argument), 0, {})
+        self._block = Block(prepared(X, divergence, argument), 0, {})
 
-    def map(
-        self, function: Callable[Concatenate[Block, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> Iterator[T]:
-        yield function(self._block, *args, **kwargs)
+    def blocks(self) -> Iterator[Block]:
+        yield self._block
 
     def take(self, indices: ArrayLike) -> Array:
-        return self._block.data[np.asarray(indices)]
+        return take(self._block, indices)
 
-    def whole(self) -> Array:
+    def whole(self) -> Any:
         return self._block.data
+
+
+class ArrayRows(_OneBlock):
+    """A dense array in memory."""
+
+
+class SparseMatrixRows(_OneBlock):
+    """A SciPy sparse matrix in memory."""
 
 
 class MappedRows(Rows):
@@ -85,19 +117,19 @@ class MappedRows(Rows):
         super().__init__(X, divergence, argument)
         self._X = X
 
-    def _prepare(self, X: NDArray[Any], first_row: int = 0) -> Array:
-        return self.divergence.prepare(as_floats(X), self.argument, first_row)
-
-    def map(
-        self, function: Callable[Concatenate[Block, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> Iterator[T]:
+    def blocks(self) -> Iterator[Block]:
         size = max(1, _BLOCK_VALUES // self.n_columns)
         for start in range(0, self.n, size):
-            block = Block(self._prepare(self._X[start : start + size], start), start)
-            yield function(block, *args, **kwargs)
+            rows = self._X[start : start + size]
+            yield Block(prepared(rows, self.divergence, self.argument, start), start)
 
     def take(self, indices: ArrayLike) -> Array:
-        return self._prepare(self._X[np.asarray(indices)])
+        try:
+            return prepared(self._X[np.asarray(indices)], self.divergence, self.argument)
+        except ValueError:
+            for _ in self.blocks():  # raises the same, but with the row's true index
+                pass
+            raise
 
-    def whole(self) -> Array:
-        return self._prepare(self._X)
+    def whole(self) -> Any:
+        return prepared(self._X, self.divergence, self.argument)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+from scipy.sparse import issparse
 
 from bregcore.divergences import Array
 
@@ -18,8 +19,8 @@ _SURELY_FITS = 1 << 28
 
 def real_array(values: ArrayLike, argument: str) -> NDArray[Any]:
     """An array of real numbers, of any shape, without a copy where possible."""
-    if type(values) is not np.ndarray and np.ma.is_masked(values):
-        raise ValueError(f"{argument} has masked entries. Drop those rows or fill them in.")
+    if type(values) is not np.ndarray:
+        _refuse_other_containers(values, argument)
     try:
         array = np.asarray(values)
         if array.dtype.kind == "O":
@@ -29,6 +30,29 @@ def real_array(values: ArrayLike, argument: str) -> NDArray[Any]:
     if array.dtype.kind not in "fiub":
         raise ValueError(f"{argument} must hold real numbers, but its type is {array.dtype}.")
     return array
+
+
+def is_dask(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__")
+
+
+def _refuse_other_containers(values: Any, argument: str) -> None:
+    if np.ma.is_masked(values):
+        raise ValueError(f"{argument} has masked entries. Drop those rows or fill them in.")
+    if issparse(values):
+        raise ValueError(
+            f"{argument} is sparse, but this function has no sparse form. Pass "
+            f"{argument}.toarray() if that fits in memory."
+        )
+    if is_dask(values):
+        raise no_dask_form(argument)
+
+
+def no_dask_form(argument: str) -> ValueError:
+    return ValueError(
+        f"{argument} is a Dask collection, but only cdist, knn, centroid, enclosing_ball and "
+        f"kmeans take Dask arrays. Pass {argument}.compute() if that fits in memory."
+    )
 
 
 def check_shape(shape: tuple[int, ...], argument: str) -> None:
@@ -119,14 +143,14 @@ def as_generator(random_state: RandomState) -> np.random.Generator:
 def check_fits(shape: tuple[int, ...], dtype: DTypeLike, way_out: str) -> None:
     """Refuse a result that is larger than the memory, which the system may otherwise grant."""
     size = prod(shape) * np.dtype(dtype).itemsize
-    if size > _SURELY_FITS and size > (memory := _memory()):
+    if size > _SURELY_FITS and size > (memory := memory_limit()):
         raise MemoryError(
             f"a result of shape {shape} takes {size / 2**30:,.1f} GiB, but there are only "
             f"{memory / 2**30:,.1f}. {way_out}"
         )
 
 
-def _memory() -> float:
+def memory_limit() -> float:
     """The bytes of physical memory, or the container's limit if that is lower."""
     limits = [np.inf]
     if hasattr(os, "sysconf"):

@@ -1,10 +1,15 @@
 """From whatever a user passes to `Rows`. Input is checked and converted here, once."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
-from bregcore._rows.blocks import ArrayRows, MappedRows, Rows
-from bregcore._rows.checks import check_shape, real_array
+from bregcore._rows.blocks import ArrayRows, MappedRows, Rows, SparseMatrixRows
+from bregcore._rows.checks import check_shape, is_dask, real_array
+from bregcore._rows.dask import DaskRows, check_dask_array
 from bregcore.divergences import Divergence
 
 # A memory map with no more entries than this is treated as any other array.
@@ -18,16 +23,30 @@ def as_rows(
     *,
     like: Rows | None = None,
     allow_empty: bool = False,
+    sparse: bool = False,
 ) -> Rows:
-    """Check X and prepare it for the divergence. It must have the columns of `like`, if given."""
-    array = real_array(X, argument)
+    """Check X and prepare it for the divergence. It must have the columns of `like`, if given.
+
+    A caller whose passes can read `SparseRows` says so with `sparse`.
+    """
+    array: Any = X
+    kind: Callable[[Any, Divergence, str], Rows]
+    if type(X) is np.ndarray:
+        array, kind = real_array(X, argument), ArrayRows
+    elif sparse and issparse(X):
+        kind = SparseMatrixRows
+    elif is_dask(X):
+        check_dask_array(X, argument)
+        kind = DaskRows
+    else:
+        array = real_array(X, argument)
+        kind = MappedRows if isinstance(X, np.memmap) and array.size > _SMALL_MAP else ArrayRows
     check_shape(array.shape, argument)
     if like is not None:
         check_columns(array.shape[1], argument, like.n_columns, like.argument)
-    if not (allow_empty or len(array)):
+    if not (allow_empty or array.shape[0]):
         raise ValueError(f"{argument} has no rows.")
-    mapped = isinstance(X, np.memmap) and array.size > _SMALL_MAP
-    return (MappedRows if mapped else ArrayRows)(array, divergence, argument)
+    return kind(array, divergence, argument)
 
 
 def check_columns(n_columns: int, argument: str, expected: int, other: str) -> None:

@@ -20,17 +20,18 @@ class Domain:
     description: str
     way_out: str
 
-    def check(self, X: Array, name: str, argument: str, first_row: int = 0) -> float:
-        """Return the least entry, or raise a ValueError that names the first one outside."""
+    def contains(self, X: Array) -> NDArray[np.bool_]:
+        above = X > 0 if self.least > 0 else X >= self.least
+        return np.isfinite(X) & above & (X <= self.greatest)
+
+    def check(self, X: Array, name: str, argument: str, first_row: int = 0) -> None:
+        """Raise a ValueError that names the first entry outside, if there is one."""
         if not X.size:
-            return inf
+            return
         least, greatest = least_and_greatest(X)
         if self.least <= least and greatest <= self.greatest:
-            return least
-        with np.errstate(invalid="ignore"):
-            inside = (np.float64(self.least) <= X) & (X <= np.float64(self.greatest))
-        inside &= np.isfinite(X) & ((X > 0) | (self.least <= 0))
-        row, column = np.unravel_index(np.argmin(inside), X.shape)
+            return
+        row, column = np.unravel_index(np.argmin(self.contains(X)), X.shape)
         where = f"{argument}[{first_row + row}, {column}] is {X[row, column]}"
         broken = self if np.isfinite(X[row, column]) else FINITE
         raise ValueError(f"{name} needs {broken.description}, but {where}. {broken.way_out}")

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bregcore._kernels.collect import Nearest
+from bregcore._kernels.collect import Collector, Nearest
+from bregcore._kernels.inverted import scan_index, scan_sparse
 from bregcore._kernels.lift import Lifted
 from bregcore._kernels.parallel import max_threads
 from bregcore._kernels.search import scan
-from bregcore._rows import Block
+from bregcore._rows import Block, Rows
+from bregcore._rows.inverted import apart, can_index, index_pays, inverted_index
+from bregcore._rows.sparse import SparseRows, alike, both_sparse
 from bregcore.divergences import Array, Divergence
 
 Indices = NDArray[np.int64]
@@ -19,6 +23,8 @@ Neighbors = tuple[Array, Indices]
 # Lifting a row costs this much, plus about two measurements of it.
 _LIFT_NANOSECONDS = 10
 _FRAME_NANOSECONDS = 50_000
+# A dense scan per pair and column. The Jensen filter is loose on zeros, so it measures far more.
+_COLUMN_NANOSECONDS = {False: 0.012, True: 0.08}
 # With fewer queries than this per thread, the threads share out the rows as well.
 _QUERIES_PER_THREAD = 16
 _ROWS_PER_PART = 4096
@@ -34,22 +40,54 @@ def lift_if_it_pays(rows: Array, queries: Array, divergence: Divergence) -> Lift
     return Lifted.of(divergence.frame(rows, queries), rows, True)
 
 
+def scan_rows(collector: Collector, queries: Any, rows: Any, divergence: Divergence) -> None:
+    """Run a collector's queries over all its rows, both dense or both sparse, the quickest way."""
+    if not len(queries):
+        return
+    if not isinstance(rows, SparseRows):
+        cost = _COLUMN_NANOSECONDS[divergence.form.has_midpoints]
+        if collector.n_parts == 1 and index_pays(queries, rows, divergence, cost):
+            index = inverted_index(*both_sparse(queries, rows, divergence), divergence)
+            scan_index(collector, index, None, None)
+        else:
+            scan(collector, lift_if_it_pays(rows, queries, divergence))
+    elif can_index(divergence):
+        shortcut = (None, None) if divergence.smoothing else apart(queries, rows, divergence)
+        scan_index(collector, inverted_index(queries, rows, divergence), *shortcut)
+    else:
+        scan_sparse(collector)
+
+
 def scan_block(
-    block: Block, divergence: Divergence, queries: Array, k: int, own: Indices | None = None
+    block: Block, divergence: Divergence, queries: Any, k: int, own: Indices | None = None
 ) -> Neighbors:
     """Each query's k nearest finite rows of a block, leaving out the row whose index is `own`."""
-    rows, threads = block.data, max_threads()
-    few = len(queries) < _QUERIES_PER_THREAD * threads
+    (queries, rows), threads = alike(queries, block.data, divergence), max_threads()
+    few = len(queries) < _QUERIES_PER_THREAD * threads and not isinstance(rows, SparseRows)
     n_parts = max(1, min(threads, len(rows) // max(_ROWS_PER_PART, k))) if few else 1
     labels = None if own is None else own - block.start
     nearest = Nearest(divergence.form, queries, rows, k, query_labels=labels, n_parts=n_parts)
-    scan(nearest, lift_if_it_pays(rows, queries, divergence))
+    scan_rows(nearest, queries, rows, divergence)
     distances, indices = nearest.distances, nearest.indices
     if block.start:
         indices[indices >= 0] += block.start
     if n_parts == 1:
         return distances, indices
     return merge(zip(np.split(distances, n_parts), np.split(indices, n_parts), strict=True))
+
+
+def scan_all(rows: Rows, asked: Rows, k: int, others: bool) -> Neighbors:
+    """The k nearest finite rows of every query, with neither side held whole.
+
+    With `others`, the queries are the rows themselves, and each leaves itself out.
+    """
+    found = []
+    for block in asked.blocks():
+        own = np.arange(block.span.start, block.span.stop) if others else None
+        found.append(merge(rows.map(scan_block, rows.divergence, block.data, k, own)))
+    if len(found) == 1:
+        return found[0]
+    return np.vstack([part[0] for part in found]), np.vstack([part[1] for part in found])
 
 
 def merge(lists: Iterable[Neighbors]) -> Neighbors:

@@ -17,8 +17,8 @@ from bregcore._kernels.lift cimport Estimate, Frame
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, first_lanes, load, load_part, lowest_bit, narrow_part, splat, store_part,
-    vd, vsqrt, where)
+    LANES, at_most, bits, first_lanes, load, load_part, lowest_bit, narrow_part, prefetch, splat,
+    store_part, vd, vsqrt, where)
 
 cdef enum:
     TASK_VALUES = 1 << 15  # of input, for a task that reads each row once
@@ -242,12 +242,20 @@ cdef class _Estimate(_Guarded):
         for i from top <= i < bottom by TILE_ROWS:
             for j from left <= j < right by TILE_STRIPS * LANES:
                 if self.first_column(i, j) < j + TILE_STRIPS * LANES:
+                    self._fetch_output(i, j)
                     self._tile(i, j, sums)
                     for r in range(min(TILE_ROWS, bottom - i)):
                         self.keep(i + r, j, sums + r * TILE_STRIPS)
             if self.poll(thread):
                 break
         return 0
+
+    cdef inline void _fetch_output(self, intp i, intp j) noexcept nogil:
+        """Have a tile's place in the output arrive from memory while its sums are made."""
+        cdef intp r, byte, size = 4 if self.single else 8
+        for r in range(TILE_ROWS):
+            for byte from 0 <= byte < TILE_STRIPS * LANES * size by 64:
+                prefetch(self.out + self.position(i + r, j) * size + byte + 63)
 
     cdef void _tile(self, intp i, intp j, vd* out) noexcept nogil:
         cdef vd sums[TILE_SIZE]

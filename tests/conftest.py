@@ -1,8 +1,12 @@
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+# `python -m pytest` puts the checkout on the path, where the uncompiled source hides the package.
+sys.path[:] = [p for p in sys.path if Path(p).resolve() != Path(__file__).resolve().parents[1]]
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())'
 names = run_command(py, '-c', 'import glob; print(*sorted(p[:-4] for p in glob.glob("*.pyx")))',
                     check: true).stdout().split()
 
-directives = ','.join('boundscheck=False', 'wraparound=False', 'cdivision=True', 'binding=False',
+directives = ','.join('boundscheck=' + get_option('bounds_checks').to_string('True', 'False'),
+                      'wraparound=False', 'cdivision=True', 'binding=False',
                       'auto_pickle=False', 'language_level=3')
 translated = {}
 foreach name : names

@@ -13,8 +13,8 @@ from libc.stdint cimport INT64_MAX
 
 from bregcore._kernels.arrays cimport (
     as_matrix, doubles, indices, intp, repeated, row_of, rows_at)
-from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
-from bregcore._kernels.simd cimport prefetch
+from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
+from bregcore._kernels.simd cimport LANES, at_most, bits, load, lowest_bit, prefetch, vd
 
 cdef enum:
     BATCH = 32  # rows measured between two looks at the limit
@@ -52,13 +52,30 @@ cdef class Collector:
         slot.worst = Entry(DBL_MAX, INT64_MAX)
         slot.limit = self.limit_for(INFINITY)
         slot.pending = <Entry*>memory
-        slot.n_pending = slot.n_found = slot.n_uppers = 0
+        slot.n_pending = slot.n_found = slot.n_uppers = slot.seen_start = slot.n_seen = 0
         return 0
 
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
         """Take a row whose raw form lies between these. `upper` may be NaN, for no bound."""
         if not passed_over(self, slot, row):
             _hold(self, slot, row, lower)
+        return 0
+
+    cdef int sift(self, Slot* slots, double* limits, unsigned lanes, vd* values, intp start,
+                  intp count) except -1 nogil:
+        """Take a tile (see `Form.tile`) for these lanes of a packet, and update their limits."""
+        cdef intp t, lane
+        cdef unsigned hits
+        cdef double value
+        for t in range(count):
+            hits = lanes & (bits(at_most(values[2 * t], load(limits)))
+                            | bits(at_most(values[2 * t + 1], load(limits + LANES))) << LANES)
+            while hits:
+                lane = lowest_bit(hits)
+                hits &= hits - 1
+                value = (<double*>values)[t * PACKET + lane]
+                self.offer(&slots[lane], start + t, value, value)
+                limits[lane] = slots[lane].limit
         return 0
 
     cdef int settle(self, Slot* slot) except -1 nogil:
@@ -120,6 +137,7 @@ cdef class Nearest(Collector):
                  row_labels=None, reach=None, intp n_parts=1):
         Collector.__init__(self, form, queries, rows, ids, query_labels, row_labels)
         self.k, self.n_parts, self.capacity = k, n_parts, 2 * k + SPARE
+        self.wanted = k
         self.slot_bytes = (self.capacity + k) * sizeof(Entry) + k * sizeof(double)
         self.distances = np.empty((n_parts * self.queries.n, k))
         self.indices = np.empty((n_parts * self.queries.n, k), np.int64)
@@ -179,7 +197,7 @@ cdef class Nearest(Collector):
         for t in range(n):
             distances[t], ids[t] = slot.pending[t].value, slot.pending[t].index
         for t in range(n, self.k):
-            distances[t], ids[t] = INFINITY, -1
+            distances[t], ids[t], self.fell_short = INFINITY, -1, True
         return 0
 
 
@@ -213,20 +231,29 @@ cdef inline void _replace_top(Entry* heap, intp n, Entry entry) noexcept nogil:
     heap[at] = entry
 
 
+cdef intp partition_entries(Entry* entries, intp n, intp at) noexcept nogil:
+    """Split entries around the one at this place (or −1 for any), and return where it ends up."""
+    cdef intp t
+    cdef Entry entry, pivot
+    if at < 0:  # a scrambled place, so that no natural order of the input makes the pivots bad
+        at = <intp>((<unsigned long long>(n + entries[0].index) * 0x9E3779B97F4A7C15ULL >> 32)
+                    * <unsigned>n >> 32)
+    pivot, entries[at] = entries[at], entries[n - 1]
+    at = 0
+    for t in range(n - 1):
+        entry = entries[t]
+        entries[t], entries[at] = entries[at], entry
+        at += precedes(entry, pivot)
+    entries[n - 1], entries[at] = entries[at], pivot
+    return at
+
+
 cdef void sort_entries(Entry* entries, intp n) noexcept nogil:
     """Sort entries with distinct indices: quicksort with a branch-free partition."""
     cdef intp t, at
-    cdef Entry entry, pivot
+    cdef Entry entry
     while n > INSERTION_SORT:
-        # A scrambled position, so that no natural order of the input makes the pivots bad.
-        at = <intp>((<unsigned long long>(n + entries[0].index) * 0x9E3779B97F4A7C15ULL >> 20) % n)
-        pivot, entries[at] = entries[at], entries[n - 1]
-        at = 0
-        for t in range(n - 1):
-            entry = entries[t]
-            entries[t], entries[at] = entries[at], entry
-            at += precedes(entry, pivot)
-        entries[n - 1], entries[at] = entries[at], pivot
+        at = partition_entries(entries, n, -1)
         sort_entries(entries, at)
         entries, n = entries + at + 1, n - at - 1
     for t in range(1, n):

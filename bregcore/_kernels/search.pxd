@@ -11,6 +11,8 @@ cdef struct Group:
     intp count
     intp part
     int thread
+    intp work  # values visited since the last look for Ctrl-C
+    unsigned* active  # per packet, a bit for each lane that takes part in a visit
     Slot* slots
     vd* packets  # their prepared rows, as packets (see form.pyx)
     double* limits  # copies of the slots' limits, to load as vectors
@@ -30,7 +32,7 @@ cdef class Search(Job):
     cdef const intp* order
     cdef const float* vectors
     cdef const float* shares
-    cdef intp group_size, n_lanes, n_groups
+    cdef intp group_size, n_lanes, n_groups, block
     cdef bint needs_packets
     cdef double lower_scale, upper_scale
 
@@ -39,6 +41,7 @@ cdef class Search(Job):
     cdef char* _lay_out(self, Group* group, char* memory) noexcept nogil
     cdef void _load(self, Group* group, intp lane, intp query) noexcept nogil
     cdef int explore(self, Group* group) except -1 nogil
+    cdef int sweep(self, Group* group, intp start, intp stop) except -1 nogil
     cdef int visit(self, Group* group, intp start, intp stop) except -1 nogil
     cdef int measure(self, Group* group, intp lane, intp start, intp stop) except -1 nogil
     cdef int _tile(self, Group* group, intp lane, intp start, intp stop) except -1 nogil

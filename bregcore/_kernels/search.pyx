@@ -19,12 +19,14 @@ from bregcore._kernels.lift cimport Estimate, Lifted
 from bregcore._kernels.parallel cimport Job, blocks_of, max_threads
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
 from bregcore._kernels.simd cimport (
-    LANES, at_most, at_most_f, bits, bits_f, load, load_f, lowest_bit, splat_f, vd, vf, vmin_f)
+    LANES, at_most_f, bits_f, count_bits, load_f, lowest_bit, splat_f, vd, vf, vmin_f)
 
 cdef enum:
     CHUNK = 64  # rows per call of the form
     NARROW_ROWS = 8  # per tile of a single strip: enough sums in flight to hide their latency
     BLOCK_VALUES = 1 << 13  # of stored rows, which stay in the L1 cache for all strips of a group
+    POLL_VALUES = 1 << 17  # visited between two looks for Ctrl-C
+    SUM_COST = 2  # of adding up a vector, in vector operations
     MOST_QUERIES = 128  # in a group; this many make reading the rows cheap beside the arithmetic
     GROUP_BYTES = 1 << 24  # the most that a group's slots may take, which matters for huge k
 
@@ -42,6 +44,7 @@ cdef class Search(Job):
         self.group_size = max(1, min(group_size, n_queries, GROUP_BYTES // collector.slot_bytes))
         self.n_lanes = blocks_of(self.group_size, PACKET) * PACKET
         self.n_groups = blocks_of(n_queries, self.group_size)
+        self.block = blocks_of(BLOCK_VALUES, self.rows.width * 24) * 24  # whole tiles
         self.needs_packets |= lifted is None and self.form.columnwise
         if lifted is not None:
             self.frame = lifted.frame
@@ -61,14 +64,15 @@ cdef class Search(Job):
         group.shares = <Estimate*>(group.limits + n)
         group.slots = <Slot*>(group.shares + n)
         group.buffer = <double*>(group.slots + n)
-        return <char*>(group.buffer + (m and self.frame.buffer_size))
+        group.active = <unsigned*>(group.buffer + (m and self.frame.buffer_size))
+        return <char*>(group.active + n)
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef Group group
         cdef char* memory = self._lay_out(&group, <char*>self.scratch(thread))
         cdef intp lane, query, first = index % self.n_groups * self.group_size
         group.count = min(self.group_size, self.queries.n - first)
-        group.part, group.thread = index // self.n_groups, thread
+        group.part, group.thread, group.work = index // self.n_groups, thread, 0
         for lane in range(group.count):
             query = self.order[first + lane] if self.order else first + lane
             self.collector.open(&group.slots[lane], query, group.part,
@@ -97,23 +101,29 @@ cdef class Search(Job):
 
     cdef int explore(self, Group* group) except -1 nogil:
         """Visit every row of the group's part."""
-        cdef intp start, n_parts = self.collector.n_parts, count = 0
-        cdef intp first = self.rows.n * group.part // n_parts
-        cdef intp stop = self.rows.n * (group.part + 1) // n_parts
-        cdef intp block = blocks_of(BLOCK_VALUES, self.rows.width * 24) * 24  # whole tiles
-        for start from first <= start < stop by block:
-            self.visit(group, start, min(start + block, stop))
-            count += 1
-            if count % 16 == 0 and self.poll(group.thread):
-                break
+        cdef intp n_parts = self.collector.n_parts
+        return self.sweep(group, self.rows.n * group.part // n_parts,
+                          self.rows.n * (group.part + 1) // n_parts)
+
+    cdef int sweep(self, Group* group, intp start, intp stop) except -1 nogil:
+        """Visit a range of any length, a block at a time."""
+        while start < stop and not self.stopped:
+            self.visit(group, start, min(start + self.block, stop))
+            group.work += min(self.block, stop - start) * self.rows.width
+            if group.work > POLL_VALUES:
+                group.work = 0
+                self.poll(group.thread)
+            start += self.block
         return 0
 
     cdef int visit(self, Group* group, intp start, intp stop) except -1 nogil:
         cdef intp lane = 0, done
         while lane < group.count:
-            if self.frame is None:
+            if not group.active[lane // PACKET]:
+                pass
+            elif self.frame is None:
                 self._tile(group, lane, start, stop)
-            elif group.count - lane > (TILE_STRIPS - 1) * PACKET:
+            elif _fills_wide_tile(group, lane):
                 done = _filter(self, group, lane, TILE_STRIPS, TILE_ROWS, start, stop)
                 _filter(self, group, lane, TILE_STRIPS, 1, done, stop)
                 lane += (TILE_STRIPS - 1) * PACKET
@@ -143,28 +153,22 @@ cdef class Search(Job):
     cdef int _tile(self, Group* group, intp lane, intp start, intp stop) except -1 nogil:
         """Run the packet that starts at this lane against a range, with no lift."""
         cdef vd values[2 * CHUNK]
-        cdef intp t, count, hit, n_queries = min(PACKET, group.count - lane)
-        cdef unsigned hits
-        cdef double value
+        cdef unsigned lanes = group.active[lane // PACKET]
+        cdef int n_vectors = 1 + (lanes >> LANES != 0)
+        cdef intp count, width = self.rows.width
         # A tile costs a vector per column; the direct form, a vector and a sum per LANES columns.
-        if not self.form.columnwise or n_queries * (blocks_of(self.rows.width, LANES) + 1) <= (
-                self.rows.width * blocks_of(n_queries, LANES)):
-            for t in range(n_queries):
-                self.measure(group, lane + t, start, stop)
+        if not self.form.columnwise or (
+                count_bits(lanes) * (blocks_of(width, LANES) + SUM_COST) <= width * n_vectors):
+            while lanes:
+                self.measure(group, lane + lowest_bit(lanes), start, stop)
+                lanes &= lanes - 1
             return 0
         while start < stop:
             count = min(CHUNK, stop - start)
-            self.form.tile(group.packets + lane // LANES * self.rows.width, 1 + (n_queries > LANES),
+            self.form.tile(group.packets + lane // LANES * width, n_vectors,
                            rows_from(&self.rows, start), count, values)
-            for t in range(count):
-                hits = bits(at_most(values[2 * t + 1], load(group.limits + lane + LANES))) << LANES
-                hits |= bits(at_most(values[2 * t], load(group.limits + lane)))
-                while hits:
-                    hit = lowest_bit(hits)
-                    hits &= hits - 1
-                    value = (<double*>values)[t * PACKET + hit]
-                    self.collector.offer(&group.slots[lane + hit], start + t, value, value)
-                    group.limits[lane + hit] = group.slots[lane + hit].limit
+            self.collector.sift(group.slots + lane, group.limits + lane, lanes, values, start,
+                                count)
             start += count
         return 0
 
@@ -190,6 +194,8 @@ cdef void _pad(Search search, Group* group) noexcept nogil:
     cdef intp lane, j, width = search.rows.width
     cdef intp m = 0 if search.frame is None else search.frame.lifted_width
     cdef double* packets = <double*>group.packets
+    for lane from 0 <= lane < group.count by PACKET:
+        group.active[lane // PACKET] = (1 << min(group.count - lane, <intp>PACKET)) - 1
     for lane in range(group.count, blocks_of(group.count, PACKET) * PACKET):
         group.limits[lane], group.thresholds[lane] = NAN, NAN
         for j in range(width * search.needs_packets):
@@ -197,6 +203,14 @@ cdef void _pad(Search search, Group* group) noexcept nogil:
                 packets[_lane_start(group.count - 1, width) + j * PACKET])
         for j in range(m):
             (<float*>group.strips)[_lane_start(lane, m) + j * PACKET] = 0
+
+
+cdef inline bint _fills_wide_tile(const Group* group, intp lane) noexcept nogil:
+    cdef intp s
+    for s in range(TILE_STRIPS):
+        if lane + s * PACKET >= group.count or not group.active[lane // PACKET + s]:
+            return False
+    return True
 
 
 cdef inline void _refresh(Search search, Group* group, intp lane) noexcept nogil:
@@ -251,9 +265,9 @@ cdef int _offer_tile(Search search, Group* group, intp first_lane, int n_strips,
     for r in range(n_rows):
         hits = 0
         for s in range(n_strips):
-            hits |= <unsigned long long>bits_f(at_most_f(
+            hits |= <unsigned long long>(group.active[first_lane // PACKET + s] & bits_f(at_most_f(
                 sums[r * n_strips + s], load_f(group.thresholds + first_lane + s * PACKET))
-            ) << s * PACKET
+            )) << s * PACKET
         while hits:
             hit = lowest_bit(hits)
             hits &= hits - 1

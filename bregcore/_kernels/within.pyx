@@ -1,0 +1,150 @@
+"""Collectors for the rows within a radius of each query: their number, or the rows themselves."""
+
+import numpy as np
+
+from libc.math cimport INFINITY, NAN
+from libc.stdlib cimport calloc, free, realloc
+
+from bregcore._kernels.arrays cimport doubles, indices, intp
+from bregcore._kernels.collect cimport Collector, Entry, Slot, id_of, passed_over, sort_entries
+from bregcore._kernels.form cimport PACKET, Form
+from bregcore._kernels.simd cimport LANES, at_most, bits, less, load, splat, vd, where
+
+cdef enum:
+    FIRST_ROOM = 16  # entries in a query's list, a power of two; it doubles when it is full
+    FIRST_CHECK = 1 << 22  # entries held before the memory is first asked about
+
+
+cdef class Count(Collector):
+    """How many rows measure at most each query's radius. An infinite radius needs no lift."""
+
+    cdef readonly object counts
+    cdef intp* out_counts
+    cdef const double* radii
+
+    def __init__(self, Form form, queries, rows, radii, *, ids=None, query_labels=None):
+        Collector.__init__(self, form, queries, rows, ids, query_labels)
+        self.counts = np.zeros(self.queries.n, np.int64)
+        self.out_counts, self.radii = indices(self.counts), doubles(radii)
+        self.arrays.append(radii)
+
+    cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil:
+        Collector.open(self, slot, query, part, memory)
+        slot.worst.value = self.radii[query]
+        slot.limit = self.limit_for(self.radii[query]) if self.radii[query] < INFINITY else INFINITY
+        return 0
+
+    cdef inline double _inside(self, const Slot* slot) noexcept nogil:
+        """A raw form below this is within the radius, and so needs no measuring."""
+        cdef double radius = slot.worst.value
+        return (radius * radius if self.form.rooted else radius) / self.margin - 1e-290
+
+    cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
+        if not upper < self._inside(slot):
+            return Collector.offer(self, slot, row, lower, upper)
+        slot.n_found += not passed_over(self, slot, row)
+        return 0
+
+    cdef int sift(self, Slot* slots, double* limits, unsigned lanes, vd* values, intp start,
+                  intp count) except -1 nogil:
+        """Count the rows that are surely inside a vector at a time, and offer only the rest."""
+        cdef double insides[PACKET]
+        cdef vd counts[2]
+        cdef vd value, inside
+        cdef intp t, v, lane
+        cdef unsigned unsure = 0
+        if self.query_labels:
+            return Collector.sift(self, slots, limits, lanes, values, start, count)
+        for lane in range(PACKET):
+            insides[lane] = self._inside(&slots[lane]) if lanes >> lane & 1 else 0
+        for v in range(2):
+            counts[v], inside = splat(0), load(insides + v * LANES)
+            for t in range(count):
+                value = values[2 * t + v]
+                counts[v] += where(less(value, inside), splat(1), splat(0))
+                value = where(less(value, inside), splat(NAN), value)  # NaN is never a hit
+                values[2 * t + v] = value
+                unsure |= bits(at_most(value, load(limits + v * LANES))) << v * LANES
+        for lane in range(PACKET):
+            if lanes >> lane & 1:
+                slots[lane].n_found += <intp>(<double*>counts)[lane]
+        if unsure & lanes:
+            Collector.sift(self, slots, limits, lanes, values, start, count)
+        return 0
+
+    cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
+        slot.n_found += 1
+        return 0
+
+    cdef int close(self, Slot* slot) except -1 nogil:
+        self.settle(slot)
+        self.out_counts[slot.query] = slot.n_found
+        return 0
+
+
+cdef class Within(Count):
+    """The rows themselves. `check(n)` is called as they pile up, to raise if n would not fit."""
+
+    cdef object check
+    cdef Entry** lists
+    cdef intp n_held, next_check
+
+    def __init__(self, Form form, queries, rows, radii, check, *, ids=None, query_labels=None):
+        Count.__init__(self, form, queries, rows, radii, ids=ids, query_labels=query_labels)
+        self.check, self.next_check = check, FIRST_CHECK
+        self.lists = <Entry**>calloc(self.queries.n + 1, sizeof(Entry*))
+        if not self.lists:
+            raise MemoryError
+
+    def __dealloc__(self):
+        cdef intp query
+        for query in range(self.queries.n if self.lists else 0):
+            free(self.lists[query])
+        free(self.lists)
+
+    cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
+        return Collector.offer(self, slot, row, lower, upper)
+
+    cdef int sift(self, Slot* slots, double* limits, unsigned lanes, vd* values, intp start,
+                  intp count) except -1 nogil:
+        return Collector.sift(self, slots, limits, lanes, values, start, count)
+
+    cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
+        cdef intp n = slot.n_found
+        if not n or (n >= FIRST_ROOM and not n & (n - 1)):
+            self._make_room(slot.query, max(2 * n, <intp>FIRST_ROOM))
+        self.lists[slot.query][n] = Entry(value, id_of(self, row))
+        slot.n_found += 1
+        return 0
+
+    cdef int _make_room(self, intp query, intp room) except -1 nogil:
+        self.n_held += room // 2  # threads may lose a few additions, which an estimate can bear
+        if self.n_held > self.next_check:
+            with gil:
+                self.next_check = self.n_held + self.n_held // 8
+                self.check(self.n_held)
+        cdef void* grown = realloc(self.lists[query], room * sizeof(Entry))
+        if not grown:
+            raise MemoryError
+        self.lists[query] = <Entry*>grown
+        return 0
+
+    cdef int close(self, Slot* slot) except -1 nogil:
+        Count.close(self, slot)
+        sort_entries(self.lists[slot.query], slot.n_found)
+        return 0
+
+    def found(self):
+        """The distances and ids, query after query, each query's ascending."""
+        distances = np.empty(self.counts.sum())
+        ids = np.empty(len(distances), np.int64)
+        cdef double* out_distances = doubles(distances)
+        cdef intp* out_ids = indices(ids)
+        cdef intp query, t, at = 0
+        with nogil:
+            for query in range(self.queries.n):
+                for t in range(self.out_counts[query]):
+                    out_distances[at + t] = self.lists[query][t].value
+                    out_ids[at + t] = self.lists[query][t].index
+                at += self.out_counts[query]
+        return distances, ids

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bregcore._kernels.pairwise import estimate_all, estimate_sparse, measure_all, measure_pairs
+from bregcore._kernels.estimate import estimate_all, estimate_sparse
+from bregcore._kernels.pairwise import measure_all, measure_pairs, tile_all
 from bregcore._rows import as_rows, result_type
 from bregcore._rows.checks import check_fits
 from bregcore._rows.dask import DaskRows, lazy_grid
@@ -16,11 +17,6 @@ from bregcore.divergences import Array, Divergence, Metric, get_divergence, symm
 
 # The relative error allowed to an estimate, by bytes per result: half of what is promised.
 _TOLERANCE = {8: 5e-11, 4: 5e-6}
-# Estimates pay once each row meets a few others, and the job outweighs fitting a frame.
-_FEWEST_ROWS = 6
-_FRAME_NANOSECONDS = 30_000
-# The cost of a dense estimate per pair and column, without and with a logarithm.
-_COLUMN_NANOSECONDS = {False: 0.03, True: 0.5}
 
 
 def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
@@ -53,7 +49,7 @@ def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
     left = as_rows(X, divergence, "X", allow_empty=True, sparse=True)
     right = as_rows(Y, divergence, "Y", like=left, allow_empty=True, sparse=True)
     shape, dtype = (left.n, right.n), result_type(left, right)
-    if isinstance(left, DaskRows) or isinstance(right, DaskRows):
+    if DaskRows in (type(left), type(right)):
         return lazy_grid(partial(_matrix, divergence, dtype), left, right, dtype)
     check_fits(shape, dtype, "Use knn, or pass X a block at a time.")
     return _matrix(divergence, dtype, left.whole(), right.whole())
@@ -128,22 +124,39 @@ def fill(out: Array, X: Any, Y: Any, divergence: Divergence) -> Array:
         return out
     form, tolerance = divergence.form, _TOLERANCE[out.itemsize]
     X, Y = alike(X, Y, divergence)
-    is_sparse = isinstance(X, SparseRows)
-    direct_nanoseconds = out.size * (1 + form.cost * X.shape[1])
-    is_small = min(len(X), len(Y)) < _FEWEST_ROWS or direct_nanoseconds < _FRAME_NANOSECONDS
-    if is_small or (is_sparse and not can_index(divergence)):
+    if isinstance(X, SparseRows):
+        way = "index" if can_index(divergence) and min(len(X), len(Y)) > 2 else "measure"
+    else:
+        way = _quickest_way(X, Y, out.size, divergence)
+
+    if way == "measure":
         measure_all(form, X, Y, out)
-    elif is_sparse or index_pays(X, Y, divergence, _COLUMN_NANOSECONDS[form.has_midpoints]):
+    elif way == "tiles":
+        tile_all(form, divergence.reversed().form, X, Y, out)
+    elif way == "index":
         X, Y = both_sparse(X, Y, divergence)
         estimate_sparse(form, inverted_index(X, Y, divergence, tolerance), X, Y, out)
-    elif form.has_midpoints:
-        estimate_all(form, None, X, Y, out, tolerance)
-    elif form.liftable:
-        frame = divergence.frame(X, Y, single=False, tolerance=tolerance)
-        estimate_all(form, frame, X, Y, out, tolerance)
     else:
-        measure_all(form, X, Y, out)
+        frame = divergence.frame(X, Y, single=False, tolerance=tolerance) if way == "lift" else None
+        estimate_all(form, frame, X, Y, out, tolerance)
     return out
+
+
+def _quickest_way(X: Array, Y: Array, n_pairs: int, divergence: Divergence) -> str:
+    """Choose by rough nanoseconds on one core: per call, per row and per pair."""
+    form, d, n_rows = divergence.form, X.shape[1], len(X) + len(Y)
+    times = {"measure": n_pairs * (3 + form.cost * max(d, 8))}
+    if times["measure"] < 2000:
+        return "measure"
+    if form.columnwise:
+        times["tiles"] = n_rows * d * 0.7 + n_pairs * (0.6 + (form.cost - 0.04) * d)
+    if form.has_midpoints:
+        times["midpoints"] = 5000 + n_rows * (15 + 1.5 * d) + n_pairs * (1 + 0.5 * d)
+    elif form.liftable:
+        per_row = 40 + (1 + 2 * form.cost) * d
+        times["lift"] = 30_000 + (n_rows + 128) * per_row + n_pairs * (0.7 + 0.03 * d)
+    way = min(times, key=times.__getitem__)
+    return "index" if index_pays(X, Y, divergence, times[way] / (len(X) * len(Y) * d)) else way
 
 
 def rounded(values: Array, dtype: type[np.floating]) -> Array:

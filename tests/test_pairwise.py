@@ -128,3 +128,16 @@ def test_other_refusals():
         bc.SquaredMahalanobis([[1, 2], [2, 1]])
     with pytest.raises(ValueError, match="greater than 1"):
         bc.Power(1)
+
+
+@pytest.mark.parametrize("shape", [(900, 1), (900, 5), (700, 20), (3, 900), (130, 110)])
+@pytest.mark.parametrize("metric", ["euclidean", "chebyshev", "kl", "jensenshannon"])
+@pytest.mark.parametrize("d", [2, 30])
+def test_every_shape_of_output(shape, metric, d, rng):
+    divergence = bc.get_divergence(metric)
+    for kind in "zeros", "tiny", "huge", "grid":
+        X, Y = (nasty_rows(kind, divergence, n, d, rng) for n in shape)
+        assert_allclose(bc.cdist(X, Y, metric), brute_force(X, Y, metric), rtol=1e-10)
+    if divergence.symmetric:
+        expected = brute_force(X[:130], X[:130], metric)[np.triu_indices(len(X[:130]), 1)]
+        assert_allclose(bc.pdist(X[:130].astype(np.float32), metric), expected, 1e-5, 1e-7)

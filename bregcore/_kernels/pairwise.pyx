@@ -1,28 +1,20 @@
-"""The reduction that stores every value: `cdist`, `pdist` and `paired`.
-
-Large jobs estimate tiles in float64, by the lift, by midpoints or from an inverted index. An
-estimate is kept if it is at least the pair's *guard*, the value below which its rounding bound
-would break the promise; the others are measured again by the direct form.
-"""
+"""The reduction that stores every value, by the direct form. estimate.pyx is its quick twin."""
 
 import numpy as np
 
 from libc.math cimport INFINITY
 
 from bregcore._kernels.arrays cimport (
-    Matrix, address, aligned, as_matrix, doubles, intp, repeated, row_of, rows_at, rows_from)
-from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
-from bregcore._kernels.inverted cimport InvertedIndex
-from bregcore._kernels.lift cimport Estimate, Frame
-from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
-from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, first_lanes, load, load_part, lowest_bit, narrow_part, prefetch, splat,
-    store_part, vd, vsqrt, where)
+    Picks, Row, address, as_matrix, doubles, entry, repeated, row_of, rows_from)
+from bregcore._kernels.form cimport PACKET
+from bregcore._kernels.parallel cimport blocks_of
+from bregcore._kernels.product cimport TILE_STRIPS
+from bregcore._kernels.simd cimport LANES, at_most, bits, less, load_part, splat, vmax, vmin, vsqrt
 
 cdef enum:
     TASK_VALUES = 1 << 15  # of input, for a task that reads each row once
     TASK_ROWS = 96  # of X, which share each fetch of a block of Y
+    RUN = 256  # pairs per call of the direct form
     BLOCK_VALUES = 1 << 15  # of Y in a task: half of a small L2 cache
 
 
@@ -38,15 +30,9 @@ def measure_all(Form form, X, Y, out):
     _Measure(form, X, Y, out).run()
 
 
-def estimate_all(Form form, Frame frame, X, Y, out, double tolerance):
-    """The same within a relative tolerance, by the frame's lift or, with no frame, by midpoints."""
-    _Estimate(form, X, Y, out, _Side(form, frame, X, False, tolerance),
-              _Side(form, frame, Y, True, tolerance)).run()
-
-
-def estimate_sparse(Form form, InvertedIndex index, X, Y, out):
-    """The same, by an index that was built with a tolerance."""
-    _Inverted(form, X, Y, out, index).run()
+def tile_all(Form form, Form mirror, X, Y, out):
+    """The same by the form's tiles. `mirror` is the form with its arguments swapped."""
+    _Tiles(form, mirror, X, Y, out).run()
 
 
 cdef class _Paired(Job):
@@ -69,234 +55,114 @@ cdef class _Paired(Job):
             min(self.block, self.n - start), self.out + start)
 
 
-cdef class _Grid(Job):
+cdef class Grid(Job):
     """Tasks over the rectangles of the output."""
 
-    cdef Form form
-    cdef Matrix X, Y
-    cdef char* out
-    cdef bint single, condensed
-    cdef intp block, n_row_blocks
-
-    cdef int _divide(self, Form form, X, Y, out, intp width, double pair_cost) except -1:
+    cdef int _divide(self, Form form, X, Y, out, intp width) except -1:
         self.form, self.X, self.Y = form, as_matrix(X), as_matrix(Y)
         self.out = <char*>address(out)
         self.single, self.condensed = out.itemsize == 4, out.ndim == 1
+        self.is_tall = self.Y.n < min(self.X.n, 2 * PACKET) and not self.condensed
+        self.height = TASK_ROWS * (blocks_of(BLOCK_VALUES, TASK_ROWS * width) if self.is_tall else 1)
         self.block = blocks_of(BLOCK_VALUES, width * TILE_STRIPS * LANES) * TILE_STRIPS * LANES
-        self.n_row_blocks = blocks_of(self.X.n, TASK_ROWS)
-        return self.plan(self.n_row_blocks * blocks_of(self.Y.n, self.block), out.size * pair_cost,
-                         min(self.block, self.Y.n) * sizeof(double))
+        return 0
+
+    cdef int share_out(self, double nanoseconds, intp scratch_bytes) except -1:
+        self.n_row_blocks = blocks_of(self.X.n, self.height)
+        return self.plan(self.n_row_blocks * blocks_of(self.Y.n, self.block), nanoseconds,
+                         scratch_bytes)
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp i = index % self.n_row_blocks * TASK_ROWS
+        cdef intp i = index % self.n_row_blocks * self.height
         cdef intp j = index // self.n_row_blocks * self.block
-        return self.fill(i, min(i + TASK_ROWS, self.X.n), j, min(j + self.block, self.Y.n), thread)
+        return self.fill(i, min(i + self.height, self.X.n), j, min(j + self.block, self.Y.n),
+                         thread)
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
         return 0
 
-    cdef inline intp first_column(self, intp i, intp left) noexcept nogil:
-        return max(left, i + 1) if self.condensed else left
 
-    cdef inline intp position(self, intp i, intp j) noexcept nogil:
-        return i * self.Y.n + j - ((i + 1) * (i + 2) // 2 if self.condensed else 0)
-
-    cdef inline void write(self, intp position, vd values, intp count) noexcept nogil:
-        if self.single:
-            narrow_part(<float*>self.out + position, values, count)
-        else:
-            store_part(<double*>self.out + position, values, count)
-
-
-cdef class _Measure(_Grid):
+cdef class _Measure(Grid):
 
     def __init__(self, Form form, X, Y, out):
-        self._divide(form, X, Y, out, X.shape[1], 1 + form.cost * X.shape[1])
+        self._divide(form, X, Y, out, X.shape[1])
+        self.share_out(out.size * (2 + form.cost * self.X.width), 0)
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
-        cdef double* values = <double*>self.scratch(thread)
-        cdef intp i, t, start, count
+        cdef double values[RUN]
+        cdef intp i, j, t, count
+        if self.is_tall:
+            for i from top <= i < bottom by RUN:
+                count = min(RUN, bottom - i)
+                for j in range(left, right):
+                    self.form.measure(rows_from(&self.X, i), repeated(&self.Y, j), count, values)
+                    self.write_column(i, j, values, count)
+            return 0
         for i in range(top, bottom):
-            start = self.first_column(i, left)
-            count = right - start
-            if count <= 0 or (i % 8 == 7 and self.poll(thread)):
+            for j from self.first_column(i, left) <= j < right by RUN:
+                count = min(RUN, right - j)
+                self.form.measure(repeated(&self.X, i), rows_from(&self.Y, j), count, values)
+                for t from 0 <= t < count by LANES:
+                    self.write(self.position(i, j + t), load_part(values + t, count - t), count - t)
+            if i % 8 == 7 and self.poll(thread):
                 break
-            self.form.measure(repeated(&self.X, i), rows_from(&self.Y, start), count, values)
-            for t from 0 <= t < count by LANES:
-                self.write(self.position(i, start + t), load_part(values + t, count - t), count - t)
         return 0
 
 
-cdef class _Side(Job):
-    """The vectors, offsets and guards of X (row-major) or Y (in strips), padded to whole tiles."""
+cdef class _Tiles(Grid):
+    """The form term by term, with a packet of Y in the lanes, or of X if the output is tall."""
 
-    cdef Form form
-    cdef Frame frame
-    cdef Matrix rows
-    cdef bint second
-    cdef intp width, padded, block
-    cdef double guard_per_weight
-    cdef object storage
-    cdef double* vectors
-    cdef double* offsets
-    cdef double* guards
+    cdef Form mirror
 
-    def __init__(self, Form form, Frame frame, rows, bint second, double tolerance):
-        self.form, self.frame, self.rows, self.second = form, frame, as_matrix(rows), second
-        self.width = self.rows.width if frame is None else frame.lifted_width
-        cdef intp tile = TILE_STRIPS * LANES if second else TILE_ROWS
-        self.padded = blocks_of(self.rows.n, tile) * tile
-        self.storage = aligned(self.padded * (self.width + 2) * sizeof(double))
-        self.vectors = <double*>address(self.storage)
-        self.offsets = self.vectors + self.padded * self.width
-        self.guards = self.offsets + self.padded
-
-        # By midpoints, a term is rounded by 8 units, a block's sum by one per term, and the sum of
-        # blocks, like F(x) and F(y), by at most one per vector of columns.
-        self.guard_per_weight = (8 + min(self.width, SUM_BLOCK) + self.width // LANES
-                                 ) * UNIT_ROUNDOFF / tolerance
-        self.block = blocks_of(TASK_VALUES, self.width * LANES) * LANES
-        self.plan(blocks_of(self.padded, self.block), self.rows.n * self.width * 3 * form.cost,
-                  (self.width + self.rows.width) * sizeof(double))
-        self.run()
-
-    cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef double* buffer = <double*>self.scratch(thread)
-        cdef double* out
-        cdef intp i, j, step = LANES if self.second else 1
-        cdef Estimate share
-        for i in range(index * self.block, min((index + 1) * self.block, self.padded)):
-            share = self._encode(min(i, self.rows.n - 1), buffer)
-            self.offsets[i], self.guards[i] = share.offset, share.slack
-            out = self.vectors + (i - i % step) * self.width + i % step
-            for j in range(self.width):
-                out[j * step] = buffer[j]
-        return 0
-
-    cdef Estimate _encode(self, intp i, double* buffer) noexcept nogil:
-        if self.frame is not None:
-            return self.frame.encode(row_of(&self.rows, i), self.second, buffer)
-        cdef Offset half = self.form.halve(row_of(&self.rows, i), self.width, buffer)
-        if not half.weight < 1e300:
-            return Estimate(0, INFINITY)
-        return Estimate(half.value, half.weight * self.guard_per_weight + 1e-280)
-
-
-cdef class _Guarded(_Grid):
-    """A grid of estimates: scale · (sum + the two offsets), if that is at least the two guards."""
-
-    cdef const double* left_offsets
-    cdef const double* left_guards
-    cdef const double* right_offsets
-    cdef const double* right_guards
-    cdef double scale, ceiling
-
-    cdef inline int keep(self, intp i, intp left, const vd* sums) except -1 nogil:
-        """Write one row of a tile, and measure again what its guards turn away."""
-        cdef intp columns[TILE_STRIPS * LANES]
-        cdef double values[TILE_STRIPS * LANES]
-        cdef intp s, j, t, n_again = 0, first = self.first_column(i, left)
-        cdef unsigned again
-        cdef vd value
-        for s in range(TILE_STRIPS):
-            j = left + s * LANES
-            if j >= self.Y.n:
-                break
-            value = sums[s] + (load(self.right_offsets + j) + self.left_offsets[i])
-            again = ~bits(at_most(load(self.right_guards + j) + self.left_guards[i], value))
-            value = where(at_most(splat(self.ceiling), value), splat(INFINITY), value * self.scale)
-            if self.form.rooted:
-                again |= bits(at_most(splat(INFINITY), value))
-                value = vsqrt(value)
-            if j >= first:
-                self.write(self.position(i, j), value, self.Y.n - j)
-            else:  # the diagonal of a condensed output crosses this vector, or lies past it
-                again = ~0U << min(first - j, LANES)
-            again &= bits(first_lanes(self.Y.n - j))
-            while again:
-                columns[n_again] = j + lowest_bit(again)
-                n_again += 1
-                again &= again - 1
-        if n_again:
-            self.form.measure(repeated(&self.X, i), rows_at(&self.Y, columns), n_again, values)
-            for t in range(n_again):
-                self.write(self.position(i, columns[t]), splat(values[t]), 1)
-        return 0
-
-
-cdef class _Estimate(_Guarded):
-    cdef _Side left, right
-    cdef bint lifted
-
-    def __init__(self, Form form, X, Y, out, _Side left, _Side right):
-        self.left, self.right, self.lifted = left, right, left.frame is not None
-        self.left_offsets, self.left_guards = left.offsets, left.guards
-        self.right_offsets, self.right_guards = right.offsets, right.guards
-        self.scale = form.high * left.frame.unit if self.lifted else 1
-        self.ceiling = left.frame.ceiling if self.lifted else INFINITY
-        self._divide(form, X, Y, out, left.width, 1 + left.width * (0.02 if self.lifted else 0.3))
+    def __init__(self, Form form, Form mirror, X, Y, out):
+        self.mirror = mirror
+        self._divide(form, X, Y, out, X.shape[1])
+        self.share_out(out.size * (0.5 + form.cost * self.X.width),
+                       self.X.width * PACKET * sizeof(double))
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
-        cdef vd sums[TILE_SIZE]
-        cdef intp i, j, r
-        for i from top <= i < bottom by TILE_ROWS:
-            for j from left <= j < right by TILE_STRIPS * LANES:
-                if self.first_column(i, j) < j + TILE_STRIPS * LANES:
-                    self._fetch_output(i, j)
-                    self._tile(i, j, sums)
-                    for r in range(min(TILE_ROWS, bottom - i)):
-                        self.keep(i + r, j, sums + r * TILE_STRIPS)
-            if self.poll(thread):
-                break
+        cdef vd values[2 * TASK_ROWS]
+        cdef vd* packet = <vd*>self.scratch(thread)
+        cdef intp i, j, count, skip
+        if self.is_tall:
+            for i from top <= i < bottom by PACKET:
+                count = _transpose(&self.X, i, bottom, <double*>packet)
+                self.form.tile(packet, 2, rows_from(&self.Y, left), right - left, values)
+                for j in range(left, right):
+                    self._finish(values + 2 * (j - left), rows_from(&self.X, i),
+                                 repeated(&self.Y, j), count)
+                    self.write_column(i, j, <double*>(values + 2 * (j - left)), count)
+            return 0
+        for j from self.first_column(top, left) <= j < right by PACKET:
+            count = _transpose(&self.Y, j, right, <double*>packet)
+            self.mirror.tile(packet, 2, rows_from(&self.X, top), bottom - top, values)
+            for i in range(top, bottom):
+                self._finish(values + 2 * (i - top), repeated(&self.X, i), rows_from(&self.Y, j),
+                             count)
+                for skip from self.first_column(i, j) - j <= skip < count by LANES:
+                    self.write(self.position(i, j + skip),
+                               load_part(<double*>(values + 2 * (i - top)) + skip, count - skip),
+                               count - skip)
         return 0
 
-    cdef inline void _fetch_output(self, intp i, intp j) noexcept nogil:
-        """Have a tile's place in the output arrive from memory while its sums are made."""
-        cdef intp r, byte, size = 4 if self.single else 8
-        for r in range(TILE_ROWS):
-            for byte from 0 <= byte < TILE_STRIPS * LANES * size by 64:
-                prefetch(self.out + self.position(i + r, j) * size + byte + 63)
-
-    cdef void _tile(self, intp i, intp j, vd* out) noexcept nogil:
-        cdef vd sums[TILE_SIZE]
-        cdef intp r, s, width = self.left.width
-        cdef const vd* strips = <const vd*>(self.right.vectors + j * width)
-        cdef const double* rows = self.left.vectors + i * width
-        if self.lifted:
-            for s in range(TILE_SIZE):
-                sums[s] = splat(0)
-            subtract_products(sums, strips, TILE_STRIPS, rows, TILE_ROWS, width)
-            for s in range(TILE_SIZE):
-                out[s] = sums[s]
-            return
-        for s in range(min(TILE_STRIPS, blocks_of(self.Y.n - j, LANES))):
-            for r in range(min(TILE_ROWS, self.X.n - i)):
-                self.form.midpoints(strips + s * width, rows + r * width, width,
-                                    out + r * TILE_STRIPS + s)
-                out[r * TILE_STRIPS + s] *= -1
-
-
-cdef class _Inverted(_Guarded):
-    """Whole rows of the output at a time, which is what an inverted index gives."""
-
-    cdef InvertedIndex index
-
-    def __init__(self, Form form, X, Y, out, InvertedIndex index):
-        self.index, self.scale, self.ceiling = index, index.scale, INFINITY
-        self.left_offsets, self.left_guards = index.left.offsets, index.left.slacks
-        self.right_offsets, self.right_guards = index.right.offsets, index.right.slacks
-        self._divide(form, X, Y, out, 1, 0)
-        self.block = self.Y.n
-        self.plan(self.n_row_blocks, out.size * index.pair_nanoseconds, index.scratch_bytes)
-
-    cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
-        cdef intp i, j, first
-        cdef const double* sums
-        for i in range(top, bottom):
-            first = self.first_column(i, left)
-            sums = self.index.sums(i, first, self.scratch(thread))
-            for j from first <= j < right by TILE_STRIPS * LANES:
-                self.keep(i, j, <const vd*>(sums + j))
-            if self.poll(thread):
-                break
+    cdef inline int _finish(self, vd* values, Picks x, Picks y, intp count) except -1 nogil:
+        """Take the roots of a packet's values, unless a square is out of range."""
+        if not self.form.rooted:
+            return 0
+        if bits(less(vmin(values[0], values[1]), splat(1e-290))
+                | at_most(splat(INFINITY), vmax(values[0], values[1]))):
+            return self.form.measure(x, y, count, <double*>values)
+        values[0], values[1] = vsqrt(values[0]), vsqrt(values[1])
         return 0
+
+
+cdef inline intp _transpose(const Matrix* rows, intp start, intp stop,
+                            double* packet) noexcept nogil:
+    """Make a packet of the rows from `start` on, and return how many there were."""
+    cdef intp lane, j
+    cdef Row row
+    for lane in range(PACKET):
+        row = row_of(rows, min(start + lane, stop - 1))
+        for j in range(rows.width):
+            packet[j * PACKET + lane] = entry(row, j)
+    return min(PACKET, stop - start)

@@ -3,28 +3,38 @@
 import numpy as np
 
 from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY, NAN, frexp, ldexp, sqrt
+from libc.math cimport INFINITY, frexp, ldexp, sqrt
 
-from bregcore._kernels.arrays cimport Matrix, Row, as_matrix, doubles, entries, intp, row_of
+from bregcore._kernels.arrays cimport (
+    Matrix, Row, as_matrix, as_row, doubles, entries, entry, intp, row_of)
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, first_lanes, largest, load_part, splat, store_part, total, vabs, vd, vmax, vmin, where)
+    LANES, first_lanes, largest, splat, store_part, total, vabs, vd, vmax, vmin, where)
 
 cdef enum:
     TASK_VALUES = 1 << 16
 
 
+cdef struct Range:
+    double least, greatest
+    double faults  # a sum of x − x, which is NaN after anything that is not finite
+
+
 def least_and_greatest(X):
     """The extremes of a non-empty matrix, or two NaNs if any entry is not finite."""
-    cdef _Extremes job = _Extremes(X)
-    cdef double least = INFINITY, greatest = -INFINITY
-    cdef const double* found
-    for thread in range(job.n_threads):
-        found = <double*>job.scratch(thread)
-        if found[2] != 0:
-            return NAN, NAN
-        least, greatest = min(least, found[0]), max(greatest, found[1])
-    return least, greatest
+    cdef Matrix matrix = as_matrix(X)
+    cdef Range found = Range(INFINITY, -INFINITY, 0)
+    cdef Range* part
+    cdef _Extremes job
+    if matrix.n * matrix.width <= TASK_VALUES:
+        _widen(&found, row_of(&matrix, 0), 0, matrix.n * matrix.width)
+    else:
+        job = _Extremes(X)
+        for thread in range(job.n_threads):
+            part = <Range*>job.scratch(thread)
+            found = Range(min(found.least, part.least), max(found.greatest, part.greatest),
+                          found.faults + part.faults)
+    return found.least + found.faults, found.greatest + found.faults
 
 
 def scaled_rows(X, double smoothing, int norm):
@@ -42,33 +52,34 @@ cdef class _Extremes(Job):
     cdef Matrix X
 
     def __init__(self, X):
-        cdef double* found
         self.X = as_matrix(X)
         self.plan(blocks_of(self.X.n * self.X.width, TASK_VALUES), 0.2 * self.X.n * self.X.width,
-                  3 * sizeof(double))
+                  sizeof(Range))
         for thread in range(self.n_threads):
-            found = <double*>self.scratch(thread)
-            found[0], found[1], found[2] = INFINITY, -INFINITY, 0
+            (<Range*>self.scratch(thread))[0] = Range(INFINITY, -INFINITY, 0)
         self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef double* found = <double*>self.scratch(thread)
-        cdef Row flat = row_of(&self.X, 0)
-        cdef intp j = index * TASK_VALUES, stop = min(j + TASK_VALUES, self.X.n * self.X.width)
-        cdef vd x, y, least = splat(found[0]), greatest = splat(found[1]), faults = splat(0)
-        while j + 2 * LANES <= stop:
-            x, y = entries(flat, j, j + LANES), entries(flat, j + LANES, j + 2 * LANES)
-            least, greatest = vmin(least, vmin(x, y)), vmax(greatest, vmax(x, y))
-            faults += (x - x) + (y - y)  # NaN for anything that is not finite
-            j += 2 * LANES
-        while j < stop:
-            x = entries(flat, j, stop)
-            least = where(first_lanes(stop - j), vmin(least, x), least)
-            greatest = where(first_lanes(stop - j), vmax(greatest, x), greatest)
-            faults += x - x
-            j += LANES
-        found[0], found[1], found[2] = -largest(-least), largest(greatest), found[2] + total(faults)
+        _widen(<Range*>self.scratch(thread), row_of(&self.X, 0), index * TASK_VALUES,
+               min((index + 1) * TASK_VALUES, self.X.n * self.X.width))
         return 0
+
+
+cdef void _widen(Range* found, Row flat, intp j, intp stop) noexcept nogil:
+    """Take the values from j to `stop` into the range."""
+    cdef vd x, y, least = splat(found.least), greatest = splat(found.greatest), faults = splat(0)
+    while j + 2 * LANES <= stop:
+        x, y = entries(flat, j, j + LANES), entries(flat, j + LANES, j + 2 * LANES)
+        least, greatest = vmin(least, vmin(x, y)), vmax(greatest, vmax(x, y))
+        faults += (x - x) + (y - y)
+        j += 2 * LANES
+    while j < stop:
+        x = entries(flat, j, stop)
+        least = where(first_lanes(stop - j), vmin(least, x), least)
+        greatest = where(first_lanes(stop - j), vmax(greatest, x), greatest)
+        faults += x - x
+        j += LANES
+    found[0] = Range(-largest(-least), largest(greatest), found.faults + total(faults))
 
 
 cdef class _Scale(Job):
@@ -91,40 +102,39 @@ cdef class _Scale(Job):
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp i, j, d = self.X.width
         cdef double* out
-        cdef double size
+        cdef Row row
+        cdef double size, smoothing
         for i in range(index * self.block, min((index + 1) * self.block, self.X.n)):
             out = self.out + i * d
-            for j from 0 <= j < d by LANES:
-                store_part(out + j, entries(row_of(&self.X, i), j, d) + self.smoothing, d - j)
-            if not self.norm:
-                continue
-            size = _size(out, d, self.norm)
+            row, smoothing = row_of(&self.X, i), self.smoothing
+            size = _size(row, smoothing, d, self.norm) if self.norm else 1
             if not 1e-140 < size <= DBL_MAX:
-                _bring_into_range(out, d)
-                size = _size(out, d, self.norm)
+                _bring_into_range(row, smoothing, d, out)
+                row, smoothing = as_row(out), 0
+                size = _size(row, 0, d, self.norm)
             if size == 0:
                 self.met_zero_row = True
                 continue
             for j from 0 <= j < d by LANES:
-                store_part(out + j, load_part(out + j, d - j) / splat(size), d - j)
+                store_part(out + j, (entries(row, j, d) + smoothing) / splat(size), d - j)
         return 0
 
 
-cdef inline double _size(const double* row, intp d, int norm) noexcept nogil:
+cdef inline double _size(Row row, double smoothing, intp d, int norm) noexcept nogil:
     cdef intp j
     cdef vd x, sums = splat(0)
     for j from 0 <= j < d by LANES:
-        x = load_part(row + j, d - j)
+        x = where(first_lanes(d - j), entries(row, j, d) + smoothing, splat(0))
         sums += x if norm == 1 else x * x
     return total(sums) if norm == 1 else sqrt(total(sums))
 
 
-cdef void _bring_into_range(double* row, intp d) noexcept nogil:
+cdef void _bring_into_range(Row row, double smoothing, intp d, double* out) noexcept nogil:
     cdef intp j
     cdef int shift
     cdef vd widest = splat(0)
     for j from 0 <= j < d by LANES:
-        widest = vmax(widest, vabs(load_part(row + j, d - j)))
-    frexp(largest(widest), &shift)
+        widest = vmax(widest, vabs(entries(row, j, d)))
+    frexp(max(largest(widest), smoothing), &shift)
     for j in range(d):
-        row[j] = ldexp(row[j], -shift)
+        out[j] = ldexp(entry(row, j), -shift) + ldexp(smoothing, -shift)

@@ -13,8 +13,8 @@ from bregcore.divergences import Array
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
 
-# Smaller results are allocated without asking how much memory there is.
-_SURELY_FITS = 1 << 28
+# Results with no more entries than this are allocated without asking how much memory there is.
+_SURELY_FITS = 1 << 24
 
 
 def real_array(values: ArrayLike, argument: str) -> NDArray[Any]:
@@ -142,8 +142,9 @@ def as_generator(random_state: RandomState) -> np.random.Generator:
 
 def check_fits(shape: tuple[int, ...], dtype: DTypeLike, way_out: str) -> None:
     """Refuse a result that is larger than the memory, which the system may otherwise grant."""
-    size = prod(shape) * np.dtype(dtype).itemsize
-    if size > _SURELY_FITS and size > (memory := memory_limit()):
+    if prod(shape) <= _SURELY_FITS:
+        return
+    if (size := prod(shape) * np.dtype(dtype).itemsize) > (memory := memory_limit()):
         raise MemoryError(
             f"a result of shape {shape} takes {size / 2**30:,.1f} GiB, but there are only "
             f"{memory / 2**30:,.1f}. {way_out}"

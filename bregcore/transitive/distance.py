@@ -1,0 +1,128 @@
+"""Exact transitive distance, with or without a limit on the order of its paths."""
+
+from math import sqrt
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bregcore._kernels.dendrogram import line_up, merges
+from bregcore._kernels.minimax import minimax_product
+from bregcore._rows.checks import as_count
+from bregcore.divergences import Array, Metric
+from bregcore.pairwise import rounded
+from bregcore.transitive.graphs import Graphs, Hung, check_square_fits, square_distances
+from bregcore.transitive.space import as_space
+from bregcore.transitive.spanning import spanning_tree
+
+
+def transitive_distance(
+    X: ArrayLike, metric: Metric = "euclidean", *, max_order: int | None = None
+) -> Array:
+    """For each two rows, the least over paths between them of the path's longest step.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+    metric : str or Divergence
+        It must be symmetric, or "precomputed".
+    max_order : int, optional
+        The most nodes that a path may have, its ends included. 2 gives the plain distance.
+
+    Returns
+    -------
+    array of shape (n, n)
+        Without `max_order` it is an ultrametric.
+
+    Notes
+    -----
+    The cost of `minimum_spanning_tree` plus O(n²). With `max_order` = L < n it takes O(n³ log L)
+    time and three matrices; `octd` is the quick approximation.
+
+    Examples
+    --------
+    >>> from bregcore import transitive_distance
+    >>> X = [[0], [1], [2], [3], [4]]
+    >>> transitive_distance(X)[0]
+    array([0., 1., 1., 1., 1.])
+    >>> transitive_distance(X, max_order=3)[0]
+    array([0., 1., 1., 2., 2.])
+    """
+    order = None if max_order is None else as_count(max_order, "max_order", 2)
+    space = as_space(X, metric, "transitive_distance")
+    if order is not None and order < space.n:
+        check_square_fits(space.n, np.float64, copies=1 if order == 2 else 3)
+        return rounded(_minimax_power(space.square(), order - 1), space.dtype)
+    check_square_fits(space.n, space.dtype)
+    whole = Graphs(space, np.arange(space.n)[None])
+    return square_distances(whole, Hung(whole.places, np.zeros((1, space.n))), "min")
+
+
+def _minimax_power(distances: Array, n_steps: int) -> Array:
+    """The best paths of at most `n_steps` edges, by repeated squaring."""
+    power = distances
+    for digit in f"{n_steps:b}"[1:]:
+        previous, power = power, minimax_product(power, power)
+        if np.array_equal(previous, power):  # longer paths gain nothing
+            break
+        del previous
+        if digit == "1":
+            power = minimax_product(power, distances)
+    return power
+
+
+def ultrametric_embedding(X: ArrayLike, metric: Metric = "euclidean") -> Array:
+    """Points in n − 1 dimensions whose Euclidean distances are the transitive distances of X.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+    metric : str or Divergence
+        It must be symmetric, or "precomputed". An ultrametric is its own transitive distance.
+
+    Returns
+    -------
+    array of shape (n, n − 1)
+        A column per split of the dendrogram, from the top down.
+
+    Notes
+    -----
+    The cost of `minimum_spanning_tree` plus O(n²). Each cluster lies on a sphere, in columns of its
+    own. Two are joined by moving them apart along a new column until all pairs are at the height of
+    the join, which leaves both on one larger sphere.
+
+    Examples
+    --------
+    >>> from bregcore import pdist, ultrametric_embedding
+    >>> pdist(ultrametric_embedding([[0], [1], [5]])).round(12)
+    array([1., 4., 4.])
+    """
+    space = as_space(X, metric, "ultrametric_embedding")
+    n = space.n
+    check_square_fits(n, space.dtype)
+    weights, edges = spanning_tree(space)
+    if n > 1 and weights[-1] == np.inf:
+        raise ValueError(
+            f"rows {edges[-1, 0]} and {edges[-1, 1]} of X are infinitely far apart by every path, "
+            'so they have no embedding. Use a metric that stays finite, such as "jensenshannon".'
+        )
+    linkage = merges(weights, edges)
+    places = line_up(linkage)[0]
+    leaves = np.argsort(places)
+    out = np.zeros((n, n - 1), space.dtype)
+    spheres = [(place, place + 1, 0.0) for place in places.tolist()]  # first place, end, radius
+    for t, (left, right, height, _) in enumerate(linkage.tolist()):
+        (start, middle, a), (_, stop, b) = spheres[int(left)], spheres[int(right)]
+        to_left, to_right = _offsets(a / height, b / height) if height else (0, 0)
+        out[leaves[start:middle], n - 2 - t] = -to_left * height
+        out[leaves[middle:stop], n - 2 - t] = to_right * height
+        spheres.append((start, stop, np.hypot(a, to_left * height)))
+    return out
+
+
+def _offsets(a: float, b: float) -> tuple[float, float]:
+    """How far two spheres of these radii lie from their joint centre, at height 1.
+
+    The centres are s apart, with a² + s² + b² = 1. A radius is under 1/√2 of its own height.
+    """
+    apart = sqrt(1 - a * a - b * b)
+    return (0.5 - a * a) / apart, (0.5 - b * b) / apart

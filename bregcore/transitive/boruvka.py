@@ -16,12 +16,13 @@ LIST_LENGTH = 8
 def boruvka(searcher: Searcher, lists: Neighbors | None = None) -> Tree:
     """The tree of two or more rows, in no order. `lists` are their neighbours, if known."""
     if lists is None:
-        lists = searcher.others(min(LIST_LENGTH, len(searcher.rows) - 1))
+        every = np.arange(len(searcher.rows))
+        lists = searcher.outside(every, every, min(LIST_LENGTH, len(every) - 1), None)
     forest = Forest(*lists, searcher.ids)
     while forest.n_components > 1:
         asked, reach = forest.doubtful()
         if len(asked):
-            forest.learn(asked, reach, *searcher.outside(asked, forest.labels, reach))
+            forest.learn(asked, reach, *searcher.outside(forest.labels, asked, 1, reach))
         if not forest.merge():
             _join_at_infinity(forest, searcher.ids)
             break

@@ -45,7 +45,9 @@ class Graphs:
         self.places = np.full((len(samples), space.n), -1, np.int32)
         self.gaps = np.empty(samples.shape)
         for graph, tree in enumerate(space.trees(samples, lists)):
-            self.places[graph, samples[graph]], self.gaps[graph] = line_up(merges(*ascending(*tree)))
+            self.places[graph, samples[graph]], self.gaps[graph] = line_up(
+                merges(*ascending(*tree))
+            )
 
     def hang(self, queries: Array, lists: Neighbors) -> Hung:
         """Hang each query on its nearest sample, which is nearly always in its neighbour list."""

@@ -1,27 +1,42 @@
-"""The one way in which spanning trees and graphs look for neighbours."""
+"""Every search that spanning trees and graphs make, on a tree where there can be one."""
 
 from bregcore._kernels.collect import Nearest
-from bregcore._kernels.search import scan
+from bregcore._rows import Block
 from bregcore.divergences import Array, Divergence
-from bregcore.neighbors.scan import Indices, Neighbors, lift_if_it_pays
+from bregcore.neighbors.scan import Indices, Neighbors, scan_block, scan_rows
 
 
 class Searcher:
-    def __init__(self, rows: Array, divergence: Divergence) -> None:
-        self.rows, self.divergence, self.ids, self.lifted = rows, divergence, None, None
+    """Searches among one set of rows. `rows` may be reordered; `ids` then names them."""
 
-    def _scan(self, queries, k, **options):
-        nearest = Nearest(self.divergence.form, queries, self.rows, k, **options)
-        self.lifted = self.lifted or lift_if_it_pays(self.rows, queries, self.divergence)
-        scan(nearest, self.lifted)
-        return nearest.distances, nearest.indices
+    ids: Indices | None = None
+
+    def __init__(self, rows: Array, divergence: Divergence) -> None:
+        self.rows, self.divergence = rows, divergence
 
     def nearest(self, queries: Array, k: int) -> Neighbors:
-        return self._scan(queries, k)
+        """The ids of each query's k nearest rows. Those at infinity may be −1."""
+        return scan_block(Block(self.rows, 0), self.divergence, queries, k)
 
-    def others(self, k):
-        import numpy as np
-        return self._scan(self.rows, k, query_labels=np.arange(len(self.rows)))
+    def outside(self, labels: Indices, asked: Indices, k: int, reach: Array | None) -> Neighbors:
+        """The same for some of the rows themselves, among those with another label."""
+        queries = self.rows if len(asked) == len(self.rows) else self.rows[asked]
+        found = Nearest(
+            self.divergence.form,
+            queries,
+            self.rows,
+            k,
+            ids=self.ids,
+            query_labels=labels[asked],
+            row_labels=labels,
+            reach=reach,
+        )
+        self._run(found, queries, labels)
+        return found.distances, found.indices
 
-    def outside(self, asked: Indices, labels: Indices, reach: Array) -> Neighbors:
-        return self._scan(self.rows[asked], 1, query_labels=labels[asked], row_labels=labels, reach=reach)
+    def _run(self, found: Nearest, queries: Array, labels: Indices) -> None:
+        scan_rows(found, queries, self.rows, self.divergence)
+
+
+def searcher_for(rows: Array, divergence: Divergence, n_queries: int) -> Searcher:
+    return Searcher(rows, divergence)

@@ -16,7 +16,7 @@ from bregcore._rows.checks import as_floats, as_matrix, float_type, real_array
 from bregcore.divergences import Array, Divergence, Metric, symmetric_divergence
 from bregcore.neighbors.scan import Indices, Neighbors
 from bregcore.transitive.boruvka import LIST_LENGTH, Tree, boruvka
-from bregcore.transitive.search import Searcher
+from bregcore.transitive.search import searcher_for
 
 # Borůvka's cost for small inputs, which is mostly that of setting its searches up.
 _BORUVKA_NANOSECONDS = 200_000
@@ -71,7 +71,7 @@ class Measured(Space):
         return self.rows[indices]
 
     def admit(self, X: ArrayLike, argument: str) -> Array:
-        rows = as_rows(X, self.divergence, argument, allow_empty=True)
+        rows = as_rows(X, self.divergence, argument, allow_empty=True, sparse=True)
         check_columns(rows.n_columns, argument, self.n_columns, "the fitted X")
         return rows.whole()
 
@@ -79,7 +79,7 @@ class Measured(Space):
         return Measured(self.rows[indices], self.divergence, self.dtype, self.n_columns)
 
     def nearest(self, queries: Array, k: int) -> Neighbors:
-        return Searcher(self.rows, self.divergence).nearest(queries, k)
+        return searcher_for(self.rows, self.divergence, len(queries)).nearest(queries, k)
 
     def square(self) -> Array:
         # By the direct form, so that these are the very numbers that the trees hold.
@@ -94,7 +94,7 @@ class Measured(Space):
         for sample in samples:
             rows = self.rows if len(sample) == self.n else self.rows[sample]
             known = lists and lists_within(*lists, sample, 2 * LIST_LENGTH)
-            yield boruvka(Searcher(rows, self.divergence), known)
+            yield boruvka(searcher_for(rows, self.divergence, len(rows)), known)
 
     def _prim_is_quicker(self, n_trees: int, size: int) -> bool:
         pair = 2 + self.divergence.form.cost * self.rows.shape[1]
@@ -156,7 +156,7 @@ def as_space(X: ArrayLike, metric: Metric, needed_by: str) -> Space:
     """Check a user's rows, or with "precomputed", their square or condensed distances."""
     if metric != "precomputed":
         divergence = symmetric_divergence(metric, needed_by)
-        rows = as_rows(X, divergence)
+        rows = as_rows(X, divergence, sparse=True)
         return Measured(rows.whole(), divergence, rows.dtype, rows.n_columns)
     matrix = as_floats(real_array(X, "X"))
     if matrix.ndim == 1:

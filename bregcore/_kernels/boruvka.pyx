@@ -63,8 +63,8 @@ cdef class Forest(Job):
         memory = np.empty(9 * self.n, np.int64)
         self.arrays = distances, neighbors, ids, positions, memory
         self.distances, self.neighbors = doubles(distances), indices(neighbors)
-        self.ids, self.positions, self.label = indices(ids), indices(positions), indices(self.labels)
-        self.cursors = indices(memory)
+        self.ids, self.positions = indices(ids), indices(positions)
+        self.label, self.cursors = indices(self.labels), indices(memory)
         self.parents, self.renamed = self.cursors + self.n, self.cursors + 2 * self.n
         self.sizes = self.cursors + 3 * self.n
         self.leads = <Entry*>(self.cursors + 4 * self.n)
@@ -106,7 +106,7 @@ cdef class Forest(Job):
                     self._offer(asked[t])
 
     def merge(self):
-        """Join each component along its lightest edge, once no row is doubtful. Return if any did."""
+        """With no row doubtful, join each component along its lightest edge. False if none can."""
         cdef intp before = self.n_components
         cdef double* weights = doubles(self.weights)
         cdef intp* edges = indices(self.edges)
@@ -179,8 +179,8 @@ cdef class Forest(Job):
     cdef inline void _offer(self, intp row) noexcept nogil:
         cdef Exit* best = &self.exits[self.label[row]]
         cdef Exit offered = Exit(self.leads[row].value, row, self.leads[row].index)
-        if offered.weight < best.weight or (
-                offered.weight == best.weight and lighter(self._edge(offered), self._edge(best[0]))):
+        if offered.weight < best.weight or (offered.weight == best.weight and lighter(
+                self._edge(offered), self._edge(best[0]))):
             best[0] = offered
 
     cdef inline Edge _edge(self, Exit way) noexcept nogil:

@@ -7,7 +7,7 @@ from bregcore._kernels.edges cimport find_root
 
 
 def merges(weights, edges):
-    """SciPy's linkage matrix: edge t makes cluster n + t, from two clusters, at a height and size."""
+    """SciPy's linkage matrix: edge t makes cluster n + t of two others."""
     cdef intp t, a, b, n = len(weights) + 1
     result, forest = np.empty((n - 1, 4)), np.arange(2 * n - 1, dtype=np.int64)
     cdef double* out = doubles(result)

@@ -124,5 +124,6 @@ cdef inline intp _nearest(const Outside* outside, double least) noexcept nogil:
 
 cdef inline void _remove(Outside* outside, intp t) noexcept nogil:
     outside.count -= 1
-    outside.rows[t], outside.parents[t] = outside.rows[outside.count], outside.parents[outside.count]
+    outside.rows[t] = outside.rows[outside.count]
+    outside.parents[t] = outside.parents[outside.count]
     outside.lengths[t] = outside.lengths[outside.count]

@@ -63,7 +63,7 @@ class Graphs:
 
 def pooled(gaps: Array, landmarks: Hung, rows: Hung, pooling: str, dtype: type) -> Array:
     """The pooled distance from each landmark to each row, computed in the type of `gaps`."""
-    out = np.empty((landmarks.places.shape[1], rows.places.shape[1]), dtype)
+    out: Array = np.empty((landmarks.places.shape[1], rows.places.shape[1]), dtype)
     arguments = rows.places, rows.lengths, landmarks.places, landmarks.lengths
     return pool(gaps, *arguments, pooling == "mean", out)
 

@@ -1,9 +1,20 @@
 """Every search that spanning trees and graphs make, on a tree where there can be one."""
 
+import numpy as np
+
 from bregcore._kernels.collect import Nearest
+from bregcore._kernels.walk import walk
 from bregcore._rows import Block
+from bregcore._rows.inverted import index_pays
+from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Divergence
+from bregcore.neighbors.index import Index
 from bregcore.neighbors.scan import Indices, Neighbors, scan_block, scan_rows
+
+# With fewer queries or rows than this, a scan is over before a tree is built.
+_FEWEST_FOR_A_TREE = 400
+# Per pair and column of a tree's search, where it prunes as little as on mostly-zero rows.
+_COLUMN_NANOSECONDS = 0.02
 
 
 class Searcher:
@@ -38,5 +49,29 @@ class Searcher:
         scan_rows(found, queries, self.rows, self.divergence)
 
 
-def searcher_for(rows: Array, divergence: Divergence, n_queries: int) -> Searcher:
-    return Searcher(rows, divergence)
+class TreeSearcher(Searcher):
+    """Even where boxes prune nothing, a tree passes over whole nodes of a query's own label."""
+
+    def __init__(self, rows: Array, divergence: Divergence) -> None:
+        self.index = Index.build(rows, divergence)
+        super().__init__(self.index.tree.rows, divergence)
+        self.ids = self.index.tree.ids
+
+    def nearest(self, queries: Array, k: int) -> Neighbors:
+        return self.index.nearest(queries, k)
+
+    def _run(self, found: Nearest, queries: Array, labels: Indices) -> None:
+        tree, in_order = self.index.tree, np.arange(len(queries))
+        walk(tree, found, self.index.lift_for(queries), in_order, tree.node_labels(labels))
+
+
+def searcher_for(rows: Array, queries: Array, divergence: Divergence) -> Searcher:
+    """The quickest searcher for these queries, and others like them."""
+    if (
+        min(len(rows), len(queries)) < _FEWEST_FOR_A_TREE
+        or isinstance(rows, SparseRows)
+        or isinstance(queries, SparseRows)
+        or index_pays(queries, rows, divergence, _COLUMN_NANOSECONDS)
+    ):
+        return Searcher(rows, divergence)
+    return TreeSearcher(rows, divergence)

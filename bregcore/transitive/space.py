@@ -79,7 +79,7 @@ class Measured(Space):
         return Measured(self.rows[indices], self.divergence, self.dtype, self.n_columns)
 
     def nearest(self, queries: Array, k: int) -> Neighbors:
-        return searcher_for(self.rows, self.divergence, len(queries)).nearest(queries, k)
+        return searcher_for(self.rows, queries, self.divergence).nearest(queries, k)
 
     def square(self) -> Array:
         # By the direct form, so that these are the very numbers that the trees hold.
@@ -94,7 +94,7 @@ class Measured(Space):
         for sample in samples:
             rows = self.rows if len(sample) == self.n else self.rows[sample]
             known = lists and lists_within(*lists, sample, 2 * LIST_LENGTH)
-            yield boruvka(searcher_for(rows, self.divergence, len(rows)), known)
+            yield boruvka(searcher_for(rows, rows, self.divergence), known)
 
     def _prim_is_quicker(self, n_trees: int, size: int) -> bool:
         pair = 2 + self.divergence.form.cost * self.rows.shape[1]

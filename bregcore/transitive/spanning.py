@@ -7,6 +7,7 @@ from bregcore._kernels.dendrogram import merges
 from bregcore._kernels.prim import prim
 from bregcore._rows.checks import as_floats, real_array
 from bregcore.divergences import Array, Metric, symmetric_divergence
+from bregcore.neighbors.scan import Indices
 from bregcore.pairwise import rounded
 from bregcore.transitive.boruvka import Tree
 from bregcore.transitive.space import Space, as_space, check_condensed
@@ -90,7 +91,7 @@ def spanning_tree(space: Space) -> Tree:
     return ascending(*tree)
 
 
-def ascending(weights: Array, edges: Array) -> Tree:
+def ascending(weights: Array, edges: Indices) -> Tree:
     """Sort by weight, then by rows. Only runs of equal weights pay for the slower second sort."""
     order = np.argsort(weights)
     weights, edges = weights.take(order), edges.take(order, axis=0)

@@ -31,11 +31,13 @@ def assert_same_tree(ours, theirs):
     np.testing.assert_array_equal(ours[1], theirs[1])
 
 
-@pytest.fixture(params=["prim", "boruvka"])
+@pytest.fixture(params=["prim", "scan", "tree"])
 def method(request, monkeypatch):
     """Inputs small enough for the oracle would otherwise all go to Prim."""
     cost = np.inf if request.param == "prim" else -np.inf
     monkeypatch.setattr("bregcore.transitive.space._BORUVKA_NANOSECONDS", cost)
+    if request.param == "tree":
+        monkeypatch.setattr("bregcore.transitive.search._FEWEST_FOR_A_TREE", 0)
 
 
 @pytest.mark.parametrize("name", SYMMETRIC)
@@ -44,7 +46,7 @@ def test_every_symmetric_divergence(name, kind, method, rng):
     divergence = MAKERS[name](3)
     if "user" in name and kind == "huge":
         pytest.skip("this generator overflows")
-    X = nasty_rows(kind, divergence, 150, 3, rng)
+    X = nasty_rows(kind, divergence, 140, 3, rng)
     assert_same_tree(minimum_spanning_tree(X, divergence), kruskal(brute_force(X, X, divergence)))
 
 

@@ -151,8 +151,8 @@ def test_what_all_refuse(function):
 
 def test_bad_options():
     X = [[1.0, 0.0], [1.0, 1.0]]
-    for name, value in [("sampling_rate", 0), ("sampling_rate", 1.5), ("sampling_rate", np.nan),
-                        ("sampling_rate", "auto"), ("n_graphs", 0), ("pooling", "max")]:  # fmt: skip
+    rates = [("sampling_rate", rate) for rate in (0, 1.5, np.nan, "auto")]
+    for name, value in [*rates, ("n_graphs", 0), ("pooling", "max")]:
         with pytest.raises(ValueError, match=name):
             octd(X, **{name: value})
     with pytest.raises(ValueError, match="max_order"):

@@ -18,6 +18,8 @@ def boruvka(searcher: Searcher, lists: Neighbors | None = None) -> Tree:
     if lists is None:
         every = np.arange(len(searcher.rows))
         lists = searcher.outside(every, every, min(LIST_LENGTH, len(every) - 1), None)
+    elif searcher.ids is not None:
+        lists = lists[0].take(searcher.ids, axis=0), lists[1].take(searcher.ids, axis=0)
     forest = Forest(*lists, searcher.ids)
     while forest.n_components > 1:
         asked, reach = forest.doubtful()

@@ -85,7 +85,7 @@ def test_octd_pools_its_graphs(case, rate):
     np.testing.assert_allclose(octd(X, metric, pooling="mean", **options), stack.mean(0), 1e-12)
 
 
-@pytest.mark.parametrize(("n", "rate"), [(1500, 0.005), (1500, 0.5)])
+@pytest.mark.parametrize(("n", "rate"), [(1500, 0.005), (1500, 0.9)])
 def test_rows_beyond_their_lists_and_large_samples(n, rate, rng):
     X = rng.normal(size=(n, 2)) + 20 * rng.integers(3, size=(n, 2))
     D, options = squareform(pdist(X)), {"sampling_rate": rate, "n_graphs": 3, "random_state": 1}

@@ -1,0 +1,187 @@
+"""The quadratic programme of one Newton step on a ball's dual, by a primal active-set method.
+
+It maximises gᵀδ − ½ δᵀKδ over steps δ with Σδ = 0 and 0 <= weights + δ <= cap. K is positive
+semi-definite and usually singular, so the method works with M = K + 11ᵀ + a small diagonal. The
+first addition changes nothing where Σδ = 0. The second makes a step along a flat direction long but
+finite: it runs into a bound, and one row takes the place of another.
+
+`factor` is the lower Cholesky factor of M on the *free* rows, row-major with stride m. It gains or
+loses one row at a time, in O(free²).
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, hypot, sqrt
+
+from bregcore._kernels.arrays cimport doubles, indices, intp
+from bregcore._kernels.parallel cimport Job
+from bregcore._kernels.simd cimport LANES, load_part, splat, store_part, total, vd
+
+# Relative to M's diagonal: well above the rounding of a pivot, and too small to slow Newton down.
+cdef double RIDGE = 1e-12
+# A weight that comes this close to a bound, relative to the step, has reached it.
+cdef double SNAP = 1e-14
+
+cdef enum:
+    PIVOTS_PER_ROW = 20  # a guard against cycling; two or three is usual
+
+
+def best_weights(K, g, weights, double cap, double tolerance):
+    """weights + δ. Slopes under `tolerance` count as flat. K and g are overwritten."""
+    cdef _ActiveSet job = _ActiveSet(K, g, weights.copy(), cap, tolerance)
+    job.run()
+    return job.result
+
+
+cdef class _ActiveSet(Job):
+    cdef object result, arrays
+    cdef intp m, n_free
+    cdef double cap, tolerance
+    cdef double* M
+    cdef double* slopes  # g − Mδ
+    cdef double* weights
+    cdef double* factor
+    cdef double* ones  # factor⁻¹ · 1
+    cdef double* step
+    cdef intp* free
+    cdef intp* is_free
+
+    def __init__(self, K, g, weights, double cap, double tolerance):
+        cdef intp m = len(g)
+        if K.shape != (m, m) or len(weights) != m:
+            raise ValueError("K, g and weights must agree in size")
+        numbers, places = np.empty((m + 2, m)), np.zeros((2, m), np.int64)
+        self.result, self.arrays = weights, (K, g, numbers, places)
+        self.m, self.cap, self.tolerance = m, cap, tolerance
+        self.M, self.slopes, self.weights = doubles(K), doubles(g), doubles(weights)
+        self.factor = doubles(numbers)
+        self.ones, self.step = self.factor + m * m, self.factor + m * m + m
+        self.free = indices(places)
+        self.is_free = self.free + m
+        self.plan(1, 0, 0)
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef intp i, blocking, m = self.m
+        cdef double level
+        for i in range(m * m):
+            self.M[i] += 1
+        for i in range(m):
+            self.M[i * m + i] *= 1 + RIDGE
+            if 0 < self.weights[i] < self.cap:
+                self._release(i)
+                self.poll(thread)
+        if not self.n_free:
+            self._release(0)
+        for _ in range(PIVOTS_PER_ROW * m):
+            self.poll(thread)
+            level = self._solve()
+            blocking = self._advance()
+            if blocking >= 0:
+                self._pin(blocking)
+                continue
+            i = self._steepest(level)
+            if i < 0:
+                break
+            self._release(i)
+        return 0
+
+    cdef void _release(self, intp i) noexcept nogil:
+        """Make row i free, which appends a row to the factor."""
+        cdef intp a, f = self.n_free
+        cdef double* row = self.factor + f * self.m
+        cdef double diagonal = self.M[i * self.m + i]
+        for a in range(f):
+            row[a] = self.M[i * self.m + self.free[a]]
+        self._forward(row)
+        row[f] = sqrt(max(diagonal - _dot(row, row, f), RIDGE * diagonal))
+        self.ones[f] = (1 - _dot(row, self.ones, f)) / row[f]
+        self.free[f], self.is_free[i] = i, True
+        self.n_free += 1
+
+    cdef void _pin(self, intp place) noexcept nogil:
+        """Take this row out of the factor, and rotate the rows after it back into a triangle."""
+        cdef intp a, b, m = self.m
+        cdef double* row
+        cdef double* cosines = self.step
+        cdef double* sines = self.ones
+        cdef double carried, size
+        self.is_free[self.free[place]] = False
+        self.n_free -= 1
+        for a in range(place, self.n_free):
+            self.free[a], row = self.free[a + 1], self.factor + a * m
+            for b in range(place):
+                row[b] = row[m + b]
+            carried = row[m + place]
+            for b in range(place, a):
+                row[b] = cosines[b] * carried + sines[b] * row[m + b + 1]
+                carried = cosines[b] * row[m + b + 1] - sines[b] * carried
+            size = hypot(carried, row[m + a + 1])
+            row[a], cosines[a], sines[a] = size, carried / size, row[m + a + 1] / size
+        for a in range(place, self.n_free):
+            row = self.factor + a * m
+            self.ones[a] = (1 - _dot(row, self.ones, a)) / row[a]
+
+    cdef void _forward(self, double* vector) noexcept nogil:
+        cdef intp a
+        cdef const double* row
+        for a in range(self.n_free):
+            row = self.factor + a * self.m
+            vector[a] = (vector[a] - _dot(row, vector, a)) / row[a]
+
+    cdef double _solve(self) noexcept nogil:
+        """Find the step that gives all free rows one slope, and return that slope."""
+        cdef intp a, f = self.n_free
+        cdef double* step = self.step
+        cdef double first = self.slopes[self.free[0]]
+        for a in range(f):
+            step[a] = self.slopes[self.free[a]] - first
+        self._forward(step)
+        cdef double level = _dot(self.ones, step, f) / _dot(self.ones, self.ones, f)
+        _subtract(step, level, self.ones, f)
+        for a in reversed(range(f)):
+            step[a] /= self.factor[a * self.m + a]
+            _subtract(step, step[a], self.factor + a * self.m, a)
+        return first + level
+
+    cdef intp _advance(self) noexcept nogil:
+        """Take the step as far as the bounds allow. Return the place of the row that stops it."""
+        cdef intp a, i, blocking = -1
+        cdef double room, move, length = 1
+        for a in range(self.n_free):
+            i, move = self.free[a], self.step[a]
+            room = self.weights[i] if move < 0 else self.cap - self.weights[i]
+            if room < length * abs(move):
+                length, blocking = room / abs(move), a
+        for a in range(self.n_free):
+            i, move = self.free[a], length * self.step[a]
+            self.weights[i] += move
+            if self.weights[i] <= -SNAP * move:
+                self.weights[i] = 0
+            elif self.weights[i] >= (1 - SNAP) * self.cap:
+                self.weights[i] = self.cap
+            _subtract(self.slopes, move, self.M + i * self.m, self.m)
+        return blocking
+
+    cdef intp _steepest(self, double level) noexcept nogil:
+        """The row at a bound that gains most by leaving it, or −1."""
+        cdef intp i, best = -1
+        cdef double gain, most = self.tolerance
+        for i in range(self.m):
+            gain = level - self.slopes[i] if self.weights[i] else self.slopes[i] - level
+            if most < gain < INFINITY and not self.is_free[i]:
+                best, most = i, gain
+        return best
+
+
+cdef inline double _dot(const double* x, const double* y, intp n) noexcept nogil:
+    cdef intp j
+    cdef vd sums = splat(0)
+    for j from 0 <= j < n by LANES:
+        sums += load_part(x + j, n - j) * load_part(y + j, n - j)
+    return total(sums)
+
+
+cdef inline void _subtract(double* x, double multiple, const double* y, intp n) noexcept nogil:
+    cdef intp j
+    for j from 0 <= j < n by LANES:
+        store_part(x + j, load_part(x + j, n - j) - multiple * load_part(y + j, n - j), n - j)

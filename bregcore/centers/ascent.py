@@ -1,0 +1,163 @@
+"""Maximising a ball's dual on a working set, by Newton's method under the bounds on the weights."""
+
+import numpy as np
+
+from bregcore._kernels.capped import best_weights
+from bregcore.centers.dual import State, WorkingSet
+from bregcore.centers.passes import Indices
+from bregcore.divergences import Array
+
+# Rows that may enter in one step, at least. A soft ball trades many rows that hardly interact.
+_BATCH, _SOFT_BATCH = 32, 128
+# A guard: steps are usually under ten per working set, and near a hundred on sparse counts.
+_MOST_STEPS = 1000
+# Steps in a row that set no record, after which they are only following the noise.
+_PATIENCE = 4
+# Beyond this multiple of the level, a row is where a quadratic model is of no use.
+_FAR = 8
+# The share of its weight that a row keeps when dropping it would put it far outside.
+_KEPT = 1 / 32
+# Step lengths. The first leaves every weight positive, and so every value finite.
+_LENGTHS = (0.9, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-12)
+# Rows of a Gram matrix per product, so that Ctrl-C is seen between them.
+_GRAM_ROWS = 512
+
+
+def ascend(working: WorkingSet, weights: Array, tol: float) -> State:
+    """Raise the level until the gap is within `tol` of it, or rounding hides any further gain."""
+    state = working.state(weights)
+    highest, closest, idle = state.level, state.gap, 0
+    for _ in range(_MOST_STEPS):
+        if idle > _PATIENCE or not state.gap > max(tol, working.rounding) * state.level:
+            break
+        better = _trade(working, state) or _step(working, state)
+        if better is None:
+            break
+        state, idle = better, idle + 1
+        if state.level > highest * (1 + working.rounding) or not closest <= state.gap < np.inf:
+            highest, closest, idle = max(highest, state.level), state.gap, 0
+    return state
+
+
+def _step(working: WorkingSet, state: State) -> State | None:
+    chosen = _movable(working, state)
+    far = (state.values[chosen] > _FAR * state.level) & (state.weights[chosen] == 0)
+    if far.any() and not working.quadratic and (better := _admit(working, state, chosen, far)):
+        return better
+    return _newton(working, state, chosen[np.isfinite(state.values[chosen])])
+
+
+def _movable(working: WorkingSet, state: State) -> Indices:
+    """The rows between the bounds, and those at a bound that would gain most by leaving it."""
+    weights, values, cap = state.weights, state.values, working.problem.cap
+    free = np.flatnonzero((0 < weights) & (weights < cap))
+    least = _SOFT_BATCH if working.problem.outside > _BATCH else _BATCH
+    batch = max(least, min(len(free), working.points.shape[1]))
+    rising = _first(np.flatnonzero(weights == 0), -values, batch)
+    falling = _first(np.flatnonzero(weights >= cap), values, batch)
+    return np.concatenate([free, falling, rising])
+
+
+def _first(rows: Indices, keys: Array, count: int) -> Indices:
+    return rows if len(rows) <= count else rows[np.argpartition(keys[rows], count)[:count]]
+
+
+def _improves(working: WorkingSet, old: State, new: State) -> bool:
+    """Near the top the level is flat to within rounding, and then the gap decides."""
+    noise = working.rounding * old.level
+    if not np.isfinite(new.level):
+        return False
+    if new.level > old.level + noise:
+        return True
+    # Rounding the centre lifts a level by a term of second order, which is noise too.
+    if new.gap < old.gap < 1e-3 * old.level:
+        noise += old.gap * (old.gap / old.level)
+    return new.level >= old.level - noise and new.gap < (1 - 1e-3) * old.gap
+
+
+def _moved(working: WorkingSet, state: State, chosen: Indices, weights: Array) -> State:
+    """The state where the chosen rows share their weight out in these proportions."""
+    moved = state.weights.copy()
+    ratio = moved[chosen].sum() / weights.sum()
+    # Scaling by a ratio that is only rounding would take rows off the cap.
+    moved[chosen] = weights if abs(ratio - 1) < 1e-14 else weights * ratio
+    return working.state(np.minimum(moved, working.problem.cap))
+
+
+def _trade(working: WorkingSet, state: State) -> State | None:
+    """Swap many capped rows for further ones at once, while Newton's steps would be too many."""
+    if working.problem.outside <= _SOFT_BATCH:
+        return None
+    weights, values, cap = state.weights, state.values, working.problem.cap
+    capped, unused = np.flatnonzero(weights >= cap), np.flatnonzero(weights == 0)
+    if not (len(capped) and len(unused)):
+        return None
+    falling = capped[values[capped] < values[unused].max()]
+    rising = unused[values[unused] > values[capped].min()]
+    size = min(len(falling), len(rising))
+    falling = falling[np.argsort(values[falling])[:size]]
+    rising = rising[np.argsort(-values[rising])[:size]]
+    count = np.count_nonzero(values[rising] > values[falling])
+    best = state
+    while count > _SOFT_BATCH:
+        traded = weights.copy()
+        traded[falling[:count]], traded[rising[:count]] = 0, cap
+        trial = working.state(traded)
+        if trial.level > best.level and trial.gap < np.inf:
+            best = trial
+        elif best is not state:
+            break
+        count //= 2
+    return None if best is state else best
+
+
+def _admit(working: WorkingSet, state: State, chosen: Indices, far: np.ndarray) -> State | None:
+    """Give the far rows as much weight as raises the level, which brings them near at once."""
+    weights = state.weights[chosen]
+    share = weights.sum() / np.count_nonzero(far | (weights > 0))
+    for shrink in (1, 2.0**-3, 2.0**-6, 2.0**-12, 2.0**-24, 2.0**-48, 2.0**-96):
+        trial = _moved(working, state, chosen, np.where(far, share * shrink, weights))
+        if np.inf > trial.level >= state.level * (1 - working.rounding):
+            return trial
+    return None
+
+
+def _newton(working: WorkingSet, state: State, chosen: Indices) -> State | None:
+    weights = state.weights[chosen]
+    target = _model_optimum(working, state, chosen)
+    trial = _moved(working, state, chosen, target)
+    # Under KL the only row that uses a column may need a weight too small for the model to see.
+    stranded = (target < _KEPT * weights) & ~(trial.values[chosen] <= state.level + state.gap)
+    if stranded.any() and not working.quadratic:
+        kept = np.maximum(_KEPT * weights, np.minimum(weights, working.rounding**2))
+        trial = _moved(working, state, chosen, np.where(stranded, kept, target))
+    if _improves(working, state, trial):
+        return trial
+    gain = abs(state.slopes[chosen] @ (target - weights))
+    for length in () if working.quadratic else _LENGTHS:
+        trial = _moved(working, state, chosen, weights + length * (target - weights))
+        if _improves(working, state, trial):
+            return trial
+        if length < 0.1 and length * gain < working.rounding * state.level:
+            break
+    return None
+
+
+def _model_optimum(working: WorkingSet, state: State, chosen: Indices) -> Array:
+    """The weights of the chosen rows that maximise the dual's quadratic model."""
+    weights, cap = state.weights[chosen], working.problem.cap
+    slopes = state.slopes[chosen] - state.slopes[chosen[np.argmax(weights)]]
+    steepest = slopes[weights < cap].max(initial=-np.inf) - slopes[weights > 0].min()
+    if not steepest > 0:
+        return weights
+    # The programme wants a typical curvature of about 1.
+    factor = working.factor(state, chosen) / np.sqrt(steepest)
+    factor = np.clip(factor, -1e100, 1e100)
+    curvature = weights @ np.einsum("ij,ij->i", factor, factor) / weights.sum() or 1.0
+    factor /= np.sqrt(curvature)
+    gram = np.empty((len(chosen), len(chosen)))
+    for start in range(0, len(chosen), _GRAM_ROWS):
+        stop = start + _GRAM_ROWS
+        gram[start:stop, :stop] = factor[start:stop] @ factor[:stop].T
+        gram[:start, start:stop] = gram[start:stop, :start].T
+    return best_weights(gram, slopes / steepest / curvature, weights, cap, 1e-11 / curvature)

@@ -1,0 +1,91 @@
+"""The smallest ball: solve the dual on a working set, look for rows outside, and repeat."""
+
+from math import ceil
+
+import numpy as np
+
+from bregcore.centers.ascent import ascend
+from bregcore.centers.dual import Problem, State, WorkingSet, working_set
+from bregcore.centers.passes import Furthest, furthest, points_at, spread_sample
+from bregcore.centers.result import Ball, Trace
+from bregcore.divergences import Array
+
+# The rows that a pass adds. They cost little to keep, and usually hold the whole core-set.
+_POOL = 512
+# The first centre is that of this many rows.
+_SAMPLE = 128
+# Newton's last step is cheap, so a working set is solved this much more closely than was asked.
+_INNER_SHARE = 1e-3
+# The gap that rounding excuses, as a multiple of what one last place of the centre does.
+_LAST_PLACES = 16
+
+
+def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
+    rows = problem.rows
+    sample = points_at(rows, spread_sample(rows.n, _SAMPLE))
+    centers = [problem.barycenter.center(sample, np.full(len(sample), 1 / len(sample)))]
+    found = _scan(problem, centers[0], 0)
+    leaders = [Furthest(found.indices[:1].copy(), found.distances[:1].copy())]
+    working, weights = _start(problem, found)
+
+    while True:
+        state = ascend(working, weights, _INNER_SHARE * tol)
+        found = _scan(problem, state.center, int(np.count_nonzero(state.weights)))
+        centers.append(state.center)
+        leaders.append(Furthest(found.indices[:1].copy(), found.distances[:1].copy()))
+        objective = problem.objective(working.to_values(found.distances))
+        close = objective - state.level <= tol / 2 * state.level
+        more_outside = objective - state.level > state.gap + working.rounding * state.level
+        if close or not more_outside or len(centers) > max_iter:
+            return _result(working, state, found, tol, Trace.of(centers, leaders))
+        working, weights = _grow(working, state, found)
+
+
+def _scan(problem: Problem, center: Array, n_support: int) -> Furthest:
+    """The rows that the objective depends on, and a pool of the next furthest."""
+    count = max(ceil(1.25 * problem.outside), n_support) + _POOL
+    return furthest(problem.rows, center, count, problem.radii)
+
+
+def _start(problem: Problem, found: Furthest) -> tuple[WorkingSet, Array]:
+    """All the weight on the furthest rows, as far as the cap allows, or on the largest ball."""
+    heavy = found.indices[: max(1, ceil(problem.outside))]
+    if problem.radii is not None:
+        heavy = np.array([problem.radii.argmax()])
+    unit = min(found.distances[0], np.finfo(float).max)
+    working = working_set(problem, np.union1d(found.indices, heavy), unit)
+    places, weights = np.searchsorted(working.indices, heavy), np.zeros(len(working.indices))
+    weights[places] = problem.cap
+    weights[places[-1]] = (problem.outside - len(heavy) + 1) * problem.cap if len(heavy) > 1 else 1
+    return working, weights
+
+
+def _grow(working: WorkingSet, state: State, found: Furthest) -> tuple[WorkingSet, Array]:
+    grown = working_set(working.problem, np.union1d(working.indices, found.indices), working.unit)
+    weights = np.zeros(len(grown.indices))
+    weights[np.searchsorted(grown.indices, working.indices)] = state.weights
+    return grown, weights
+
+
+def _result(working: WorkingSet, state: State, found: Furthest, tol: float, trace: Trace) -> Ball:
+    problem = working.problem
+    radius = float(found.distances[problem.rank(len(found.distances))])
+    value = problem.objective(working.to_values(found.distances))
+    objective = max(radius, working.to_distance(value)) if problem.outside else radius
+    lower_bound = min(working.lower_bound(state), objective)
+    converged = objective - lower_bound <= tol * objective or (
+        value - state.level <= _LAST_PLACES * working.resolution(state)
+    )
+    support = np.flatnonzero(state.weights)
+    return Ball(
+        center=np.array(state.center),
+        radius=radius,
+        objective=float(objective),
+        lower_bound=float(lower_bound),
+        coreset=working.indices[support],
+        weights=state.weights[support],
+        n_iter=len(trace.radii) - 1,
+        converged=bool(converged and objective < np.inf),
+        divergence=working.divergence,
+        trace=trace,
+    )

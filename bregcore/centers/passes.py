@@ -1,0 +1,120 @@
+"""The passes that centres make over the data. Each reads a block and returns little."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bregcore._kernels.furthest import Strips, furthest_rows
+from bregcore._kernels.prepare import least_and_greatest
+from bregcore._rows import Block, Rows
+from bregcore.divergences import Array, Bregman, Divergence
+
+Indices = NDArray[np.int64]
+
+# A form that costs no more than this, in nanoseconds per column, keeps up with memory unlifted.
+_STREAMING_COST = 0.15
+# Lifting a block takes as long as about four passes over it, so it waits for that many: then
+# neither a short run nor a long one takes over twice what it had to.
+_PASSES_BEFORE_LIFTING = 4
+
+
+class Furthest(NamedTuple):
+    """Rows in descending order of their distance from a centre, and then by index."""
+
+    indices: Indices
+    distances: Array
+
+
+def furthest(rows: Rows, center: Array, count: int = 1, radii: Array | None = None) -> Furthest:
+    """The `count` rows with the greatest D(row, center) + radius, by the direct form."""
+    divergence = rows.divergence
+    found = rows.map(_furthest_in, divergence, prepared(divergence, center), count, radii)
+
+    def merge(earlier: Furthest, later: Furthest) -> Furthest:
+        indices = np.concatenate([earlier.indices, later.indices])
+        distances = np.concatenate([earlier.distances, later.distances])
+        best = np.argsort(-distances, kind="stable")[:count]
+        return Furthest(indices[best], distances[best])
+
+    return reduce(merge, found)
+
+
+def _furthest_in(
+    block: Block, divergence: Divergence, center: Array, count: int, radii: Array | None
+) -> Furthest:
+    own_radii = None if radii is None else radii[block.span]
+    strips = _strips(block, divergence) if radii is None else None
+    found = furthest_rows(divergence.form, block.data, center, count, own_radii, strips)
+    return Furthest(found[0] + block.start, found[1])
+
+
+def _strips(block: Block, divergence: Divergence) -> Strips | None:
+    """The block's lift, once it has been read often enough to earn one."""
+    form, cache = divergence.form, block.cache
+    if cache is None or not form.liftable or form.cost <= _STREAMING_COST:
+        return None
+    cache["passes"] = cache.get("passes", 0) + 1
+    if cache["passes"] > _PASSES_BEFORE_LIFTING and "strips" not in cache:
+        cache["strips"] = Strips(divergence.frame(block.data), block.data)
+    return cache.get("strips")
+
+
+def prepared(divergence: Divergence, center: Array) -> Array:
+    """A centre as one prepared row."""
+    return divergence.tabulate(center[None], "center")
+
+
+def points_at(rows: Rows, indices: Indices) -> Array:
+    """A few rows as float64 points."""
+    return np.ascontiguousarray(rows.divergence.points(rows.take(indices)), np.float64)
+
+
+def spread_sample(n_rows: int, size: int) -> Indices:
+    """About this many distinct rows, by steps of the golden ratio, which match no period."""
+    if n_rows <= size:
+        return np.arange(n_rows)
+    return np.unique((np.arange(size) * 0.6180339887498949 % 1 * n_rows).astype(np.int64))
+
+
+def mean_point(rows: Rows) -> Array:
+    """The arithmetic mean of the points."""
+    return sum(rows.map(_share_of_mean, rows.divergence, rows.n), np.zeros(rows.n_columns))
+
+
+def _share_of_mean(block: Block, divergence: Divergence, n_rows: int) -> Array:
+    return divergence.points(block.data).sum(axis=0, dtype=np.float64) / n_rows
+
+
+def pole_pins(rows: Rows, divergence: Bregman) -> Array | None:
+    """Where some row has an infinite gradient, the value that a reversed centre must share with it.
+
+    Other columns hold NaN. The result is None if all would.
+    """
+    found = [poles for poles in rows.map(_poles_in, divergence) if poles is not None]
+    if not found:
+        return None
+    pins, others = np.fmin.reduce(np.vstack(found)), np.fmax.reduce(np.vstack(found))
+    if (torn := pins < others).any():
+        column = np.argmax(torn)
+        raise ValueError(
+            f"no {divergence.name} ball is finite, as column {column} of {rows.argument} holds "
+            f"both {pins[column]} and {others[column]}. Move the values off those ends, or use "
+            f'"{divergence.reversed().name}".'
+        )
+    if divergence.norm and not np.isnan(pins).any():
+        raise ValueError(
+            f"no {divergence.name} ball is finite, as every column of {rows.argument} has a zero. "
+            "Use KullbackLeibler(smoothing=..., normalize=True).reversed(), or "
+            f'"{divergence.reversed().name}".'
+        )
+    return pins
+
+
+def _poles_in(block: Block, divergence: Bregman) -> Array | None:
+    """Each column's least and greatest value if that is a pole, and otherwise NaN."""
+    if np.isfinite(divergence.grad(np.array([least_and_greatest(block.data)]))).all():
+        return None
+    ends = np.array([block.data.min(axis=0), block.data.max(axis=0)], np.float64)
+    return np.where(np.isinf(divergence.grad(ends)), ends, np.nan)

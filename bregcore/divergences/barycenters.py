@@ -1,0 +1,243 @@
+"""The centre of a few weighted points, and how their divergences change as the weights do.
+
+For weights λ, the *barycentre* c minimises Σ λᵢ D(xᵢ, c). That least value is concave in λ, with
+gradient D(xᵢ, c) and Hessian −AAᵀ. Row i of the *factor* A is the gradient of D(xᵢ, ·) at c, in
+coordinates where the sum's own Hessian is the identity. Enclosing balls need nothing else.
+
+Points are float64. Callers silence NumPy's warnings, since poles are expected here.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from bregcore._kernels.gradients import gradient_gaps, interpolate
+from bregcore.divergences.base import Divergence
+from bregcore.divergences.bregman import Bregman
+from bregcore.divergences.domain import Array
+from bregcore.divergences.separable import KullbackLeibler, Separable
+from bregcore.divergences.symmetrized import JensenBregman
+
+# Steps for a Hessian product, as shares of the way to a point. Each is tried until halving it
+# changes the product by under _STRAIGHT, which leaves about the square of that after extrapolation.
+_SHARES = 2.0 ** -np.arange(4, 120, 7)
+_STRAIGHT = 1e-3
+# Points that are independent by less than this, relative to their size, count as dependent.
+_RANK_TOLERANCE = 1e-11
+# Newton's method for a Jensen-Shannon centre takes about six steps, and one more after this size.
+_LAST_STEP = 1e-9
+_MOST_STEPS = 60
+# Such a centre falls as 2^(−1/weight) in a rare column. Below this share of the mean it is moot.
+_NEGLIGIBLE = 1e-100
+
+
+class Barycenter(ABC):
+    """The centres and factors of one divergence, which takes no square root."""
+
+    needs_support = False  # `factor` must be given every point that has weight
+
+    def __init__(self, divergence: Divergence) -> None:
+        self.divergence = divergence
+
+    @abstractmethod
+    def center(self, points: Array, weights: Array) -> Array:
+        """The barycentre, for positive weights that add up to 1."""
+
+    @abstractmethod
+    def factor(self, points: Array, weights: Array, center: Array) -> Array:
+        """A row of A for each point. The weights may be 0."""
+
+
+class Mean(Barycenter):
+    """A Bregman barycentre: the mean of the points or, if reversed, of their gradients."""
+
+    divergence: Bregman
+    # Where not NaN, the value that a reversed centre must have for every row to be at a finite D.
+    pins: Array | None = None
+
+    def center(self, points: Array, weights: Array) -> Array:
+        if len(points) == 1:
+            return self.pinned(points[0])
+        if not self.divergence.is_reversed:
+            center = weights @ points
+            return center + weights @ (points - center)  # the digits that an offset took
+        gradient = weights @ self.divergence.grad(points)
+        return self.divergence.grad_inverse(gradient[None])[0]
+
+    def toward(self, center: Array, point: Array, share: float) -> Array:
+        """The barycentre of two, with this weight on the second."""
+        if not self.divergence.is_reversed:
+            return interpolate(center, point, share)
+        return self.center(np.array([center, point]), np.array([1 - share, share]))
+
+    def pinned(self, center: Array) -> Array:
+        return center
+
+    def factor(self, points: Array, weights: Array, center: Array) -> Array:
+        # The Hessian is known only by its products. They are taken with a basis among the points,
+        # and the others combine those, so that AAᵀ is exactly flat wherever the true one is.
+        if self.divergence.is_reversed:
+            origin = self.divergence.grad(center[None])
+            gaps = self.divergence.grad(points) - origin
+        else:
+            origin, gaps = center[None], points - center
+        basis, combinations = _basis(gaps)
+        if not len(basis):
+            return np.zeros((len(points), 1))
+        inner = gaps[basis] @ self._products(origin, gaps[basis]).T
+        sizes = np.sqrt(np.abs(np.diag(inner)))
+        inner = _finite(inner / sizes / sizes[:, None])
+        values, vectors = np.linalg.eigh(inner + inner.T)
+        return combinations @ (_finite(sizes)[:, None] * vectors * np.sqrt(np.abs(values) / 2))
+
+    def _products(self, origin: Array, gaps: Array) -> Array:
+        """The Hessian times each gap, by differences that stay inside the points' hull."""
+        divergence = self.divergence
+        if divergence.symmetric:  # so F is quadratic
+            return divergence.grad(gaps) - divergence.grad(0 * origin)
+        mapping = divergence.grad_inverse if divergence.is_reversed else divergence.grad
+        image = mapping(origin)
+        products, errors = np.zeros_like(gaps), np.full(len(gaps), np.inf)
+        for share in _SHARES:
+            rough = np.flatnonzero(errors > _STRAIGHT)
+            if not len(rough):
+                break
+            steps = share * gaps[rough]
+            whole = (mapping(origin + steps) - image) / share
+            half = (mapping(origin + steps / 2) - image) / (share / 2)
+            error = np.abs((steps * whole).sum(axis=1) / (steps * half).sum(axis=1) - 1)
+            better = error < errors[rough]
+            extrapolated = np.where(error[:, None] < 0.1, 2 * half - whole, half)
+            products[rough[better]], errors[rough[better]] = extrapolated[better], error[better]
+        return products
+
+
+class ColumnMean(Mean):
+    """The same for a generator that is a sum over columns, and so has a diagonal Hessian."""
+
+    divergence: Separable
+
+    def center(self, points: Array, weights: Array) -> Array:
+        divergence = self.divergence
+        center = super().center(points, weights)
+        if len(points) == 1 or divergence.symmetric:
+            return center
+        least, greatest = points.min(axis=0), points.max(axis=0)
+        if divergence.form.poles:  # rounding must not put the centre on one
+            least, greatest = np.nextafter(least, greatest), np.nextafter(greatest, least)
+        center = np.minimum(np.maximum(center, least), greatest)
+        if not divergence.is_reversed:
+            return center
+        # One Newton step restores the digits that the trip through gradient space lost.
+        root = self._root_curvature(points, center)
+        step = _finite(weights @ gradient_gaps(divergence.form, points, center) / root / root)
+        return self.pinned(np.minimum(np.maximum(center + step, least), greatest))
+
+    def toward(self, center: Array, point: Array, share: float) -> Array:
+        divergence = self.divergence
+        if not divergence.is_reversed:
+            return super().toward(center, point, share)
+        return self.pinned(interpolate(center, point, share, divergence.kind, divergence.p))
+
+    def pinned(self, center: Array) -> Array:
+        """The centre with its pins in place, and on the simplex if it belongs there."""
+        if self.pins is not None:
+            center = np.where(np.isnan(self.pins), center, self.pins)
+        if self.divergence.norm and self.divergence.is_reversed:
+            center = _on_simplex(center)
+        return center
+
+    def factor(self, points: Array, weights: Array, center: Array) -> Array:
+        root = self._root_curvature(points, center)
+        if not self.divergence.is_reversed:
+            return _finite((points - center) * root)
+        factor = _finite(gradient_gaps(self.divergence.form, points, center) / root)
+        return _along_simplex(factor, np.sqrt(center)) if self.divergence.norm else factor
+
+    def _root_curvature(self, points: Array, center: Array) -> Array:
+        """√f″ in each column. Gradient gaps do not cancel, so a step of one last place will do."""
+        probe = np.nextafter(center, 0)
+        if (at_zero := np.abs(center) < 1e-300).any():
+            probe = np.where(at_zero, center + 1e-8 * np.abs(points).max(axis=0), probe)
+        gap = gradient_gaps(self.divergence.form, probe[None], center)[0]
+        return np.sqrt(np.abs(gap)) / np.sqrt(np.abs(probe - center))
+
+
+class JensenShannonCenter(Barycenter):
+    """Solves Σ λᵢ log(c/mᵢ) = τ in each column, where mᵢ = (xᵢ + c)/2.
+
+    τ is 0, or the multiplier that keeps c on the simplex. The left side is concave and increasing
+    in log c, so Newton's method in log c converges from anywhere.
+    """
+
+    divergence: JensenBregman
+    needs_support = True
+
+    def center(self, points: Array, weights: Array) -> Array:
+        if len(points) == 1:
+            return points[0]
+        center = weights @ points
+        used = center > 0
+        points, part = np.ascontiguousarray(points[:, used]), center[used]
+        least, greatest = np.maximum(_NEGLIGIBLE * part, 5e-324), points.max(axis=0)
+        for _ in range(_MOST_STEPS):
+            logs, rates = self._terms(points, weights, part)
+            step = weights @ logs / rates
+            if self.divergence.norm:
+                multiplier = (1 - part.sum() - part @ step) / (part / rates).sum()
+                step, greatest = step + np.clip(multiplier, 0, np.log(2)) / rates, np.ones(1)
+            previous, part = part, np.clip(part + part * np.expm1(_finite(step)), least, greatest)
+            if (np.abs(part - previous) <= _LAST_STEP * previous).all():
+                break
+        center[used] = part
+        return _on_simplex(center) if self.divergence.norm else center
+
+    def factor(self, points: Array, weights: Array, center: Array) -> Array:
+        logs, rates = self._terms(points, weights, center)
+        spread = _finite(np.sqrt(center) / np.sqrt(2 * rates))
+        factor = _finite(logs * spread)
+        return _along_simplex(factor, spread) if self.divergence.norm else factor
+
+    def _terms(self, points: Array, weights: Array, center: Array) -> tuple[Array, Array]:
+        """log(mᵢ/c), and the derivative of the left side."""
+        middles = np.maximum(points / 2 + center / 2, 5e-324)
+        logs = gradient_gaps(self.divergence.base.form, middles, center)
+        return logs, weights @ (points / middles) / 2
+
+
+def barycenter_of(divergence: Divergence) -> Barycenter | None:
+    """None unless the divergence is known to be convex in its centre, in some coordinates."""
+    if isinstance(divergence, Bregman):
+        return (ColumnMean if isinstance(divergence, Separable) else Mean)(divergence)
+    if isinstance(divergence, JensenBregman) and isinstance(divergence.base, KullbackLeibler):
+        return JensenShannonCenter(divergence)
+    return None
+
+
+def _finite(values: Array) -> Array:
+    """Zero in place of what a pole gave: a column that sits on one does not move."""
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+def _on_simplex(center: Array) -> Array:
+    """Scaled to sum 1, unless it is as close to that as a scaled row is."""
+    total = center.sum()
+    return center if abs(total - 1) < 1e-15 else center / total
+
+
+def _along_simplex(factor: Array, normal: Array) -> Array:
+    """The factor without its part along the simplex's normal, where the centre cannot go."""
+    return factor - np.outer(factor @ normal, normal / (normal @ normal))
+
+
+def _basis(gaps: Array) -> tuple[np.ndarray, Array]:
+    """Which rows span the others, and the combinations of those that give every row."""
+    scaled = _finite(gaps / np.abs(gaps).max(axis=0))
+    sizes = np.abs(scaled).max(axis=1)
+    triangle, order = qr(_finite(scaled.T / sizes), mode="r", pivoting=True, check_finite=False)
+    rank = np.count_nonzero(np.abs(np.diag(triangle)) > _RANK_TOLERANCE)
+    combinations = np.zeros((len(gaps), rank))
+    if rank:
+        combinations[order] = solve_triangular(triangle[:rank, :rank], triangle[:rank]).T
+    return order[:rank], combinations * sizes[:, None] / sizes[order[:rank]]

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from bregcore import datasets
+
 Call = Callable[[], Any]
 
 
@@ -65,12 +67,8 @@ def random_counts(n: int, d: int, per_row: int, seed: int = 0) -> sparse.csr_arr
     return X
 
 
-def topic_rows(n: int, d: int, dtype: type = np.float64, seed: int = 0) -> NDArray[Any]:
-    """Probability vectors scattered around 50 topics."""
-    rng = np.random.default_rng(seed)
-    topics = rng.dirichlet(np.full(d, 0.3), 50)
-    rows = rng.gamma(30 * topics[rng.integers(50, size=n)] + 0.05) + 1e-9
-    return (rows / rows.sum(axis=1, keepdims=True)).astype(dtype)
+def topic_rows(n: int, d: int, dtype: Any = np.float64, seed: int = 0) -> NDArray[Any]:
+    return datasets.topic_rows(n, d, dtype, random_state=seed)
 
 
 def repeated(call: Call, times: int) -> Call:

@@ -191,9 +191,9 @@ def _uniform_in_ball(
     def contains(points: Array) -> NDArray[np.bool_]:
         return cdist(points, center[None], divergence)[:, 0] <= radius
 
-    rims: Array = np.empty((0, len(center)))
+    rims = np.empty((0, len(center)))
     while len(rims) < n:
-        rays = rng.normal(size=(max(n, _FEWEST_RAYS), len(center)))
+        rays: Array = rng.normal(size=(max(n, _FEWEST_RAYS), len(center)))
         if divergence.norm:  # keep the sum of the columns fixed
             rays -= np.outer((rays * _unit(axes)).sum(axis=1), _unit(axes))
         rays = _unit(rays) * axes

@@ -1,0 +1,136 @@
+"""The two surfaces on which points are drawn: the plane, and the triangle of three shares."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Polygon
+from numpy.typing import ArrayLike
+
+from bregcore._rows.checks import as_matrix
+from bregcore._rows.intake import check_columns
+from bregcore.divergences import Array, Divergence
+from bregcore.divergences.domain import FINITE, NON_NEGATIVE, Domain
+from bregcore.pairwise import fill
+from bregcore.plot.style import GREY, literal
+
+_CORNERS = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
+_SUM_TOLERANCE = 0.02  # three shares that were rounded to two places
+_OFF_THE_EDGE = 1e-12  # keeps the rim of a grid inside every domain
+
+
+class Plane:
+    """Two columns, drawn as they are."""
+
+    n_columns = 2
+
+    def domain(self, divergence: Divergence) -> Domain:
+        return divergence.domain
+
+    def project(self, points: Array) -> Array:
+        return points
+
+    def directions(self, xy: Array) -> Array:
+        """The steps between points that appear as these steps in the picture."""
+        return xy
+
+    def points_at(self, xy: Array) -> Array:
+        return xy
+
+    def frame(self, ax: Axes, columns: Sequence[str] | None) -> None:
+        across, up = self._titles(columns)
+        ax.set(xlabel=across, ylabel=up)
+
+    def _titles(self, columns: Sequence[str] | None) -> list[str]:
+        if columns is None:
+            return ["x₁", "x₂", "x₃"][: self.n_columns]
+        if len(columns) != self.n_columns:
+            raise ValueError(f"columns must hold {self.n_columns} titles, not {len(columns)}.")
+        return list(map(literal, columns))
+
+
+class Simplex(Plane):
+    """Three columns that sum to 1. Other points appear where they land when scaled to that sum."""
+
+    n_columns = 3
+
+    def domain(self, divergence: Divergence) -> Domain:
+        return divergence.domain if divergence.domain.least >= 0 else NON_NEGATIVE
+
+    def project(self, points: Array) -> Array:
+        return points / points.sum(axis=-1, keepdims=True) @ _CORNERS
+
+    def directions(self, xy: Array) -> Array:
+        steps = xy @ np.linalg.inv(_CORNERS[1:])
+        return np.column_stack([-steps.sum(axis=1), steps])
+
+    def points_at(self, xy: Array) -> Array:
+        shares = np.maximum(self.directions(xy) + np.eye(3)[0], _OFF_THE_EDGE)
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    def frame(self, ax: Axes, columns: Sequence[str] | None) -> None:
+        if not ax.axison:  # an earlier call drew the triangle
+            return
+        ax.add_patch(self.outline(ax))
+        for corner, title, rise in zip(_CORNERS, self._titles(columns), (-9, -9, 8), strict=True):
+            ax.annotate(
+                title, corner, (0, rise), textcoords="offset points", ha="center", va="center"
+            )
+        ax.set(xlim=(-0.06, 1.06), ylim=(-0.06, 0.95), aspect="equal")
+        ax.set_axis_off()
+
+    def outline(self, ax: Axes) -> Polygon:
+        return Polygon(_CORNERS, fill=False, color=GREY, transform=ax.transData)
+
+
+def view_for(points: Array) -> Plane | None:
+    """The surface on which these points lie, if there is one."""
+    if points.shape[1] == 2:
+        return Plane()
+    shares = points.shape[1] == 3 and (points >= 0).all()
+    return Simplex() if shares and np.allclose(points.sum(1), 1, 0, _SUM_TOLERANCE) else None
+
+
+def required_view(points: Array, argument: str, way_out: str) -> Plane:
+    if (view := view_for(points)) is None:
+        raise ValueError(
+            f"{argument} must have 2 columns, or 3 that are non-negative and sum to 1, but it has "
+            f"{points.shape[1]}{' that are not so' * (points.shape[1] == 3)}. {way_out}"
+        )
+    return view
+
+
+def as_points(
+    X: ArrayLike, argument: str, divergence: Divergence | None = None, like: Array | None = None
+) -> Array:
+    """Checked rows in float64, smoothed and scaled as the divergence would."""
+    points = np.asarray(as_matrix(X, argument), np.float64)
+    if not len(points):
+        raise ValueError(f"{argument} has no rows.")
+    if like is not None:
+        check_columns(points.shape[1], argument, like.shape[-1], "the rest of the plot")
+    if divergence is not None:
+        return divergence.scale(points, argument)
+    FINITE.check(points, "a plot", argument)
+    return points
+
+
+def measure(divergence: Divergence, points: Array, centers: Array) -> Array:
+    """D(point, centre) for points that are already scaled; inf where F is not defined."""
+    generator = divergence
+    while hasattr(generator, "base"):
+        generator = generator.base
+    defined = np.ones(len(points), bool)
+    if hasattr(generator, "F"):
+        with np.errstate(all="ignore"):
+            defined = np.isfinite(generator.F(points))
+    values = np.full((len(points), len(centers)), np.inf)
+    left, right = divergence.tabulate(points[defined]), divergence.tabulate(centers)
+    values[defined] = fill(np.empty((len(left), len(right))), left, right, divergence)
+    return values
+
+
+def grid(low: Array, high: Array, side: int) -> Array:
+    """The centres of side × side pixels over a box, a row of the picture at a time."""
+    across, up = (low + (np.arange(side)[:, None] + 0.5) / side * (high - low)).T
+    return np.column_stack([np.tile(across, side), np.repeat(up, side)])

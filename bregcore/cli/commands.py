@@ -1,0 +1,218 @@
+"""The commands that work on a user's file. Each one's docstring is its help."""
+
+import time
+from argparse import Namespace
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bregcore._rows.checks import check_fits
+from bregcore.centers import Ball, enclosing_ball
+from bregcore.cli import pictures
+from bregcore.cli.console import counted, progress, say
+from bregcore.cli.read import read
+from bregcore.cli.table import Reading, Table, located
+from bregcore.cli.write import Result, aligned
+from bregcore.divergences import Divergence, KullbackLeibler, get_divergence
+from bregcore.neighbors.knn import check_k, knn
+from bregcore.pairwise import cdist
+
+_DEFAULT_K = 5
+# A search goes in steps, for the progress bar. Each repeats the work on the stored rows, so steps
+# are few, and no smaller than about a second's scan.
+_PRODUCTS_PER_STEP = 5 * 10**10
+_MOST_STEPS = 20
+
+
+def ball(options: Namespace) -> Result:
+    """Find the smallest ball that holds every row.
+
+    Prints the centre, the radius, a proven lower bound on the best radius, and
+    the core-set: the rows that fix the ball. The ball is D(row, centre) <= radius.
+    """
+    divergence, (table, queries) = _divergence(options), _tables(options)
+    started = time.perf_counter()
+    with located(X=table):
+        found = enclosing_ball(
+            table.values,
+            divergence,
+            method=options.method,
+            nu=options.nu,
+            tol=options.tol,
+            max_iter=options.max_iter,
+            random_state=options.seed,
+        )
+    say(f"{counted(found.n_iter, 'iteration')} in {time.perf_counter() - started:.3f} s")
+    if options.rows or queries is not None:
+        return _ball_rows(found, table, queries or table)
+
+    facts = ball_facts(found, soft=options.nu > 0)
+    coreset = _identities(table, found.coreset) | {"weight": found.weights}
+    rows = [
+        *((quantity, "", value) for quantity, value in facts.items()),
+        *zip(
+            ["center"] * len(found.center), table.column_labels, found.center.tolist(), strict=True
+        ),
+        *(
+            ("weight", table.row_labels[row], weight)
+            for row, weight in zip(found.coreset, found.weights.tolist(), strict=True)
+        ),
+    ]
+    return Result(
+        facts | {"columns": table.titles, "center": found.center, "coreset": coreset},
+        titles=["quantity", "of", "value"],
+        columns=list(np.array(rows, object).T),
+        draw=lambda figure: pictures.ball(figure, found, table),
+        report=[
+            *aligned(list(facts.items())),
+            "",
+            *aligned([("", "center"), *zip(table.column_labels, found.center, strict=True)]),
+            "",
+            f"core-set of {counted(len(found.coreset), 'row')}",
+            *aligned([list(coreset), *zip(*coreset.values(), strict=True)]),
+        ],
+    )
+
+
+def ball_facts(found: Ball, *, soft: bool = False) -> dict[str, Any]:
+    """A ball's size and its certificate. The gap is relative."""
+    gap = 1 - found.lower_bound / found.objective if found.objective else 0.0
+    return {
+        "metric": found.divergence.name,
+        "radius": found.radius,
+        **({"objective": found.objective} if soft else {}),
+        "lower_bound": found.lower_bound,
+        "gap": float(f"{gap:.2g}"),
+    }
+
+
+def _ball_rows(found: Ball, table: Table, asked: Table) -> Result:
+    with located(Q=asked):
+        measured = {
+            "distance": found.distances(asked.values),
+            "inside": found.contains(asked.values),
+        }
+    rows = _identities(asked, np.arange(len(asked))) | measured
+    return Result(
+        ball_facts(found, soft=found.objective != found.radius) | {"center": found.center, **rows},
+        titles=list(rows),
+        columns=list(rows.values()),
+        draw=lambda figure: pictures.ball(figure, found, table, asked),
+    )
+
+
+def neighbors(options: Namespace) -> Result:
+    """Find each row's nearest rows, exactly.
+
+    Prints one line per neighbour, by ascending D(row, neighbour). Rows count from 0.
+    """
+    divergence, (table, queries) = _divergence(options), _tables(options)
+    asked, others = queries or table, queries is None
+    k = options.k or max(1, min(_DEFAULT_K, len(table) - others))
+    check_k(k, len(table), len(asked), others=others)
+    distances, indices = _search(table, queries, k, divergence)
+
+    rows = np.arange(len(asked))
+    columns = {
+        **_identities(asked, rows.repeat(k)),
+        "rank": np.tile(np.arange(1, k + 1), len(asked)),
+        **_identities(table, indices.ravel(), "neighbor", "neighbor_name"),
+        "distance": distances.ravel(),
+    }
+    document = {
+        "metric": divergence.name,
+        **_identities(asked, rows),
+        **_identities(table, indices, "neighbor", "neighbor_name"),
+        "distance": distances,
+    }
+    return Result(
+        document,
+        titles=list(columns),
+        columns=list(columns.values()),
+        draw=lambda figure: pictures.neighbors(figure, distances, divergence),
+    )
+
+
+def _search(
+    table: Table, queries: Table | None, k: int, divergence: Divergence
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    asked = queries or table
+    n_steps = min(_MOST_STEPS, table.values.size * len(asked) // _PRODUCTS_PER_STEP)
+    if n_steps < 2:
+        with located(X=table, queries=asked):
+            return knn(table.values, queries.values if queries else None, k, divergence)
+
+    step, found = -(-len(asked) // n_steps), []
+    with progress(len(asked), "searching") as bar:
+        for start in range(0, len(asked), step):
+            part = asked.part(slice(start, start + step))
+            with located(X=table, queries=part):
+                distances, indices = knn(table.values, part.values, k + (not queries), divergence)
+            if not queries:  # drop the row itself, or the last if its copies crowded it out
+                dropped = indices == np.arange(start, start + len(part))[:, None]
+                dropped[:, -1] |= ~dropped.any(axis=1)
+                distances, indices = distances[~dropped], indices[~dropped]
+            found.append((distances.reshape(-1, k), indices.reshape(-1, k)))
+            bar.advance(len(part))
+    distances, indices = map(np.concatenate, zip(*found, strict=True))
+    return distances, indices
+
+
+def distances(options: Namespace) -> Result:
+    """Measure from each row to each other row.
+
+    Prints a matrix whose entry in row i and column j is D(FILE[i], OTHER[j]).
+    """
+    divergence, (table, other) = _divergence(options), _tables(options)
+    targets = other or table
+    least_type = np.promote_types(table.values.dtype, np.float32)
+    check_fits((len(table), len(targets)), least_type, "Use 'bregcore neighbors', or fewer rows.")
+    with located(X=table, Y=targets):
+        matrix = cdist(table.values, targets.values, divergence)
+    names = None if other else table.names
+    return Result(
+        {
+            "metric": divergence.name,
+            "from": table.row_labels,
+            "to": targets.row_labels,
+            "distance": matrix,
+        },
+        titles=["row" if table.names is None else "name", *targets.row_labels.tolist()],
+        columns=[table.row_labels, matrix],
+        draw=lambda figure: pictures.distances(figure, matrix, names, divergence),
+        array=matrix,
+    )
+
+
+def _divergence(options: Namespace) -> Divergence:
+    divergence = get_divergence(options.metric)
+    if options.smoothing is None:
+        return divergence
+    if not isinstance(divergence, KullbackLeibler):
+        raise ValueError(
+            f"--smoothing is for kl and kl_simplex, but the metric is {options.metric}."
+        )
+    smoothed = KullbackLeibler(options.smoothing, divergence.normalize)
+    return smoothed.reversed() if divergence.is_reversed else smoothed
+
+
+def _tables(options: Namespace) -> tuple[Table, Table | None]:
+    """FILE, and the second file if there is one. How each was read is always reported."""
+    reading = Reading(**{field.name: getattr(options, field.name) for field in fields(Reading)})
+    other_path = getattr(options, "other", None)
+    if options.file == other_path == "-":
+        raise ValueError("only one of the two files can be standard input.")
+    table = read(options.file, reading)
+    other = None if other_path is None else read(other_path, reading).aligned_with(table)
+    for each in filter(None, (table, other)):
+        say(each.describe())
+    return table, other
+
+
+def _identities(
+    table: Table, rows: NDArray[Any], number: str = "row", name: str = "name"
+) -> dict[str, NDArray[Any]]:
+    """Output columns that say which rows these are."""
+    return {number: rows} | ({} if table.names is None else {name: table.names[rows]})

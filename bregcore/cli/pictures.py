@@ -1,0 +1,95 @@
+"""Each command's picture. Matplotlib is slow to import, and optional, so that waits for a call."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bregcore.centers import Ball
+from bregcore.cli.table import Table
+from bregcore.divergences import Array, Divergence
+from bregcore.transitive import minimum_spanning_tree
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_TREE_ROWS = 5000  # past this, a spanning tree is a grey smear
+
+
+def ball(figure: "Figure", found: Ball, table: Table, asked: Table | None = None) -> None:
+    """The ball itself if it can be drawn, beside the histogram of the rows' divergences."""
+    from bregcore import plot
+    from bregcore.plot.views import as_points, view_for
+
+    drawn = False
+    if len(table.columns) <= 3:
+        X = table.values if isinstance(table.values, np.ndarray) else table.values.toarray()
+        if drawn := view_for(as_points(X, "X", found.divergence)) is not None:
+            figure.set_size_inches(10, 4.8)
+            plot.ball(found, X, columns=table.titles, ax=figure.add_subplot(1, 2, 1))
+    ax = figure.add_subplot(1, 1 + drawn, 1 + drawn)
+    plot.ball_distances(found, (asked or table).values, ax=ax)
+
+
+def neighbors(figure: "Figure", distances: Array, divergence: Divergence) -> None:
+    from bregcore.plot import style
+
+    title = f"{divergence.name} to neighbour {distances.shape[1]}"
+    style.histogram(figure.add_subplot(), distances[:, -1], title)
+
+
+def clusters(
+    figure: "Figure", table: Table, labels: NDArray[Any], tree_metric: Divergence | None
+) -> None:
+    from bregcore import plot
+
+    edges = None
+    if tree_metric is not None and len(table.columns) == 2 and len(table) <= _MOST_TREE_ROWS:
+        edges = minimum_spanning_tree(table.values, tree_metric)[1]
+    figure.set_size_inches(6.4, 5.6)
+    plot.clusters(table.values, labels, edges, columns=table.titles, ax=figure.add_subplot())
+
+
+def distances(
+    figure: "Figure", matrix: Array, names: NDArray[Any] | None, divergence: Divergence
+) -> None:
+    from bregcore import plot
+
+    plot.distance_matrix(matrix, names=names, title=divergence.name, ax=figure.add_subplot())
+
+
+def demo(figure: "Figure", X: Array, balls: dict[str, Ball], walks: dict[str, Ball]) -> None:
+    from bregcore import plot
+
+    figure.set_size_inches(10, 7.2)
+    axes = figure.subplots(2, len(balls))
+    for (top, bottom), label in zip(axes.T, balls, strict=True):
+        plot.ball(balls[label], X, label="smallest ball", ax=top)
+        top.set_title(f"{label}: radius {balls[label].radius:.4f}")
+        plot.ball_trace(walks[label], X, ax=bottom)
+        bottom.set_title(f"{walks[label].n_iter} steps of BBC: radius {walks[label].radius:.4f}")
+    # One square for all panels, so that the same rows appear in the same place.
+    corners = np.array([ax.dataLim.get_points() for ax in axes.flat])
+    limits = min(0, corners.min()) - 0.02, corners.max() + 0.02
+    entries: dict[str, Any] = {}
+    for ax in axes.flat:
+        ax.set_aspect("equal", adjustable="box")
+        ax.set(xlim=limits, ylim=limits)
+        ax.get_legend().remove()
+        entries |= {
+            label: mark for mark, label in zip(*ax.get_legend_handles_labels(), strict=True)
+        }
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=6, frameon=False)
+
+
+def convergence(figure: "Figure", curves: dict[str, Any], title: str) -> None:
+    from bregcore.plot import style
+
+    ax, t = figure.add_subplot(), curves["iteration"]
+    ax.plot(t, curves["bound"], "--", color="black", label="Euclidean bound, r*/t")
+    ax.plot(t, curves["worst_error"], color=style.ORANGE, lw=0.9, label="worst run")
+    ax.plot(t, curves["mean_error"], color=style.BLUE, lw=2, label="mean")
+    ax.set(xlabel="iteration t", ylabel="(D(c, c*) + D(c*, c)) / 2", title=title)
+    if curves["bound"].any():
+        ax.set_yscale("log")
+    style.legend(ax)

@@ -1,0 +1,161 @@
+"""From a path to a `Table`: NumPy files, sparse files and text. No pickle is ever loaded."""
+
+import gzip
+import io
+import os
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+
+from bregcore._rows.checks import check_fits
+from bregcore.cli.console import listed
+from bregcore.cli.delimited import read_delimited
+from bregcore.cli.table import Reading, Table, choose_columns
+
+_CSR_PARTS = ("data", "indices", "indptr")
+_DAMAGE = (EOFError, TokenError, zipfile.BadZipFile, zlib.error, gzip.BadGzipFile)
+
+
+def read(path: str, reading: Reading) -> Table:
+    """The table in a file, or on standard input for "-". Its first bytes say what kind it is."""
+    source = "standard input" if path == "-" else path
+    try:
+        with _open(path) as file:
+            start, size = file.read(32).lower(), file.seek(0, os.SEEK_END)
+            file.seek(0)
+            if start.startswith(b"\x93numpy"):
+                mappable = isinstance(file, io.BufferedReader)
+                array = np.load(path, mmap_mode="r") if mappable else np.load(file)
+                return _array_table(array, source, reading)
+            if start.startswith(b"pk\x03\x04"):
+                return _read_npz(file, source, reading)
+            if b"%%matrixmarket" in start:
+                return _array_table(_read_matrix_market(file), source, reading)
+            return read_delimited(_lines(file), size, source, reading)
+    except _DAMAGE as error:
+        raise ValueError(f"{source} is damaged or cut short: {error}") from error
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
+
+
+def _open(path: str) -> IO[bytes]:
+    """The file's bytes, in a form that can be rewound."""
+    if path == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise ValueError("nothing is piped in. Give a FILE, or see --help.")
+        return io.BytesIO(sys.stdin.buffer.read())
+    compressed = path.lower().endswith(".gz")
+    if os.path.isfile(path) and not compressed:
+        return open(path, "rb")
+    with (gzip.open if compressed else open)(path, "rb") as file:
+        return io.BytesIO(file.read())
+
+
+def _lines(file: IO[bytes]) -> Iterator[str]:
+    # Bad bytes come through as surrogates, so that the message can name their line.
+    text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+    for number, line in enumerate(text, 1):
+        try:
+            line.encode()
+        except UnicodeEncodeError:
+            raise ValueError(
+                f"line {number} is not UTF-8 text. Save the table as CSV in UTF-8, .npy or .npz."
+            ) from None
+        yield line
+
+
+def _read_matrix_market(file: IO[bytes]) -> Any:
+    from scipy.io import mmread
+
+    # SciPy refuses a byte-order mark, and needs the last line to be ended.
+    return mmread(io.BytesIO("".join([*_lines(file), "\n"]).encode()))
+
+
+def _read_npz(file: IO[bytes], source: str, reading: Reading) -> Table:
+    archive = NpzFile(file, allow_pickle=False)
+    if not all(name.endswith(".npy") for name in zipfile.ZipFile(file).namelist()):
+        raise ValueError("it is a spreadsheet or a zip file, not a .npz. Save the table as CSV.")
+    if reading.key is not None:
+        values, remark = _member(archive, reading.key, "--key"), f"array {reading.key}"
+    elif {"format", "data", "shape"} <= set(archive) or {*_CSR_PARTS, "shape"} <= set(archive):
+        values = _sparse_member(archive, file)
+        remark = f"sparse, as {values.format.upper()}"
+    else:
+        key, values = _only_matrix(archive)
+        remark = f"array {key}"
+    table = replace(_array_table(values, source, replace(reading, names=None)), remarks=(remark,))
+    if reading.names is None:
+        return table
+    names = _member(archive, reading.names, "--names")
+    if names.shape != (len(table),):
+        raise ValueError(
+            f"--names needs one name for each of {len(table)} rows, but {reading.names} has shape "
+            f"{names.shape}."
+        )
+    return replace(table, names=names if names.dtype.kind in "iu" else names.astype(str))
+
+
+def _member(archive: NpzFile, key: str, option: str) -> Any:
+    if key not in archive.files:
+        raise ValueError(f"{option}: there is no array {key!r}, only {listed(archive.files)}.")
+    return archive[key]
+
+
+def _only_matrix(archive: NpzFile) -> tuple[str, Any]:
+    matrices = {}
+    for key in archive:
+        with suppress(ValueError):  # an array of Python objects, which is left unread
+            array = archive[key]
+            if array.dtype.kind in "fiub" and (array.ndim == 2 or len(archive) == 1):
+                matrices[key] = array
+    if len(matrices) != 1:
+        raise ValueError(
+            f"it holds {len(matrices)} 2-D arrays of numbers. Choose one of "
+            f"{listed(list(matrices or archive))} with --key."
+        )
+    return matrices.popitem()
+
+
+def _sparse_member(archive: NpzFile, file: IO[bytes]) -> Any:
+    """What scipy.sparse.save_npz wrote, or the parts of a CSR matrix that were saved by hand."""
+    from scipy import sparse
+
+    try:
+        if "format" in archive.files:
+            file.seek(0)
+            matrix = sparse.load_npz(file)
+        else:
+            parts = tuple(archive[part] for part in _CSR_PARTS)
+            matrix = sparse.csr_array(parts, shape=tuple(archive["shape"]))
+        if hasattr(matrix, "check_format"):  # SciPy's loops trust the indices
+            matrix.check_format(full_check=True)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"it is not a valid sparse matrix: {error}") from error
+    return matrix
+
+
+def _array_table(values: Any, source: str, reading: Reading) -> Table:
+    if values.dtype.kind not in "fiub":
+        raise ValueError(f"it must hold real numbers, but its type is {values.dtype}.")
+    if values.ndim not in (1, 2) or 0 in values.shape:
+        raise ValueError(f"it must hold rows of numbers, but its shape is {values.shape}.")
+    if reading.names is not None:
+        raise ValueError("--names needs a text table or a .npz file.")
+    if values.ndim == 1:
+        values = values.reshape(-1, 1)
+    check_fits((sum(values.shape),), np.intp, "Check the shape that the file states.")
+    if not isinstance(values, np.ndarray):
+        values = values.tocsr()
+    columns = np.arange(values.shape[1])
+    if reading.columns is not None:
+        columns = columns[choose_columns(reading.columns, "--columns", len(columns))]
+        values = values[:, columns]
+    return Table(values, source, np.arange(values.shape[0]), columns + 1)

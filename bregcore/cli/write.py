@@ -1,0 +1,180 @@
+"""Writing a command's result as CSV, JSON, NumPy or a report, to standard output or a file."""
+
+import csv
+import io
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bregcore._files import atomic_write
+from bregcore._text import printable
+from bregcore.cli.console import progress
+
+_BATCH_CELLS = 100_000
+_SLOW_CELLS = 2_000_000  # about a second of writing
+_REPORT_DIGITS = 12  # enough to show a gap of 1e-9
+_DOTS_PER_INCH = 110  # sharp at the width of a page of documentation
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a command found, in each of the forms that it can be asked for."""
+
+    document: dict[str, Any]  # for JSON and .npz
+    titles: Sequence[Any]
+    columns: Sequence[NDArray[Any]]  # for CSV; a matrix stands for all of its columns
+    draw: Callable[[Any], object]  # on a Matplotlib figure
+    report: list[str] | None = (
+        None  # lines for a person, which replace CSV unless that is asked for
+    )
+    array: NDArray[Any] | None = None  # for .npy
+
+
+def check_destinations(output: str | None, picture: str | None, inputs: list[str]) -> None:
+    """Refuse, before any work is done, to write over an input or where no file can be."""
+    outputs = [path for path in (output, picture) if path is not None]
+    if len({os.path.realpath(path) for path in outputs}) < len(outputs):
+        raise ValueError("-o and --plot name the same file. Give each its own.")
+    for path in outputs:
+        if os.path.isdir(path) or not os.path.basename(path):
+            raise ValueError(f"cannot write {path!r}: it is a folder. Give a file's name.")
+        if not os.path.isdir(folder := os.path.dirname(path) or "."):
+            raise ValueError(f"cannot write {path}: there is no folder {folder}.")
+        if os.path.isfile(path) and any(_is_same_file(path, source) for source in inputs):
+            raise ValueError(f"will not write over the input, {path}. Choose another name.")
+
+
+def _is_same_file(path: str, source: str) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(os.stat(path), os.stat(0 if source == "-" else source))
+    return False
+
+
+def check_picture(path: str) -> None:
+    if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf, not {path!r}.")
+    import_module("bregcore.plot")  # names the install command if Matplotlib is missing
+
+
+def save_picture(result: Result, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(layout="constrained")
+    result.draw(figure)
+    with atomic_write(path) as file:
+        figure.savefig(
+            file, format=Path(path).suffix[1:].lower(), dpi=_DOTS_PER_INCH, bbox_inches="tight"
+        )
+
+
+def write(result: Result, path: str | None, as_json: bool) -> None:
+    suffix = ".json" if as_json else Path(path or "").suffix.lower()
+    if path is None:
+        if sys.stdout is None:
+            raise BrokenPipeError
+        # Bytes, so that the result is UTF-8 whatever the locale.
+        for text in _texts(result, suffix, show_progress=not sys.stdout.isatty()):
+            sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+        return
+    with atomic_write(path) as file:
+        if suffix == ".npy":
+            np.save(file, np.asarray(result.array))
+        elif suffix == ".npz":
+            np.savez(file, **_arrays(result.document))
+        else:
+            file.writelines(text.encode() for text in _texts(result, suffix, show_progress=True))
+
+
+def _texts(result: Result, suffix: str, show_progress: bool) -> Iterator[str]:
+    if suffix == ".json":
+        return chain(_json(result.document), "\n")
+    if result.report is not None and suffix not in (".csv", ".tsv"):
+        return (printable(line).rstrip() + "\n" for line in result.report)
+    return _csv(result, "\t" if suffix == ".tsv" else ",", show_progress)
+
+
+def aligned(rows: Sequence[Sequence[Any]]) -> list[str]:
+    """Lines of a report, in columns."""
+    cells = [
+        [f"{cell:.{_REPORT_DIGITS}g}" if isinstance(cell, float) else str(cell) for cell in row]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)) for row in cells]
+
+
+def _csv(result: Result, separator: str, show_progress: bool) -> Iterator[str]:
+    def text(rows: Any) -> str:
+        buffer = io.StringIO()
+        csv.writer(buffer, delimiter=separator, lineterminator="\n").writerows(rows)
+        return buffer.getvalue()
+
+    yield text([map(_inert, result.titles)])
+    n, width = len(result.columns[0]), len(result.titles)
+    step = max(1, _BATCH_CELLS // width)
+    with progress(n, "writing", worthwhile=show_progress and n * width > _SLOW_CELLS) as bar:
+        for start in range(0, n, step):
+            cells = [_cells(column[start : start + step]) for column in result.columns]
+            yield text(np.column_stack(cells).tolist())
+            bar.advance(step)
+
+
+def _cells(column: NDArray[Any]) -> NDArray[np.object_]:
+    if column.dtype.kind in "OU":
+        return np.array([_inert(cell) for cell in column.tolist()], object)
+    return _shortest(column).astype(object)
+
+
+def _shortest(numbers: NDArray[Any]) -> NDArray[Any]:
+    """float32 values as the float64 that prints with their digits: 0.1, not 0.10000000149."""
+    return numbers.astype(str).astype(float) if numbers.dtype == np.float32 else numbers
+
+
+def _inert(cell: Any) -> Any:
+    """Text that a spreadsheet will not run as a formula, nor a terminal obey."""
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell, keep="\t\n")
+
+
+def _json(value: Any) -> Iterator[str]:
+    """Strict JSON, a matrix's row at a time. It has no infinity, so that becomes a string."""
+    if isinstance(value, dict):
+        yield "{"
+        for position, (key, item) in enumerate(value.items()):
+            yield f"{',' * bool(position)}\n{json.dumps(key)}: "
+            yield from _json(item)
+        yield "\n}"
+    elif np.ndim(value) == 2:
+        yield "["
+        for position, row in enumerate(value):
+            yield ",\n" * bool(position) + "".join(_json(row))
+        yield "]"
+    else:
+        array = _shortest(np.asarray(value))
+        if array.dtype.kind == "f" and np.isinf(array).any():
+            array = np.where(np.isinf(array), "Infinity", array.astype(object))
+        yield json.dumps(array.tolist())
+
+
+def _arrays(document: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The document as flat arrays that load without pickle."""
+    arrays: dict[str, Any] = {}
+    for key, value in document.items():
+        if isinstance(value, dict):
+            arrays |= _arrays(value, f"{prefix}{key}.")
+        elif value is not None:
+            array = np.asarray(value)
+            arrays[prefix + key] = array.astype(str) if array.dtype.kind == "O" else array
+    return arrays

@@ -56,6 +56,7 @@ cdef class Nearest(Collector):
     cdef const double* reach
 
 
+cdef void replace_top(Entry* heap, intp n, Entry entry) noexcept nogil
 cdef intp partition_entries(Entry* entries, intp n, intp at) noexcept nogil
 cdef void sort_entries(Entry* entries, intp n) noexcept nogil
 

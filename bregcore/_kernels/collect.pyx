@@ -180,7 +180,7 @@ cdef class Nearest(Collector):
                 entry = slot.found[t]
                 slot.found[t], slot.found[self.k - 1 - t] = slot.found[self.k - 1 - t], entry
         elif precedes(entry, slot.worst):
-            _replace_top(slot.found, self.k, entry)
+            replace_top(slot.found, self.k, entry)
         slot.worst = slot.found[0]
         slot.limit = min(slot.limit, self.limit_for(slot.worst.value))
         return 0
@@ -220,7 +220,8 @@ cdef inline void _push_upper(Slot* slot, intp k, double upper) noexcept nogil:
     heap[at] = upper
 
 
-cdef inline void _replace_top(Entry* heap, intp n, Entry entry) noexcept nogil:
+cdef void replace_top(Entry* heap, intp n, Entry entry) noexcept nogil:
+    """Put an entry in the place of a max-heap's greatest."""
     cdef intp at = 0, child = 1
     while child < n:
         child += child + 1 < n and precedes(heap[child], heap[child + 1])

@@ -79,8 +79,7 @@ cdef class _Split(Job):
         cdef const Node* node
         pairs = np.array(pending, np.int64)
         self.pending = indices(pairs)
-        n_rows = sum([self.nodes[<intp>pair[0]].size for pair in pending])
-        self.plan(len(pending), 20.0 * n_rows, 0)
+        self.plan(len(pending), 20.0 * len(pending) * self.nodes[self.pending[0]].size, 0)
         self.run()
         later = []
         for index, first in pending:

@@ -32,7 +32,9 @@ cdef class Tree:
     cdef readonly object nodes, boxes, rows, ids
 
 
-cdef void fit(const Layout* tree, intp index) noexcept nogil
+cdef void refit_upward(const Layout* tree, intp index) noexcept nogil
+cdef intp position_of(const Layout* tree, intp leaf, intp id) noexcept nogil
+cdef intp drop_row(const Layout* tree, intp leaf, intp id) noexcept nogil
 
 
 cdef inline double* lower_of(const Layout* tree, intp index) noexcept nogil:
@@ -62,6 +64,6 @@ cdef inline bint leans_right(const Layout* tree, const Node* node, Row row) noex
     """Whether a row belongs with an inner node's right child rather than its left."""
     if node.axis >= 0:
         return entry(row, node.axis) > node.cut
-    if node.axis == COPIES:
+    if node.axis == COPIES or not (tree.nodes[node.left].size and tree.nodes[node.right].size):
         return tree.nodes[node.right].least_id < tree.nodes[node.left].least_id
     return _remoteness(tree, node.right, row) < _remoteness(tree, node.left, row)

@@ -6,9 +6,9 @@ node has the box around its rows, which every divergence can bound. tree.pxd des
 
 import numpy as np
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, log2
 from libc.stdint cimport INT64_MAX
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memmove
 
 from bregcore._kernels.arrays cimport (
     Matrix, address, as_matrix, doubles, entries, indices, intp, row_of)
@@ -22,6 +22,7 @@ DEEPEST = MAX_DEPTH - 1
 cdef enum:
     TASK_VALUES = 1 << 16
     LOOKAHEAD = 16  # rows being fetched while one is copied
+    SPARE_HEIGHT = 4  # levels that a subtree may have beyond twice those of a balanced one
     # `outline` stops here. Median splits add under 48 levels more, for any rows that fit in memory.
     OUTLINE_DEPTH = 64
 
@@ -46,7 +47,7 @@ cdef class Tree:
         cdef intp index
         for index in reversed(range(len(nodes))):
             if tree.layout.nodes[index].left >= 0:
-                fit(&tree.layout, index)
+                _fit(&tree.layout, index)
         return tree
 
     @property
@@ -61,6 +62,40 @@ cdef class Tree:
         labels = np.full(len(self.nodes), -1, np.int64)
         _label(&self.layout, 0, indices(row_labels), indices(labels))
         return labels
+
+    # These two are for a tree whose inner nodes are all marked as scattered.
+
+    def add(self, rows, intp i, intp id):
+        """Put rows[i] in its leaf. Returns that leaf and the position, or −1 if it is full."""
+        cdef Matrix source = as_matrix(rows)
+        cdef Node* node = self.layout.nodes
+        if source.stride != self.layout.rows.stride or source.width != self.layout.rows.width:
+            raise TypeError("these rows do not fit the tree")
+        while node.left >= 0:
+            node = &self.layout.nodes[
+                node.right if leans_right(&self.layout, node, row_of(&source, i)) else node.left]
+        cdef intp leaf = node - self.layout.nodes, at = node.start + node.size
+        if node.size >= node.room:
+            return leaf, -1
+        memcpy(<char*>row_of(&self.layout.rows, at).data, row_of(&source, i).data, source.stride)
+        self.layout.ids[at] = id
+        node.size += 1
+        refit_upward(&self.layout, leaf)
+        return leaf, at
+
+    def drop(self, intp leaf, intp id):
+        """Remove a row from the leaf that holds it. Returns the position that has changed."""
+        return drop_row(&self.layout, leaf, id)
+
+    def scapegoat(self, intp leaf, intp leaf_size):
+        """The leaf's lowest ancestor that is too tall above it for its size, or else the leaf."""
+        cdef intp height = 0, index = leaf
+        while index >= 0:
+            if height > SPARE_HEIGHT + 2 * log2(1 + <double>self.layout.nodes[index].size
+                                                / leaf_size):
+                return index
+            height, index = height + 1, self.layout.nodes[index].parent
+        return leaf
 
 
 cdef class _FitLeaves(Job):
@@ -87,11 +122,11 @@ cdef class _FitLeaves(Job):
                 prefetch(row_of(&self.source, self.order[min(i + LOOKAHEAD, last)]).data)
                 memcpy(<char*>row_of(&self.tree.rows, i).data,
                        row_of(&self.source, self.order[i]).data, self.source.stride)
-            fit(&self.tree, index)
+            _fit(&self.tree, index)
         return 0
 
 
-cdef void fit(const Layout* tree, intp index) noexcept nogil:
+cdef void _fit(const Layout* tree, intp index) noexcept nogil:
     """Work out a node's box, least id and cut: a leaf's from its rows, others' from children."""
     cdef Node* node = &tree.nodes[index]
     cdef intp i, j, width = tree.rows.width
@@ -126,6 +161,31 @@ cdef void fit(const Layout* tree, intp index) noexcept nogil:
         if lower[j] != upper[j]:
             return
     node.axis = COPIES
+
+
+cdef void refit_upward(const Layout* tree, intp index) noexcept nogil:
+    while index >= 0:
+        _fit(tree, index)
+        index = tree.nodes[index].parent
+
+
+cdef intp position_of(const Layout* tree, intp leaf, intp id) noexcept nogil:
+    """Where a row is, given the leaf that holds it."""
+    cdef intp at = tree.nodes[leaf].start
+    while tree.ids[at] != id:
+        at += 1
+    return at
+
+
+cdef intp drop_row(const Layout* tree, intp leaf, intp id) noexcept nogil:
+    """Remove a row from the leaf that holds it. The leaf's last moves to the position returned."""
+    cdef Node* node = &tree.nodes[leaf]
+    cdef intp at = position_of(tree, leaf, id), last = node.start + node.size - 1
+    memmove(<char*>row_of(&tree.rows, at).data, row_of(&tree.rows, last).data, tree.rows.stride)
+    tree.ids[at] = tree.ids[last]
+    node.size -= 1
+    refit_upward(tree, leaf)
+    return at
 
 
 cdef void _find_cut(const Layout* tree, Node* node) noexcept nogil:
@@ -176,7 +236,8 @@ def outline(nodes, intp root, intp leaf_size):
     lies too deep, becomes a leaf. Only links, sizes and the leaves' starts are read.
     """
     cdef const Node* source = <Node*>address(nodes)
-    result, order = np.empty(len(nodes), NODE), np.empty(source[root].size, np.int64)
+    order = np.empty(source[root].size, np.int64)
+    result = np.empty(min(len(nodes), 2 * len(order) + 1), NODE)
     stack = np.empty(len(nodes), np.int64)
     cdef Outline state = Outline(source, <Node*>address(result), indices(order), indices(stack),
                                  1, 0, leaf_size)

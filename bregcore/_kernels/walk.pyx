@@ -56,11 +56,16 @@ def walk(Tree tree not None, Collector collector not None, Lifted lifted=None, o
     `node_labels` is its own label.
     """
     if order is None and collector.queries.n > PACKET:
-        order = np.argsort(_Paths(tree, collector.arrays[0]).paths)
+        order = spatial_order(tree, collector.arrays[0])
     cdef _Walk search = _Walk.__new__(_Walk)
     search.start(tree, collector, lifted, order, node_labels)
     search.run()
     return search.n_nodes, search.n_rows
+
+
+def spatial_order(Tree tree not None, queries):
+    """An order that puts nearby queries together."""
+    return np.argsort(_Paths(tree, queries).paths)
 
 
 cdef class _Paths(Job):

@@ -1,16 +1,46 @@
-"""The ways to arrange rows in a binary tree."""
+"""The five ways to arrange rows in a binary tree (Omohundro). All give the same kind of nodes."""
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from bregcore._kernels.hierarchy import BottomUp, CheapInsertion, Insertion, TopDown
 from bregcore._kernels.kd import split_leaves
+from bregcore._kernels.tree import outline
 from bregcore.divergences import Array, Divergence
+from bregcore.neighbors.balls import scaled_balls
 from bregcore.neighbors.scan import Indices
+
+Nodes = NDArray[Any]  # of the dtype NODE
+
+_BY_VOLUME = {
+    "top_down": TopDown,
+    "insertion": Insertion,
+    "cheap_insertion": CheapInsertion,
+    "bottom_up": BottomUp,
+}
+CONSTRUCTIONS = ("kd", *_BY_VOLUME)
 
 
 def construct(
     rows: Array, divergence: Divergence, construction: str, leaf_size: int
-) -> tuple[NDArray[Any], Indices]:
+) -> tuple[Nodes, Indices]:
     """The nodes of a tree over prepared rows, and the order in which its leaves hold them."""
-    return split_leaves(rows, divergence.points(rows).shape[1], leaf_size)
+    columns = divergence.points(rows).shape[1]
+    if construction == "kd" or len(rows) <= leaf_size:
+        return split_leaves(rows, columns, leaf_size)
+    # Volume cannot tell copies apart, so they go in as one ball, which median splits then divide.
+    balls, members, sizes = _distinct(scaled_balls(rows, divergence)[0])
+    hierarchy = _BY_VOLUME[construction](balls, sizes, leaf_size).run_all()
+    nodes, order = outline(hierarchy.nodes, hierarchy.root, leaf_size)
+    return split_leaves(rows, columns, leaf_size, nodes, members[order])
+
+
+def _distinct(balls: Array) -> tuple[Array, Indices, Indices]:
+    """The distinct balls, the rows that are each in turn, and how many those are."""
+    whole = np.dtype((np.void, balls.shape[1] * balls.itemsize))
+    members = np.argsort(balls.view(whole).ravel(), kind="stable").astype(np.int64)
+    balls = balls[members]
+    starts = np.flatnonzero(np.append(True, (balls[1:] != balls[:-1]).any(axis=1)))
+    return balls[starts], members, np.diff(starts, append=len(balls)).astype(np.int64)

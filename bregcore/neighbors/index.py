@@ -1,24 +1,39 @@
 """A tree over prepared rows and its searches: what `BallTree`, `knn` and other algorithms share."""
 
 from dataclasses import dataclass
+from math import log2
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bregcore._kernels.collect import Collector, Nearest
+from bregcore._kernels.kd import split_leaves
 from bregcore._kernels.lift import Lifted
 from bregcore._kernels.tree import Tree, outline
 from bregcore._kernels.walk import walk
 from bregcore._kernels.within import Count, Within
 from bregcore._rows.checks import check_fits
+from bregcore._rows.inverted import index_pays
 from bregcore.divergences import Array, Divergence
-from bregcore.neighbors.constructions import construct
-from bregcore.neighbors.scan import Indices, Neighbors, fill_unreached
+from bregcore.neighbors.constructions import Nodes, construct
+from bregcore.neighbors.scan import _COLUMN_NANOSECONDS as scan_costs
+from bregcore.neighbors.scan import Indices, Neighbors, fill_unreached, scan_rows
 
 # Up to this many nanoseconds per pair, float64 tiles of the direct form beat a float32 lift.
 _CHEAP_PAIR = 0.45
 # Lifting all rows costs about as much as this many queries that measure all of them.
 _QUERIES_WORTH_A_LIFT = 3
+
+# One thread's times, as measured: of a scan per pair, per column of a pair and per row that enters
+# a neighbour list; of building, at all and per row and level.
+_PAIR_NANOSECONDS, _COLUMN_NANOSECONDS, _HIT_NANOSECONDS = 0.03, 0.01, 15
+_SETUP_NANOSECONDS, _LEVEL_NANOSECONDS = 100_000, 4
+# With fewer rows than this, a walk reaches most of them.
+_FEWEST_ROWS, _ROWS_PER_NEIGHBOR = 256, 8
+# Even uniform rows prune well once each column is split about twice, give or take this many levels.
+_STRUCTURE_BITS = 2
+# Otherwise a tree is built only if the scan takes this many times as long.
+_SCANS_AT_RISK = 6
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,28 @@ def default_leaf_size(divergence: Divergence, width: int) -> int:
     return 64 if width < 16 else 256
 
 
+def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bool:
+    """Whether to build a tree for these queries alone.
+
+    A walk is never much slower than a scan, so the time at risk is that of building.
+    """
+    form, (n, width) = divergence.form, rows.shape
+    if not form.bounded or n < _FEWEST_ROWS + _ROWS_PER_NEIGHBOR * k:
+        return False
+    pair = _PAIR_NANOSECONDS + width * (_COLUMN_NANOSECONDS if form.liftable else form.cost)
+    scan = len(queries) * (n * pair + _HIT_NANOSECONDS * k * log2(n / k))
+    build = _SETUP_NANOSECONDS + n * (_LEVEL_NANOSECONDS * log2(n) + 0.2 * width * rows.itemsize)
+    sure_to_prune = 2 * width < log2(n) + _STRUCTURE_BITS
+    margin = 1 if sure_to_prune else _SCANS_AT_RISK
+    return scan > margin * build and not mostly_zeros(queries, rows, divergence)
+
+
+def mostly_zeros(queries: Array, rows: Array, divergence: Divergence) -> bool:
+    """Whether the scan would use an inverted index, which then beats any tree."""
+    cost = scan_costs[divergence.form.has_midpoints]
+    return len(queries) > _QUERIES_WORTH_A_LIFT and index_pays(queries, rows, divergence, cost)
+
+
 class Index:
     """A `Tree`, the divergence that its rows are prepared for, and their lift once it is needed.
 
@@ -51,6 +88,7 @@ class Index:
         self.tree, self.divergence = tree, divergence
         self.lifted: Lifted | None = None
         self._wants_lift = wants_lift(divergence, tree.rows.shape[1])
+        self._has_gaps = len(tree.rows) > len(tree)
         self._n_asked = 0
 
     @classmethod
@@ -72,6 +110,25 @@ class Index:
         """Where the rows are, leaf after leaf. After updates there are gaps between leaves."""
         return outline(self.tree.nodes, 0, len(self.tree))[1]
 
+    def by_id(self) -> tuple[Array, Indices]:
+        """A copy of the rows and their ids, in ascending order of those."""
+        positions = self.positions()
+        positions = positions[np.argsort(self.tree.ids[positions])]
+        return self.tree.rows[positions], self.tree.ids[positions]
+
+    def outline(self, leaf_size: int) -> tuple[Nodes, Indices]:
+        """Nodes with no gaps and no empty or overfull leaves, and the positions of their rows."""
+        tree = self.tree
+        return split_leaves(tree.rows, tree.columns, leaf_size, *outline(tree.nodes, 0, leaf_size))
+
+    def gapless(self, leaf_size: int) -> Tree:
+        """The tree if it was never updated, and so never will be in place; otherwise a copy."""
+        tree = self.tree
+        if not self._has_gaps:
+            return tree
+        nodes, order = self.outline(leaf_size)
+        return Tree.fitted(nodes, tree.rows, tree.ids, tree.columns, order)
+
     def lift_for(self, queries: Array) -> Lifted | None:
         """The lift of the rows if it pays, which is made when enough queries have come."""
         if self._wants_lift and self.lifted is None:
@@ -85,7 +142,7 @@ class Index:
         """Each query's k nearest rows, leaving out the one whose id is its entry in `own`."""
         tree = self.tree
         found = Nearest(self.divergence.form, queries, tree.rows, k, ids=tree.ids, query_labels=own)
-        walk(tree, found, self.lift_for(queries))
+        self._search(found, queries)
         if found.fell_short:
             ids = tree.ids[self.positions()]
             lowest = np.partition(ids, min(k, len(ids) - 1))[: k + 1]
@@ -105,7 +162,7 @@ class Index:
         """How many rows measure at most each query's radius."""
         form, tree = self.divergence.form, self.tree
         found = Count(form, queries, tree.rows, radii, ids=tree.ids, query_labels=own)
-        self._walk_within(found, queries, radii)
+        self._search_within(found, queries, radii)
         return found.counts
 
     def within(
@@ -114,12 +171,20 @@ class Index:
         """The distances and ids of those rows, query after query, and how many each query has."""
         form, tree = self.divergence.form, self.tree
         found = Within(form, queries, tree.rows, radii, _check_room, ids=tree.ids, query_labels=own)
-        self._walk_within(found, queries, radii)
+        self._search_within(found, queries, radii)
         return *found.found(), found.counts
 
-    def _walk_within(self, found: Collector, queries: Array, radii: NDArray[np.float64]) -> None:
-        # A lift drops the rows at infinity, which an infinite radius includes.
-        walk(self.tree, found, None if np.isinf(radii).any() else self.lift_for(queries))
+    def _search_within(self, found: Collector, queries: Array, radii: NDArray[np.float64]) -> None:
+        if np.isinf(radii).any():  # that includes the rows at infinity, which filters drop
+            walk(self.tree, found)
+        else:
+            self._search(found, queries)
+
+    def _search(self, found: Collector, queries: Array) -> None:
+        if not self._has_gaps and mostly_zeros(queries, self.tree.rows, self.divergence):
+            scan_rows(found, queries, self.tree.rows, self.divergence)
+        else:
+            walk(self.tree, found, self.lift_for(queries))
 
 
 def _check_room(n_neighbors: int) -> None:

@@ -4,9 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bregcore._rows import as_rows, result_type
+from bregcore._rows.blocks import ArrayRows
 from bregcore._rows.checks import as_count, check_fits
 from bregcore.divergences import Metric, get_divergence
-from bregcore.neighbors.scan import Neighbors, fill_unreached, merge, scan_block
+from bregcore.neighbors.index import Index, tree_pays
+from bregcore.neighbors.scan import Neighbors, fill_unreached, scan_all
 from bregcore.pairwise import rounded
 
 
@@ -29,7 +31,9 @@ def knn(X: ArrayLike, queries: ArrayLike | None, k: int, metric: Metric = "eucli
 
     Notes
     -----
-    At most O(nmd) time. The memory is one float32 copy of X and the result, never m × n.
+    It builds a k-d tree if the queries repay that, and scans otherwise: at most O(nmd) time. The
+    memory is up to three times X's, and the result, never m × n. Sparse matrices stay sparse, and
+    memory maps and Dask arrays are read a block at a time.
 
     Examples
     --------
@@ -40,14 +44,19 @@ def knn(X: ArrayLike, queries: ArrayLike | None, k: int, metric: Metric = "eucli
     array([[0]])
     """
     divergence = get_divergence(metric)
-    rows = as_rows(X, divergence)
+    rows = as_rows(X, divergence, sparse=True)
     if queries is None:
         asked, own = rows, np.arange(rows.n)
     else:
-        asked, own = as_rows(queries, divergence, "queries", like=rows, allow_empty=True), None
+        asked = as_rows(queries, divergence, "queries", like=rows, allow_empty=True, sparse=True)
+        own = None
     k = check_k(k, rows.n, asked.n, others=own is not None)
-    distances, indices = merge(rows.map(scan_block, divergence, asked.whole(), k, own))
-    fill_unreached(indices, np.arange(min(k + 1, rows.n)), own)
+    in_memory = isinstance(rows, ArrayRows) and isinstance(asked, ArrayRows)
+    if in_memory and tree_pays(rows.whole(), asked.whole(), k, divergence):
+        distances, indices = Index.build(rows.whole(), divergence).nearest(asked.whole(), k, own)
+    else:
+        distances, indices = scan_all(rows, asked, k, own is not None)
+        fill_unreached(indices, np.arange(min(k + 1, rows.n)), own)
     return rounded(distances, result_type(rows, asked)), indices
 
 

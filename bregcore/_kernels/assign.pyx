@@ -1,0 +1,323 @@
+"""Each row's nearest centre: the argmin of the direct form, with ties to the lowest index.
+
+A tile of rows is scored against every centre by the float32 lift. A row's *threshold* is the score
+above which a centre is surely worse than its best-scored one. If the runner-up is above it, the
+label stands; otherwise the centres under it are measured.
+
+The runner-up's lead over the threshold is the row's *gap*. A score is linear in the row, so when a
+centre moves it changes by at most ‖u‖‖Δv‖ + |Δb|. Each call takes that off the gap, for the row's
+own centre and for the one that moved most, and a row whose gap is still positive is skipped.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.stdint cimport int32_t
+
+from bregcore._kernels.arrays cimport (
+    Matrix, as_matrix, doubles, floats, int32s, intp, rows_at, rows_from)
+from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
+from bregcore._kernels.parallel cimport Job, blocks_of
+from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS
+from bregcore._kernels.simd cimport (
+    FLOAT_LANES, at_most_f, bits_f, less_f, load_f, lowest_bit, splat_f, store_f, vf, vmax_f,
+    vmin_f, where_f)
+from bregcore._kernels.strips cimport TILE_LANES, Centers, Strips, lane_in, score_tile
+
+cdef enum:
+    BATCH = 1024  # pairs per call of the form
+    WHOLE_STRIP = 0xffff
+    # Costs per row, in multiply-adds of the tile. Ranking a score takes RANK; keeping a gap takes
+    # GAP; moving an entry into a tile of its own takes MOVE.
+    RANK = 5
+    GAP = 256
+    MOVE = 24
+
+MOST_CENTERS = 1 << 24  # a lane holds its label as a float32
+
+
+cdef struct Tile:
+    # TILE_LANES rows, of which `count` are real: rows[lane], or without `rows`, first + lane.
+    intp first, count
+    const intp* rows
+    const float* vectors
+    const float* offsets
+    const float* slacks
+    int32_t* labels
+    float* gaps
+
+
+cdef struct Ranking:
+    vf best[TILE_STRIPS]
+    vf second[TILE_STRIPS]
+    vf label[TILE_STRIPS]
+
+
+cdef struct Doubts:
+    # Pairs that wait to be measured, each lane's in ascending order of centre.
+    intp count
+    intp lanes[BATCH]
+    intp centers[BATCH]
+    double least[TILE_LANES]
+
+
+cdef class Assignment(Job):
+    """The labels of some rows, kept from one set of centres to the next."""
+
+    cdef readonly Strips strips
+    cdef Centers centers
+    cdef object label_array, gap_array, drift_array
+    cdef int32_t* labels
+    cdef float* gaps
+    cdef float* drifts  # per centre, what a gap loses: per unit of ‖u‖, and outright
+    cdef bint skipping
+    cdef float ratio, ceiling
+    cdef intp work
+
+    def __init__(self, Strips strips not None):
+        self.strips = strips
+        self.label_array = np.empty(strips.n_lanes, np.int32)
+        self.gap_array = np.empty(strips.n_lanes, np.float32)
+        self.labels, self.gaps = int32s(self.label_array), floats(self.gap_array)
+        if strips.frame is None:
+            return
+        # The lift's relative error counts twice: when a gap is made, and when it is used.
+        cdef double gamma = min(strips.frame.gamma, 0.5), spread = (1 + gamma) / (1 - gamma)
+        cdef double direct = 4 * (strips.form.rounding + strips.rows.width * UNIT_ROUNDOFF)
+        self.ratio = strips.form.high / strips.form.low * spread * spread * (1 + direct + 1e-6)
+        self.ceiling = strips.frame.ceiling
+
+    def update(self, centers):
+        """The labels for these prepared centres; −1 for a row that is at inf from them all.
+
+        The next call overwrites the array. A caller may write over a −1, and nothing else.
+        """
+        cdef Centers before = self.centers, now = Centers(self.strips, centers)
+        cdef intp k = now.rows.n, m = self.strips.m, n = self.strips.rows.n
+        self.centers, self.work = now, k * (m + RANK)
+        self.skipping = (m and self.work > GAP and before is not None and before.rows.n == k
+                         and not (before.any_blind or now.any_blind))
+        try:
+            if self.skipping:
+                self._measure_drifts(before)
+            self.plan(blocks_of(n, self.strips.task_rows),
+                      n * (0.02 * self.work if m else k * self.strips.form.cost * now.rows.width),
+                      (k + m + 2) * TILE_LANES * sizeof(float)
+                      + self.strips.task_rows * sizeof(intp))
+            self.run()
+        except BaseException:
+            self.centers = None  # the gaps are half updated
+            raise
+        return self.label_array[:n]
+
+    cdef int _measure_drifts(self, Centers before) except -1:
+        cdef intp c, j, k = before.rows.n, m = self.strips.m
+        cdef double step, squares, rise, blur, furthest = 0, steepest_fall = 0
+        cdef double round_up = 1.001 + m * 2.0 ** -23  # for the float32 sums in ‖u‖ and in a gap
+        self.drift_array = np.empty((k, 2), np.float32)
+        self.drifts = floats(self.drift_array)
+        for c in range(k):
+            squares = 0
+            for j in range(c * m, (c + 1) * m):
+                step = <double>self.centers.vectors[j] - before.vectors[j]
+                squares += step * step
+            rise = <double>self.centers.shares[2 * c] - before.shares[2 * c]
+            blur = fabs(<double>self.centers.shares[2 * c + 1] - before.shares[2 * c + 1])
+            furthest, steepest_fall = max(furthest, sqrt(squares)), max(steepest_fall, blur - rise)
+            self.drifts[2 * c], self.drifts[2 * c + 1] = sqrt(squares), max(blur + rise, 0)
+        for c in range(k):
+            self.drifts[2 * c] = round_up * (self.ratio * self.drifts[2 * c] + furthest)
+            self.drifts[2 * c + 1] = round_up * (self.ratio * self.drifts[2 * c + 1]
+                                                 + steepest_fall)
+        return 0
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef intp first, count, m = self.strips.m, start = index * self.strips.task_rows
+        cdef intp stop = min(start + self.strips.task_rows, self.strips.rows.n)
+        cdef vf* scores = <vf*>self.scratch(thread)
+        cdef float* spare = <float*>scores + self.centers.rows.n * TILE_LANES
+        cdef intp* stale = <intp*>(spare + (m + 2) * TILE_LANES)
+        cdef Tile tile
+        if self.skipping:
+            count = self._spend_gaps(start, stop, stale)
+            if count * (self.work + MOVE * (m + 8)) < (stop - start) * self.work:
+                for first from 0 <= first < count by TILE_LANES:
+                    self._label_scattered(stale + first, min(count - first, <intp>TILE_LANES),
+                                          spare, scores)
+                return 0
+        for first from start <= first < stop by TILE_LANES:
+            tile = Tile(first, min(stop - first, <intp>TILE_LANES), NULL,
+                        self.strips.vectors + first * m, self.strips.offsets + first,
+                        self.strips.slacks + first, self.labels + first, self.gaps + first)
+            if m:
+                self._label(&tile, scores)
+            else:
+                self._refine(&tile, NULL, NULL, NULL)
+            if (not m or self.work > 1 << 16) and self.poll(thread):
+                break
+        return 0
+
+    cdef intp _spend_gaps(self, intp start, intp stop, intp* stale) noexcept nogil:
+        """Take the drifts off the gaps, and list the rows that have none left."""
+        cdef intp i, count = 0
+        cdef const float* drift
+        cdef const float* drifts = self.drifts
+        cdef const float* norms = self.strips.norms
+        cdef const int32_t* labels = self.labels
+        cdef float* gaps = self.gaps
+        cdef float gap, round_down = 1 - 2.0 ** -22
+        for i in range(start, stop):
+            drift = drifts + 2 * max(labels[i], 0)
+            gap = gaps[i] * round_down - (norms[i] * drift[0] + drift[1])
+            gaps[i], stale[count] = gap, i
+            count += not gap > 0
+        return count
+
+    cdef int _label_scattered(self, const intp* rows, intp count, float* spare,
+                              vf* scores) except -1 nogil:
+        """Copy these rows into a tile of their own, and label that."""
+        cdef int32_t labels[TILE_LANES]
+        cdef float gaps[TILE_LANES]
+        cdef intp lane, i, j, m = self.strips.m
+        cdef float* offsets = spare + m * TILE_LANES
+        cdef float* slacks = offsets + TILE_LANES
+        cdef const float* source
+        cdef float* target
+        for lane in range(TILE_LANES):
+            i = rows[min(lane, count - 1)]
+            source, target = lane_in(self.strips.vectors, i, m), lane_in(spare, lane, m)
+            for j in range(m):
+                target[j * FLOAT_LANES] = source[j * FLOAT_LANES]
+            offsets[lane], slacks[lane] = self.strips.offsets[i], self.strips.slacks[i]
+        cdef Tile tile = Tile(0, count, rows, spare, offsets, slacks, labels, gaps)
+        self._label(&tile, scores)
+        for lane in range(count):
+            self.labels[rows[lane]], self.gaps[rows[lane]] = labels[lane], gaps[lane]
+        return 0
+
+    cdef int _label(self, const Tile* tile, vf* scores) except -1 nogil:
+        cdef Ranking ranking
+        cdef float own_slacks[TILE_LANES]
+        cdef vf thresholds[TILE_STRIPS]
+        cdef unsigned doubtful[TILE_STRIPS]
+        cdef unsigned any_doubt = 0
+        cdef vf offset, slack, upper, gap, zero = splat_f(0), ceiling = splat_f(self.ceiling)
+        cdef const float* shares = self.centers.shares
+        cdef intp s, lane, done
+        cdef int32_t label
+        for s in range(TILE_STRIPS):
+            ranking.best[s] = splat_f(INFINITY)
+            ranking.second[s] = splat_f(INFINITY)
+            ranking.label[s] = zero
+        done = _rank(&ranking, tile, self.centers, 0, TILE_ROWS, self.strips.m, scores)
+        done = _rank(&ranking, tile, self.centers, done, 2, self.strips.m, scores)
+        _rank(&ranking, tile, self.centers, done, 1, self.strips.m, scores)
+        for lane in range(TILE_LANES):
+            label = <int32_t>(<float*>ranking.label)[lane]
+            tile.labels[lane], own_slacks[lane] = label, shares[2 * label + 1]
+
+        for s in range(TILE_STRIPS):
+            lane = s * FLOAT_LANES
+            offset, slack = load_f(tile.offsets + lane), load_f(tile.slacks + lane)
+            upper = (ranking.best[s] + offset) + (slack + splat_f(2) * load_f(own_slacks + lane))
+            # Past the ceiling lie only the centres at inf.
+            thresholds[s] = vmin_f(self.ratio * vmax_f(zero, upper) - offset + slack, ceiling)
+            gap = vmin_f(ranking.second[s], ceiling) - thresholds[s]
+            store_f(tile.gaps + lane, gap)
+            doubtful[s] = WHOLE_STRIP if self.centers.any_blind else bits_f(at_most_f(gap, zero))
+            any_doubt |= doubtful[s]
+        return self._refine(tile, scores, thresholds, doubtful) if any_doubt else 0
+
+    cdef int _refine(self, const Tile* tile, const vf* scores, const vf* thresholds,
+                     const unsigned* doubtful) except -1 nogil:
+        """Label the doubtful lanes by the direct form; with no scores, all lanes."""
+        cdef Doubts doubts
+        cdef intp s, c, first, lane
+        cdef unsigned lanes, hits
+        doubts.count = 0
+        for s in range(blocks_of(tile.count, FLOAT_LANES)):
+            first = s * FLOAT_LANES
+            lanes = (1 << min(tile.count - first, <intp>FLOAT_LANES)) - 1
+            hits = lanes = lanes & doubtful[s] if scores else lanes
+            while hits:
+                lane = first + lowest_bit(hits)
+                hits &= hits - 1
+                tile.labels[lane], doubts.least[lane] = -1, INFINITY
+            for c in range(self.centers.rows.n if lanes else 0):
+                hits = lanes
+                if scores and self.centers.lowers[c] < INFINITY:
+                    hits &= bits_f(at_most_f(scores[c * TILE_STRIPS + s], thresholds[s]))
+                while hits:
+                    doubts.lanes[doubts.count] = first + lowest_bit(hits)
+                    doubts.centers[doubts.count] = c
+                    doubts.count += 1
+                    hits &= hits - 1
+                if doubts.count > BATCH - FLOAT_LANES:
+                    self._settle(tile, &doubts)
+        return self._settle(tile, &doubts)
+
+    cdef int _settle(self, const Tile* tile, Doubts* doubts) except -1 nogil:
+        cdef intp rows[BATCH]
+        cdef double values[BATCH]
+        cdef intp t, lane
+        cdef int32_t better
+        for t in range(doubts.count):
+            rows[t] = tile.rows[doubts.lanes[t]] if tile.rows else tile.first + doubts.lanes[t]
+        self.strips.form.measure(rows_at(&self.strips.rows, rows),
+                                 rows_at(&self.centers.rows, doubts.centers), doubts.count, values)
+        for t in range(doubts.count):
+            lane = doubts.lanes[t]
+            better = values[t] < doubts.least[lane]
+            tile.labels[lane] += better * (doubts.centers[t] - tile.labels[lane])
+            doubts.least[lane] = min(doubts.least[lane], values[t])
+        doubts.count = 0
+        return 0
+
+
+cdef inline intp _rank(Ranking* ranking, const Tile* tile, Centers centers, intp first, int count,
+                       intp m, vf* scores) noexcept nogil:
+    """Score the centres from `first` on, `count` at a time, and return the first one left over."""
+    cdef vf sums[TILE_SIZE]
+    cdef vf score, best, second, label
+    cdef int r, s
+    while first + count <= centers.rows.n:
+        score_tile(sums, tile.vectors, centers, first, count, m)
+        for s in range(TILE_STRIPS):
+            best, second, label = ranking.best[s], ranking.second[s], ranking.label[s]
+            for r in range(count):
+                score = sums[r * TILE_STRIPS + s]
+                scores[(first + r) * TILE_STRIPS + s] = score
+                label = where_f(less_f(score, best), splat_f(first + r), label)
+                second = vmin_f(second, vmax_f(best, score))
+                best = vmin_f(best, score)
+            ranking.best[s], ranking.second[s], ranking.label[s] = best, second, label
+        first += count
+    return first
+
+
+def measure_own(Form form, rows, centers, labels):
+    """The direct form from each row to the centre that it is labelled with; −1 counts as 0."""
+    return _Own(form, rows, centers, labels).result
+
+
+cdef class _Own(Job):
+    cdef Form form
+    cdef Matrix rows, centers
+    cdef const int32_t* labels
+    cdef object result
+    cdef double* out
+
+    def __init__(self, Form form not None, rows, centers, labels):
+        self.form, self.rows, self.centers = form, as_matrix(rows), as_matrix(centers)
+        self.labels, self.result = int32s(labels), np.empty(self.rows.n)
+        self.out = doubles(self.result)
+        self.plan(blocks_of(self.rows.n, BATCH), self.rows.n * (3 + form.cost * self.rows.width), 0)
+        self.run()
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef intp own[BATCH]
+        cdef intp t, start = index * BATCH, count = min(<intp>BATCH, self.rows.n - start)
+        for t in range(count):
+            own[t] = max(self.labels[start + t], 0)
+        return self.form.measure(rows_from(&self.rows, start), rows_at(&self.centers, own), count,
+                                 self.out + start)

@@ -1,0 +1,107 @@
+"""Many rows, lifted once, to be scored against a few centres again and again.
+
+The rows' float32 vectors lie in strips (see product.pxd), padded to whole tiles, so that the least
+over centres is taken lane by lane. The centres stay row-major. With no frame nothing is lifted, and
+every pair is measured.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, sqrt
+from libc.string cimport memset
+
+from bregcore._kernels.arrays cimport address, aligned, as_matrix, floats, intp, row_of
+from bregcore._kernels.form cimport Form
+from bregcore._kernels.lift cimport Estimate, Frame, Lifted
+from bregcore._kernels.parallel cimport Job, blocks_of
+from bregcore._kernels.simd cimport FLOAT_LANES, load_f, splat_f, store_f, vf
+
+cdef enum:
+    TASK_VALUES = 1 << 16  # of lifted rows: long enough to hide a task's start, and within L2
+    MOST_TASK_ROWS = 4096
+
+# A row's slack is widened by this, to cover the few float32 operations that make a threshold of it.
+cdef double THRESHOLD_ROUNDING = 1.25
+
+
+cdef class Strips:
+    """Prepared rows as first arguments: a vector u, its norm, an offset and a slack for each."""
+
+    def __init__(self, Form form not None, Frame frame, data):
+        self.form, self.frame, self.data, self.rows = form, frame, data, as_matrix(data)
+        self.n_lanes = blocks_of(self.rows.n, TILE_LANES) * TILE_LANES
+        self.task_rows = min(<intp>MOST_TASK_ROWS,
+                             blocks_of(TASK_VALUES, self.rows.width * TILE_LANES) * TILE_LANES)
+        if frame is None:
+            return
+        self.m = frame.lifted_width
+        self.memory = aligned(self.n_lanes * (self.m + 3) * sizeof(float))
+        self.vectors = <float*>address(self.memory)
+        self.offsets = self.vectors + self.n_lanes * self.m
+        self.slacks = self.offsets + self.n_lanes
+        self.norms = self.slacks + self.n_lanes
+        _Transpose(self).run()
+
+
+cdef class Centers:
+    """Prepared centres as second arguments. `lowers` is each one's offset less its slack.
+
+    A centre that cannot be lifted is *blind*: it scores inf, and must be measured for every row.
+    """
+
+    def __init__(self, Strips strips not None, data):
+        self.data, self.rows = data, as_matrix(data)
+        if self.rows.width != strips.rows.width or not self.rows.n:
+            raise ValueError("these centres do not fit the rows")
+        if strips.frame is None:
+            return
+        lifted = Lifted.of(strips.frame, data, True)
+        self.vector_array, self.share_array = lifted.vectors, lifted.shares
+        self.vectors, self.shares = floats(lifted.vectors), floats(lifted.shares)
+        self.lower_array = np.empty(self.rows.n, np.float32)
+        cdef float* lowers = floats(self.lower_array)
+        cdef intp c
+        for c in range(self.rows.n):
+            lowers[c] = self.shares[2 * c] - self.shares[2 * c + 1]
+            if self.shares[2 * c + 1] == INFINITY:
+                lowers[c], self.any_blind = INFINITY, True
+        self.lowers = lowers
+
+
+cdef class _Transpose(Job):
+    cdef Strips strips
+
+    def __init__(self, Strips strips):
+        self.strips = strips
+        self.plan(blocks_of(strips.rows.n, strips.task_rows),
+                  strips.rows.n * (10 + 2 * strips.form.cost * strips.rows.width),
+                  strips.frame.buffer_size * sizeof(double))
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef intp first, start = index * self.strips.task_rows
+        cdef intp stop = min(start + self.strips.task_rows, self.strips.n_lanes)
+        for first from start <= first < stop by FLOAT_LANES:
+            _fill_strip(self.strips, first, <double*>self.scratch(thread))
+        return 0
+
+
+cdef inline void _fill_strip(Strips strips, intp first, double* buffer) noexcept nogil:
+    cdef intp i, j, m = strips.m
+    cdef float* strip = strips.vectors + first * m
+    cdef Estimate share
+    cdef vf column, squares = splat_f(1e-37)  # more than a square can lose to underflow
+    for i in range(first, first + FLOAT_LANES):
+        if i < strips.rows.n:
+            share = strips.frame.encode(row_of(&strips.rows, i), False, buffer)
+        else:
+            share = Estimate(0, 0)
+            memset(buffer, 0, m * sizeof(double))
+        strips.offsets[i], strips.slacks[i] = share.offset, share.slack * THRESHOLD_ROUNDING
+        for j in range(m):
+            strip[j * FLOAT_LANES + i - first] = <float>buffer[j]
+    for j in range(m):
+        column = load_f(strip + j * FLOAT_LANES)
+        squares += column * column
+    store_f(strips.norms + first, squares)
+    for i in range(first, first + FLOAT_LANES):
+        strips.norms[i] = sqrt(strips.norms[i])

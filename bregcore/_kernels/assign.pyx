@@ -15,7 +15,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t
 
 from bregcore._kernels.arrays cimport (
-    Matrix, as_matrix, doubles, floats, int32s, intp, rows_at, rows_from)
+    Matrix, as_matrix, doubles, floats, indices, int32s, intp, rows_at)
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS
@@ -304,20 +304,28 @@ cdef class _Own(Job):
     cdef Form form
     cdef Matrix rows, centers
     cdef const int32_t* labels
+    cdef const intp* order
     cdef object result
     cdef double* out
 
     def __init__(self, Form form not None, rows, centers, labels):
         self.form, self.rows, self.centers = form, as_matrix(rows), as_matrix(centers)
         self.labels, self.result = int32s(labels), np.empty(self.rows.n)
-        self.out = doubles(self.result)
+        # Sparse rows go cluster by cluster, since each change of centre costs O(d).
+        order = np.argsort(labels, kind="stable") if self.rows.sparse else None
+        self.order, self.out = indices(order), doubles(self.result)
         self.plan(blocks_of(self.rows.n, BATCH), self.rows.n * (3 + form.cost * self.rows.width), 0)
         self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef intp rows[BATCH]
         cdef intp own[BATCH]
+        cdef double values[BATCH]
         cdef intp t, start = index * BATCH, count = min(<intp>BATCH, self.rows.n - start)
         for t in range(count):
-            own[t] = max(self.labels[start + t], 0)
-        return self.form.measure(rows_from(&self.rows, start), rows_at(&self.centers, own), count,
-                                 self.out + start)
+            rows[t] = self.order[start + t] if self.order else start + t
+            own[t] = max(self.labels[rows[t]], 0)
+        self.form.measure(rows_at(&self.rows, rows), rows_at(&self.centers, own), count, values)
+        for t in range(count):
+            self.out[rows[t]] = values[t]
+        return 0

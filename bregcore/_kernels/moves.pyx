@@ -19,17 +19,25 @@ from bregcore._kernels.simd cimport (
 
 cdef enum:
     TASK_ROWS = 64
+    WIDEST = 8  # lanes on any instruction set, since a table may travel to another machine
 
 # A move must gain this share of the magnitudes that were added up: well above their rounding.
 cdef double LEAST_GAIN = 1e-13
-cdef double[8] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7]
+cdef double[WIDEST] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7]
+
+
+def cluster_table(weights, sums):
+    """The table of clusters with these weights (k,) and column sums (k, d)."""
+    table = np.zeros((sums.shape[1] + 2, blocks_of(len(weights), WIDEST) * WIDEST))
+    table[:, :len(weights)] = np.vstack([weights, sums.sum(axis=1), sums.T])
+    return table
 
 
 cdef class Moves(Job):
-    """Clusters, from their weights (k,) and column sums (k, d), and the moves between them."""
+    """Moves between the k clusters of a table, which `make` changes in place."""
 
     cdef intp k, stride, n
-    cdef object arrays
+    cdef object table
     cdef double* weights
     cdef double* totals
     cdef double* sums
@@ -39,12 +47,8 @@ cdef class Moves(Job):
     cdef bint moving
     cdef readonly double gain  # of the moves made so far
 
-    def __init__(self, weights, sums):
-        self.k = len(weights)
-        self.stride = blocks_of(self.k, LANES) * LANES
-        table = np.zeros((sums.shape[1] + 2, self.stride))
-        table[0, :self.k], table[1, :self.k], table[2:, :self.k] = weights, sums.sum(axis=1), sums.T
-        self.arrays, self.weights = table, doubles(table)
+    def __init__(self, table, intp k):
+        self.k, self.stride, self.table, self.weights = k, table.shape[1], table, doubles(table)
         self.totals, self.sums = self.weights + self.stride, self.weights + 2 * self.stride
 
     def propose(self, counts, weights, labels):
@@ -93,7 +97,7 @@ cdef class Moves(Job):
         """The change in each cluster's cost if row i joins it, or for its own, leaves it."""
         cdef intp c, t
         cdef vd signed_weight, before, after, change, size, mass
-        for c from 0 <= c < self.stride by LANES:
+        for c from 0 <= c < self.k by LANES:
             signed_weight = where(equal(load(LANE_NUMBERS), splat(own - c)), splat(-weight),
                                   splat(weight))
             change = size = mass = splat(0)

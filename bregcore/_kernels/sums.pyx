@@ -11,7 +11,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Row, address, aligned, as_matrix, doubles, entries, int32s, intp, row_of)
+    Matrix, Row, address, aligned, as_matrix, doubles, entries, indices, int32s, intp, row_of)
 from bregcore._kernels.elementary cimport exp, log
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
@@ -163,3 +163,47 @@ cdef inline vd _gradient(int kind, vd x, double p) noexcept nogil:
     if kind == LOGISTIC:
         return _log(x) - _log(1 - x)
     return vsqrt(x) if p == 1.5 else exp((p - 1) * _log(x))
+
+
+def scattered_sums(matrix, labels, weights, intp k):
+    """Each cluster's weighted sum of the rows of a CSR matrix, of shape (k, d)."""
+    return _Scatter(matrix, labels, weights, k).result
+
+
+cdef class _Scatter(Job):
+    """A task per cluster, so that its sums stay in the cache."""
+
+    cdef const intp* starts
+    cdef const int32_t* columns
+    cdef const double* values
+    cdef const double* weights
+    cdef const intp* members
+    cdef const intp* first_members
+    cdef object result
+    cdef double* out
+    cdef intp d
+
+    def __init__(self, matrix, labels, weights, intp k):
+        starts = matrix.indptr.astype(np.int64, copy=False)
+        columns = matrix.indices.astype(np.int32, copy=False)
+        members = np.argsort(labels, kind="stable")
+        first_members = np.searchsorted(labels[members], np.arange(k + 1))
+        self.starts, self.columns = indices(starts), int32s(columns)
+        self.values, self.weights = doubles(matrix.data), doubles(weights)
+        self.members, self.first_members = indices(members), indices(first_members)
+        self.d = matrix.shape[1]
+        self.result = np.zeros((k, self.d))
+        self.out = doubles(self.result)
+        self.plan(k, len(columns), 0)
+        self.run()
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef double* out = self.out + index * self.d
+        cdef intp member, i, t
+        cdef double weight
+        for member in range(self.first_members[index], self.first_members[index + 1]):
+            i = self.members[member]
+            weight = self.weights[i]
+            for t in range(self.starts[i], self.starts[i + 1] if weight else 0):
+                out[self.columns[t]] += weight * self.values[t]
+        return 0

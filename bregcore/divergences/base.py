@@ -11,6 +11,8 @@ from bregcore._kernels.form import Form
 from bregcore._kernels.lift import Frame
 from bregcore._kernels.prepare import scaled_rows
 from bregcore.divergences.domain import FINITE, Array, Domain
+from bregcore.divergences.means import CenterStep
+from bregcore.divergences.poles import Poles
 
 # Where a frame samples each side. It needs only their rough place and spread, and steps of the
 # golden ratio fall in with no period in the order of the rows.
@@ -45,6 +47,17 @@ class Divergence(ABC):
     def squared(self) -> "Divergence":
         """The form under the square root, which centres minimise; itself if there is no root."""
         return self
+
+    def center_step(self) -> CenterStep:
+        """How to find the point with the least mean divergence from a cluster's rows."""
+        raise ValueError(
+            f'{self.name} has no centre step. Use "sqeuclidean", another Bregman divergence, or a '
+            "symmetrized form of one."
+        )
+
+    def poles(self) -> Poles | None:
+        """Which zeros make the divergence infinite, if any do."""
+        return None
 
     @abstractmethod
     def _form(self) -> Form: ...

@@ -10,6 +10,7 @@ from bregcore._kernels.form import Form
 from bregcore._kernels.tabulated import TabulatedForm, TabulatedJensenForm
 from bregcore.divergences.base import Divergence
 from bregcore.divergences.domain import Array
+from bregcore.divergences.means import CenterStep, GradientMean, Mean
 
 Function = Callable[[Array], ArrayLike]
 
@@ -43,6 +44,8 @@ class Bregman(Divergence):
     generator_name = "bregman"
     symmetric = False
     is_reversed = False
+    kind: str | None = None  # the kernels' name for f, if F(x) = Σ f(xⱼ) and they know it
+    p = 2.0  # its exponent, if it has one
 
     def __init__(self, F: Function, grad: Function, grad_inverse: Function) -> None:
         for argument, function in {"F": F, "grad": grad, "grad_inverse": grad_inverse}.items():
@@ -68,6 +71,9 @@ class Bregman(Divergence):
     def grad_inverse(self, gradients: Array) -> Array:
         """The points that have these gradients."""
         return _call(self._grad_inverse, "grad_inverse", gradients, gradients.shape)
+
+    def center_step(self) -> CenterStep:
+        return GradientMean(self) if self.is_reversed else Mean(self)
 
     def family_form(self, family: str) -> Form:
         """This generator's "bregman", "reversed", "symmetrized" or "jensen" form."""

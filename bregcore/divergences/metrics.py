@@ -4,6 +4,8 @@ from bregcore._kernels.form import Form
 from bregcore._kernels.separable import SeparableForm
 from bregcore.divergences.base import Derived, Divergence
 from bregcore.divergences.domain import NON_NEGATIVE
+from bregcore.divergences.means import CenterStep, Direction, GradientMean
+from bregcore.divergences.separable import Power
 
 
 class Root(Derived):
@@ -28,6 +30,9 @@ class SquaredHellinger(Divergence):
     def _form(self) -> Form:
         return SeparableForm("hellinger", factor=0.5)
 
+    def center_step(self) -> CenterStep:
+        return GradientMean(Power(1.5), unit_sums=True)  # whose gradient is √x
+
 
 class Cosine(Divergence):
     """1 − cos θ, taken as ½‖x − y‖² of unit rows, which keeps its digits for small angles."""
@@ -36,6 +41,9 @@ class Cosine(Divergence):
 
     def _form(self) -> Form:
         return SeparableForm("bregman", "square", factor=0.5)
+
+    def center_step(self) -> CenterStep:
+        return Direction()
 
 
 class Chebyshev(Divergence):

@@ -10,6 +10,7 @@ from bregcore._kernels.prepare import least_and_greatest
 from bregcore._kernels.separable import SeparableForm
 from bregcore.divergences.bregman import BuiltIn
 from bregcore.divergences.domain import NON_NEGATIVE, POSITIVE, UNIT_INTERVAL, Array
+from bregcore.divergences.poles import Poles
 
 
 def _least(sides: tuple[Array, ...]) -> float:
@@ -20,7 +21,6 @@ class Separable(BuiltIn):
     """F(x) = Σ f(xⱼ)."""
 
     kind: str
-    p = 2.0
 
     def family_form(self, family: str) -> Form:
         return SeparableForm(family, self.kind, self.p)
@@ -82,6 +82,9 @@ class KullbackLeibler(Separable):
 
     def grad_inverse(self, gradients: Array) -> Array:
         return np.exp(gradients)
+
+    def poles(self) -> Poles:
+        return Poles(of_center=not self.is_reversed, of_row=self.is_reversed)
 
     def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
         # KL(mass, y) is finite for a y with zeros only if the mass is zero there too.
@@ -154,6 +157,9 @@ class Logistic(Separable):
 
     def grad_inverse(self, gradients: Array) -> Array:
         return expit(gradients)
+
+    def poles(self) -> Poles:
+        return Poles(of_center=not self.is_reversed, of_row=self.is_reversed, mirrored=True)
 
     def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
         # A column's lift can hold the pole at 0 or the one at 1: whichever the mass sits on.

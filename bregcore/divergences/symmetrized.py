@@ -1,15 +1,30 @@
 """The two symmetric families that any Bregman divergence gives rise to."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import solve_triangular
 
 from bregcore._kernels.form import Form
+from bregcore._kernels.pairwise import measure_all
 from bregcore._kernels.quadratic import Factor, QuadraticForm
+from bregcore._threads import single_threaded_blas
 from bregcore.divergences.base import Derived
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
+from bregcore.divergences.jensen_center import JensenStep
 from bregcore.divergences.mahalanobis import SquaredMahalanobis, factorize, symmetric_part
+from bregcore.divergences.means import CenterStep, Mean
 from bregcore.divergences.names import get_divergence
+from bregcore.divergences.poles import Poles
+from bregcore.divergences.symmetrized_center import SymmetrizedStep, times
+
+# f((x + y)/2) is conditionally positive definite where f″ is a Laplace transform of a positive
+# measure: 1, eˣ, x^−s for s >= 0, and 1/x + 1/(1 − x). For x^p, that is p <= 2.
+_METRIC_KINDS = ("square", "entropy", "burg", "root", "exponential", "logistic")
+# B − A⁻¹ may fall this far below zero, relative to A⁻¹, so that a computed inverse passes as B.
+_INVERSE_ROUNDING = 1e-11
 
 
 def _bregman_base(base: "str | Bregman") -> Bregman:
@@ -23,7 +38,25 @@ def _bregman_base(base: "str | Bregman") -> Bregman:
 
 
 class JensenBregman(Derived):
-    """½F(x) + ½F(y) − F((x + y)/2), for the generator F of `base`."""
+    """½F(x) + ½F(y) − F((x + y)/2), for the generator F of `base`.
+
+    Parameters
+    ----------
+    base : str or Bregman
+        Its smoothing and scaling of rows carry over. "kl" gives the Jensen-Shannon divergence.
+
+    References
+    ----------
+    Banerjee, Boley and Acharyya, "Symmetrized Bregman divergences and metrics".
+
+    Examples
+    --------
+    >>> from bregcore import JensenBregman, Power, paired
+    >>> paired([[1, 3, 4]], [[6, 2, 8]], JensenBregman("kl")).round(6)
+    array([1.380745])
+    >>> JensenBregman("kl").has_metric_root, JensenBregman(Power(3)).has_metric_root
+    (True, False)
+    """
 
     base: Bregman
 
@@ -34,9 +67,77 @@ class JensenBregman(Derived):
     def _form(self) -> Form:
         return self.base.family_form("jensen")
 
+    def center_step(self) -> CenterStep:
+        return Mean(self) if self.base.symmetric else JensenStep(self.base)
+
+    @property
+    def has_metric_root(self) -> bool:
+        """Whether the square root is proved to be a metric. It is not for a user's generator."""
+        base = self.base
+        return base.symmetric or base.kind in _METRIC_KINDS or (base.kind == "power" and base.p <= 2)
+
+    def kernel(
+        self, X: ArrayLike, Y: ArrayLike | None = None, *, anchor: ArrayLike | None = None
+    ) -> Array:
+        """The matrix K(X[i], Y[j]), where K(x, x) + K(y, y) − 2 K(x, y) is the divergence.
+
+        It is positive semi-definite if `has_metric_root`.
+
+        Parameters
+        ----------
+        X, Y : arrays of shape (n, d) and (m, d)
+            Y is X by default.
+        anchor : array of shape (d,), optional
+            The row that the feature space has as its origin. The default is all ones, or all
+            halves on [0, 1], so that separate calls agree. One near the rows keeps more digits.
+
+        Examples
+        --------
+        >>> from bregcore import JensenBregman
+        >>> K = JensenBregman("kl").kernel([[1, 3, 4], [6, 2, 8]])
+        >>> print(round(K[0, 0] + K[1, 1] - 2 * K[0, 1], 6))
+        1.380745
+        """
+        from bregcore._rows import as_rows  # here, since rows are built on divergences
+        from bregcore._rows.checks import check_fits
+
+        left = as_rows(X, self)
+        right = left if Y is None else as_rows(Y, self, "Y", like=left)
+        if anchor is None:
+            anchor = np.full(left.n_columns, min(1.0, self.domain.greatest / 2))
+        origin = as_rows(np.reshape(anchor, (1, -1)), self, "anchor", like=left).whole()
+        check_fits((left.n, right.n), np.float64, "Pass X a block at a time.")
+
+        def between(rows: Array, others: Array) -> Array:
+            measure_all(self.form, rows, others, values := np.empty((len(rows), len(others))))
+            return values
+
+        x, y = left.whole(), right.whole()
+        return (between(x, origin) + between(origin, y) - between(x, y)) / 2
+
 
 class SymmetrizedBregman(Derived):
-    """D(x, y) + D(y, x) + ½ ΔxᵀAΔx + ½ ΔtᵀBΔt, where t = ∇F(x)."""
+    """D(x, y) + D(y, x) + ½ ΔxᵀAΔx + ½ ΔtᵀBΔt, where t = ∇F(x).
+
+    Parameters
+    ----------
+    base : str or Bregman
+        Gives D and its generator F. Its smoothing and scaling of rows carry over.
+    A, B : float, array of shape (d,), or array of shape (d, d)
+        Non-negative weights, or a positive definite matrix. Zeros with "kl" give "jeffreys".
+
+    References
+    ----------
+    Banerjee, Boley and Acharyya, "Symmetrized Bregman divergences and metrics".
+
+    Examples
+    --------
+    >>> from bregcore import SymmetrizedBregman, paired
+    >>> paired([[1, 2]], [[3, 1]], SymmetrizedBregman("kl")).round(6)
+    array([6.234073])
+    >>> SymmetrizedBregman("kl", A=2, B=0.25).has_metric_root
+    False
+    """
 
     base: Bregman
 
@@ -51,14 +152,92 @@ class SymmetrizedBregman(Derived):
 
     def _form(self) -> Form:
         if isinstance(self.base, SquaredMahalanobis):  # t = 2 VI x, so all of it is one quadratic
-            VI = self.base.VI
-            A, B = (W if W.ndim == 2 else np.eye(len(VI)) * W for W in (self.A, self.B))
-            return SquaredMahalanobis(2 * VI + A / 2 + 2 * VI @ B @ VI).form
+            return SquaredMahalanobis(self._quadratic()).form
         both_ways = self.base.family_form("symmetrized")
         if not (self.A.any() or self.B.any()):
             return both_ways
         (R, floor), (S, _) = _factor(self.A / 2, "A"), _factor(self.B / 2, "B")
         return QuadraticForm(both_ways, Factor(R), Factor(S) if S.any() else None, floor)
+
+    def _quadratic(self) -> Array:
+        """The weights of the whole divergence, for a base with F(x) = xᵀ VI x."""
+        VI, A, B = _same_shape(getattr(self.base, "VI", np.ones(())), self.A, self.B)
+        with single_threaded_blas():
+            return 2 * VI + A / 2 + 2 * times(times(VI, B), VI)
+
+    def center_step(self) -> CenterStep:
+        return Mean(self) if self.base.symmetric else SymmetrizedStep(self.base, self.A, self.B)
+
+    def poles(self) -> Poles | None:
+        poles = self.base.poles()
+        return poles and replace(poles, of_center=True, of_row=True)
+
+    @property
+    def has_metric_root(self) -> bool:
+        """Whether the square root is proved to be a metric.
+
+        It is if B − A⁻¹ is positive semi-definite, or if the base is itself quadratic.
+        """
+        return self.base.symmetric or self._embedding() is not None
+
+    def _embedding(self) -> tuple[Array, Array, Array] | None:
+        """R, R⁻ᵀ and M, where A = RRᵀ and B − A⁻¹ = MMᵀ, if they exist."""
+        A, B = _same_shape(self.A, self.B)
+        if A.ndim < 2:
+            if (A * B < 1 - _INVERSE_ROUNDING).any():
+                return None
+            return np.sqrt(A), 1 / np.sqrt(A), np.sqrt(np.maximum(B - 1 / A, 0))
+        if not np.diag(A).all():
+            return None
+        R = factorize(A, "A")[0]
+        with single_threaded_blas():
+            # Rᵀ(B − A⁻¹)R is symmetric, which AB − I is not, and has the same eigenvalues.
+            excess, vectors = np.linalg.eigh(R.T @ B @ R - np.eye(len(A)))
+            if excess[0] < -_INVERSE_ROUNDING:
+                return None
+            inverse = solve_triangular(R, np.eye(len(A)), lower=True).T
+            return R, inverse, inverse @ vectors * np.sqrt(np.maximum(excess, 0))
+
+    def embed(self, X: ArrayLike) -> Array:
+        """Rows of shape (n, 2d) whose squared Euclidean distances are the divergences.
+
+        They are (Rᵀx + R⁻¹t, Mᵀt)/√2, in float64, with A = RRᵀ and B − A⁻¹ = MMᵀ.
+
+        Examples
+        --------
+        >>> from bregcore import SymmetrizedBregman, pdist
+        >>> pdist(SymmetrizedBregman("kl").embed([[1, 2], [3, 1]]), "sqeuclidean").round(6)
+        array([6.234073])
+        """
+        from bregcore._rows import as_rows  # here, since rows are built on divergences
+
+        points = np.asarray(self.points(as_rows(X, self).whole()), np.float64)
+        if (factors := self._embedding()) is None:
+            if not self.base.symmetric:
+                raise ValueError(
+                    f"{self.name} has no embedding, since B − A⁻¹ is not positive semi-definite. "
+                    "Raise A or B; scalars need A · B >= 1."
+                )
+            root = _factor(self._quadratic(), "A")[0]
+            with single_threaded_blas():
+                return np.hstack([times(points, root), np.zeros_like(points)])
+        gradients = self.base.grad(points)
+        if not (finite := np.isfinite(gradients)).all():
+            row, column = np.argwhere(~finite)[0]
+            raise ValueError(
+                f"embed needs a finite gradient, but X[{row}, {column}] is {points[row, column]}. "
+                "Add a floor, or use KullbackLeibler(smoothing=...) as the base."
+            )
+        R, inverse, M = factors
+        with single_threaded_blas():
+            parts = times(points, R) + times(gradients, inverse), times(gradients, M)
+        return np.hstack(parts) / np.sqrt(2)
+
+
+def _same_shape(*weights: Array) -> list[Array]:
+    """All as matrices, if any is one."""
+    size = max(len(W) if W.ndim == 2 else 0 for W in weights)
+    return [np.eye(size) * W if size and W.ndim < 2 else W for W in weights]
 
 
 def _weights(W: ArrayLike, argument: str) -> Array:

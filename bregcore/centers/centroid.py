@@ -1,0 +1,141 @@
+"""The point with the least mean divergence from some rows."""
+
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bregcore._kernels.pairwise import measure_pairs
+from bregcore._rows import Block, Rows, as_rows
+from bregcore._rows.checks import as_weights
+from bregcore.centers.summary import Labels, summarize
+from bregcore.divergences import Array, Divergence, Metric, get_divergence
+from bregcore.divergences.means import CenterStep, Mean, Summary
+
+# For a centre that is found by iteration: a little above the rounding of its sums.
+_TOLERANCE = 1e-11
+
+
+def centroid(
+    X: ArrayLike, metric: Metric = "sqeuclidean", *, sample_weight: ArrayLike | None = None
+) -> Array:
+    """The point c that minimises Σ wᵢ D(X[i], c).
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+    metric : str or Divergence
+        For "euclidean", "jensenshannon" and "hellinger", D is the square of the distance.
+    sample_weight : array of shape (n,), optional
+
+    Returns
+    -------
+    array of shape (d,)
+        Smoothed and scaled as the divergence's rows are.
+
+    Notes
+    -----
+    One pass over the rows, or about ten for the Jensen family. Under any Bregman divergence it is
+    the arithmetic mean, and under a reversed one ∇F⁻¹ of the mean gradient.
+
+    References
+    ----------
+    Banerjee, Merugu, Dhillon and Ghosh, "Clustering with Bregman divergences", JMLR 6, 2005.
+
+    Examples
+    --------
+    >>> from bregcore import centroid
+    >>> centroid([[0.25], [2.25]], "kl"), centroid([[0.25], [2.25]], "reverse_kl")
+    (array([1.25]), array([0.75]))
+    """
+    divergence = get_divergence(metric).squared()
+    step = divergence.center_step()
+    rows = as_rows(X, divergence, sparse=True)
+    weights = unit_weights(sample_weight, rows.n)[0]
+    start = points_at(rows, [0 if weights is None else np.argmax(weights)])
+    if step.at_midpoints:
+        start = centroids(rows, Mean(divergence), start, None, weights)
+    center = centroids(rows, step, start, None, weights)
+    poles = divergence.poles()
+    if poles and poles.of_row:
+        prepared = divergence.tabulate(center)
+        if any(rows.map(_any_unreached, divergence, prepared, weights)):
+            raise no_finite_center(divergence)
+    return as_result(center, divergence, rows.dtype)[0]
+
+
+def centroids(
+    rows: Rows,
+    step: CenterStep,
+    centers: Array,
+    labels: Labels | None,
+    weights: Array | None,
+    tol: float = _TOLERANCE,
+) -> Array:
+    """The best centre for each cluster, starting from `centers`. No cluster may be empty."""
+
+    def one_pass(present: Array) -> Summary:
+        return reduce(add, rows.map(_summary, rows.divergence, step, present, labels, weights))
+
+    return step.settle(one_pass, centers, tol)
+
+
+def _summary(
+    block: Block,
+    divergence: Divergence,
+    step: CenterStep,
+    centers: Array,
+    labels: Labels | None,
+    weights: Array | None,
+) -> Summary:
+    own, shares = share(labels, block), share(weights, block)
+    return summarize(block.data, divergence, step, centers, own, shares)
+
+
+def _any_unreached(
+    block: Block, divergence: Divergence, center: Array, weights: Array | None
+) -> bool:
+    unreached = np.isinf(measure_pairs(divergence.form, block.data, center))
+    return bool(unreached.any() if weights is None else weights[block.span][unreached].any())
+
+
+def share(per_row: Any, block: Block) -> Any:
+    """The block's part of an array with one entry per row, or None for None."""
+    return None if per_row is None else per_row[block.span]
+
+
+def points_at(rows: Rows, indices: ArrayLike) -> Array:
+    """These rows as float64 points."""
+    return np.array(rows.divergence.points(rows.take(indices)), np.float64, order="C")
+
+
+def unit_weights(sample_weight: ArrayLike | None, n_rows: int) -> tuple[Array | None, float]:
+    """Checked weights of which the greatest is near 1, and the power of two that restores them."""
+    weights = as_weights(sample_weight, n_rows)
+    if weights is None:
+        return None, 1.0
+    shift = int(np.frexp(weights.max())[1]) - 1
+    return np.ldexp(weights, -shift), 2.0**shift
+
+
+def as_result(centers: Array, divergence: Divergence, dtype: type[np.floating]) -> Array:
+    """Centres in the type that is returned, none rounded onto an edge of the domain."""
+    rounded = centers.astype(dtype)
+    for edge, inward in (divergence.domain.least, np.inf), (divergence.domain.greatest, -np.inf):
+        edge = dtype(edge)
+        rounded[(rounded == edge) & (centers != edge)] = np.nextafter(edge, dtype(inward))
+    return rounded
+
+
+def overflow(divergence: Divergence) -> ValueError:
+    return ValueError(f"the objective under {divergence.name} overflows. Scale X down.")
+
+
+def no_finite_center(divergence: Divergence) -> ValueError:
+    return ValueError(
+        f"found no centre with a finite objective under {divergence.name}: the rows have their "
+        "zeros in different columns. Add a floor, or use KullbackLeibler(smoothing=...), with "
+        ".reversed() or as a base if need be."
+    )

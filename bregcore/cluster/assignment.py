@@ -1,0 +1,98 @@
+"""A block's nearest centres, with what is worth keeping from one pass to the next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bregcore._kernels.assign import Assignment, measure_own
+from bregcore._kernels.assign_sparse import SparseAssignment
+from bregcore._kernels.strips import Strips
+from bregcore._rows import Block, Rows
+from bregcore._rows.sparse import SparseRows
+from bregcore.centers.summary import Labels
+from bregcore.divergences import Array, Divergence
+
+T = TypeVar("T")
+
+# Fitting a frame takes about this long, so a smaller job measures every pair instead.
+_FRAME_NANOSECONDS = 30_000
+# Entries in the tables that rank the centres of rows at inf.
+_CHUNK_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What is to be clustered. The divergence has no root, and the greatest weight is near 1."""
+
+    rows: Rows
+    weights: Array | None
+    k: int
+
+    @property
+    def divergence(self) -> Divergence:
+        return self.rows.divergence
+
+    def too_few_rows(self, n_distinct: int) -> ValueError:
+        return ValueError(
+            f"n_clusters is {self.k}, but X has only {n_distinct} distinct rows"
+            + " of positive weight" * (self.weights is not None)
+            + f" under {self.divergence.name}. Ask for fewer."
+        )
+
+
+def kept(block: Block, key: str, make: Callable[[], T]) -> T:
+    """Something that depends only on the block, made once if the block stays in memory."""
+    if block.cache is None:
+        return make()
+    if key not in block.cache:
+        block.cache[key] = make()
+    return block.cache[key]
+
+
+def strips_of(block: Block, divergence: Divergence, centers: Array) -> Strips:
+    """The block's rows, lifted if that pays, in a frame that also suits these prepared centres."""
+
+    def make() -> Strips:
+        rows, form = block.data, divergence.form
+        work = len(rows) * max(len(centers), 8) * (3 + form.cost * rows.shape[1])
+        lift = form.liftable and not isinstance(rows, SparseRows) and work > _FRAME_NANOSECONDS
+        return Strips(form, divergence.frame(rows, centers) if lift else None, rows)
+
+    return kept(block, "strips", make)
+
+
+def nearest(block: Block, divergence: Divergence, centers: Array) -> Labels:
+    """Each row's nearest prepared centre. The next call may overwrite the array."""
+
+    def make() -> Any:
+        if isinstance(block.data, SparseRows):
+            return SparseAssignment(divergence.form, block.data)
+        return Assignment(strips_of(block, divergence, centers))
+
+    labels = kept(block, "assignment", make).update(centers)
+    if labels.min() < 0:
+        _place_unreached(block.data, divergence, centers, labels)
+    return labels
+
+
+def nearest_with_values(
+    block: Block, divergence: Divergence, centers: Array
+) -> tuple[Labels, Array]:
+    labels = nearest(block, divergence, centers)
+    return labels, measure_own(divergence.form, block.data, centers, labels)
+
+
+def _place_unreached(rows: Any, divergence: Divergence, centers: Array, labels: Labels) -> None:
+    """Label the rows that are at inf from every centre."""
+    unreached, poles = np.flatnonzero(labels < 0), divergence.poles()
+    labels[unreached] = 0
+    if poles is None:  # an overflow, which leaves nothing to rank by
+        return
+    stored = rows.stored if isinstance(rows, SparseRows) else rows
+    widest = len(centers) if stored is not rows and not poles.mirrored else sum(centers.shape)
+    size, targets = max(1, _CHUNK_VALUES // widest), poles.counts(centers)
+    for start in range(0, len(unreached), size):
+        chunk = unreached[start : start + size]
+        labels[chunk] = poles.least_infinite(poles.counts(stored[chunk]), targets)

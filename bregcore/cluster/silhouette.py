@@ -1,0 +1,71 @@
+"""How well labels separate the rows."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bregcore._rows import as_rows
+from bregcore.cluster.pair_sums import TILE_ROWS, membership, pair_sums
+from bregcore.divergences import Metric, symmetric_divergence
+
+
+def silhouette_score(X: ArrayLike, labels: ArrayLike, metric: Metric = "euclidean") -> float:
+    """The mean over rows of (b − a)/max(a, b), from −1 to 1.
+
+    Here a is a row's mean divergence to the rest of its cluster, and b the least of its mean
+    divergences to the other clusters. A row that is alone, or has a = b, scores 0.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+    labels : array of shape (n,)
+        Of any type that sorts, with 2 to n − 1 distinct values.
+    metric : str or Divergence
+        It must be symmetric. A distance is used as it is, not squared.
+
+    Notes
+    -----
+    O(n²d) time, and O(n + k) memory beyond the rows.
+
+    References
+    ----------
+    Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of cluster
+    analysis", Journal of Computational and Applied Mathematics 20, 1987.
+
+    Examples
+    --------
+    >>> from bregcore import silhouette_score
+    >>> round(silhouette_score([[9, 1], [8, 2], [1, 9], [2, 7]], [0, 0, 1, 1], "jensenshannon"), 3)
+    0.778
+    """
+    divergence = symmetric_divergence(metric, "silhouette_score")
+    rows = as_rows(X, divergence, sparse=True).whole()
+    codes, sizes = _clusters(labels, len(rows))
+    members, total = membership(codes, np.ones(len(rows)), len(sizes)), 0.0
+    for start in range(0, len(rows), TILE_ROWS):
+        part = slice(start, start + TILE_ROWS)
+        sums, own = pair_sums(rows[part], rows, members, divergence), codes[part]
+        places = own, np.arange(len(own))
+        a = sums[places] / np.maximum(sizes[own] - 1, 1)
+        sums[places] = np.inf
+        b = (sums / sizes[:, None]).min(axis=0)
+        scored = (sizes[own] > 1) & (a != b)
+        a, b = a[scored], b[scored]
+        total += (np.sign(b - a) * (1 - np.minimum(a, b) / np.maximum(a, b))).sum()
+    return float(total / len(rows))
+
+
+def _clusters(labels: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's cluster, counted from 0, and the clusters' sizes."""
+    labels = np.asarray(labels)
+    if labels.shape != (n_rows,):
+        raise ValueError(
+            f"labels must have one value per row, {n_rows} in all, but its shape is {labels.shape}."
+        )
+    if (missing := labels != labels).any():
+        raise ValueError(f"labels[{np.argmax(missing)}] is NaN. Drop that row or label it.")
+    _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    if not 2 <= len(sizes) < n_rows:
+        raise ValueError(
+            f"labels must name from 2 to {n_rows - 1} clusters, but they name {len(sizes)}."
+        )
+    return codes, sizes

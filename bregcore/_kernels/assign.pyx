@@ -189,7 +189,7 @@ cdef class Assignment(Job):
             for j in range(m):
                 target[j * FLOAT_LANES] = source[j * FLOAT_LANES]
             offsets[lane], slacks[lane] = self.strips.offsets[i], self.strips.slacks[i]
-        cdef Tile tile = Tile(0, count, rows, spare, offsets, slacks, labels, gaps)
+        cdef Tile tile = Tile(0, count, rows, spare, offsets, slacks, &labels[0], &gaps[0])
         self._label(&tile, scores)
         for lane in range(count):
             self.labels[rows[lane]], self.gaps[rows[lane]] = labels[lane], gaps[lane]

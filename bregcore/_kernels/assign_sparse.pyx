@@ -145,7 +145,7 @@ cdef class SparseAssignment(Job):
         return 0
 
     cdef intp _filter(self, intp i, double* buffer, char* doubts) noexcept nogil:
-        """Row i's label if only one centre can be nearest; otherwise mark those that can, and −1."""
+        """Row i's label if only one centre can be nearest; else mark those that can, and −1."""
         cdef intp c, label = -1, n_possible = 0, k = self.centers.n
         cdef double* scores = buffer
         cdef double* slacks = scores + self.table.stride

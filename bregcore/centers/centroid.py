@@ -54,7 +54,7 @@ def centroid(
     step = divergence.center_step()
     rows = as_rows(X, divergence, sparse=True)
     weights = unit_weights(sample_weight, rows.n)[0]
-    start = points_at(rows, [0 if weights is None else np.argmax(weights)])
+    start = points_at(rows, [0 if weights is None else int(np.argmax(weights))])
     if step.at_midpoints:
         start = centroids(rows, Mean(divergence), start, None, weights)
     center = centroids(rows, step, start, None, weights)
@@ -123,9 +123,11 @@ def unit_weights(sample_weight: ArrayLike | None, n_rows: int) -> tuple[Array | 
 def as_result(centers: Array, divergence: Divergence, dtype: type[np.floating]) -> Array:
     """Centres in the type that is returned, none rounded onto an edge of the domain."""
     rounded = centers.astype(dtype)
+    if dtype is np.float64:
+        return rounded
     for edge, inward in (divergence.domain.least, np.inf), (divergence.domain.greatest, -np.inf):
-        edge = dtype(edge)
-        rounded[(rounded == edge) & (centers != edge)] = np.nextafter(edge, dtype(inward))
+        inside = np.nextafter(dtype(edge), dtype(inward))
+        rounded[(rounded == dtype(edge)) & (centers != edge)] = inside
     return rounded
 
 

@@ -32,21 +32,22 @@ def summarize(
     if isinstance(rows, SparseRows):
         labels = np.zeros(n, np.int32) if labels is None else labels
         weights = np.full(n, scale) if weights is None else weights * scale
-        totals, box = np.bincount(labels, weights, k), [None, None]
+        totals, least, greatest = np.bincount(labels, weights, k), None, None
         sums = _filled_sums(rows, rows.values, rows.fills, labels, weights, k)
         gradients = step.generator and _sparse_gradients(rows, step, centers, labels, weights)
     else:
         kind, p = (step.generator.kind, step.generator.p) if step.generator else (None, 2.0)
         halfway = centers if kind and step.at_midpoints else None
         totals, *fields = cluster_sums(rows, labels, weights, scale, k, kind, p, halfway)
-        sums, *box = map(divergence.points, fields[:3])
+        sums, least, greatest = map(divergence.points, fields[:3])
         gradients = fields[3] if kind else None
         if step.generator and not kind:
             points = divergence.points(rows)
             gradients = _gradients(points.__getitem__, n, step, centers, labels, weights, scale)
     divisors = np.where(totals > 0, totals, 1.0)[:, None]
     sums /= divisors
-    return Summary(totals / scale, sums, *box, None if gradients is None else gradients / divisors)
+    gradients = None if gradients is None else gradients / divisors
+    return Summary(totals / scale, sums, least, greatest, gradients)
 
 
 def _gradients(

@@ -48,7 +48,9 @@ def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
             labels[indices] = moves.make(counts, weights[indices], labels[indices])
         n_iter, converged = n_iter + 1, moves.gain <= limits.tol * min(run.inertia, 1e300)
         limits.tick()
-    centers = centroids(rows, problem.divergence.center_step(), run.centers, labels, problem.weights)
+    centers = centroids(
+        rows, problem.divergence.center_step(), run.centers, labels, problem.weights
+    )
     return finish(problem, centers, n_iter, converged=converged)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -208,15 +209,13 @@ def _as_method(method: str, problem: Problem) -> str:
     return method
 
 
-def _as_start(
-    init: str | ArrayLike, problem: Problem, rng: np.random.Generator
-) -> Callable[[], Array]:
+def _as_start(init: Any, problem: Problem, rng: np.random.Generator) -> Callable[[], Array]:
     """A function that gives the points to start from."""
     if isinstance(init, str):
         choose = _SEEDINGS[as_choice(init, "init", tuple(_SEEDINGS))]
         return lambda: points_at(problem.rows, choose(problem, rng))
     divergence, shape = problem.divergence, (problem.k, problem.rows.n_columns)
-    points = as_matrix(init.toarray() if issparse(init) else init, "init").astype(np.float64)
+    points: Array = as_matrix(init.toarray() if issparse(init) else init, "init").astype(np.float64)
     if points.shape != shape:
         raise ValueError(f"init must have shape {shape}, but it has {points.shape}.")
     divergence.prepare(points, "init")  # for its checks

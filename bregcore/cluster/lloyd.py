@@ -40,7 +40,7 @@ class Run:
 
 
 def lloyd(problem: Problem, centers: Array, limits: Limits) -> Run:
-    """Label the rows and move the centres in turn, until a move saves under `tol` of the inertia."""
+    """Label the rows and move the centres in turn, until that saves under `tol` of the inertia."""
     divergence, step = problem.divergence, problem.divergence.center_step()
     inertia = inf  # as last measured; it falls, so it is measured again only when it might decide
     for n_iter in range(1, limits.max_iter + 1):

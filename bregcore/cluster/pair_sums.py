@@ -10,7 +10,9 @@ from bregcore.pairwise import fill
 TILE_ROWS = 1024
 
 
-def pair_sums(rows: Array, others: Array, members: sparse.csc_array, divergence: Divergence) -> Array:
+def pair_sums(
+    rows: Array, others: Array, members: sparse.csc_array, divergence: Divergence
+) -> Array:
     """[c, i] = Σⱼ members[c, j] · D(others[j], rows[i]), for prepared rows."""
     sums = np.zeros((members.shape[0], len(rows)))
     room = np.empty(min(len(rows), TILE_ROWS) * min(len(others), TILE_ROWS))

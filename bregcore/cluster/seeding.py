@@ -159,7 +159,7 @@ def _potentials(rows: Rows, seeds: Seeds) -> tuple[Indices, int, Array]:
     return starts, kind, totals[:, kind]
 
 
-def _attracted(block: Block, seeds: Seeds) -> Array:
+def _attracted(block: Block, seeds: Seeds) -> np.ndarray:
     labels = nearest(block, seeds.divergence, seeds.centers)
     return np.bincount(labels, share(seeds.weights, block), len(seeds.centers))
 

@@ -76,7 +76,7 @@ class _Secant:
     """Speeds the update up for a generator that goes column by column.
 
     In gradients, each entry follows t ← g(t) with a slope between 0 and 1: a half for close rows,
-    but nearly 1 in a column that is mostly zeros. Two passes give the slope, and so the fixed point.
+    but nearly 1 in a column that is mostly zeros. Two passes give the slope, so the fixed point.
     """
 
     def __init__(self, generator: Bregman) -> None:
@@ -97,7 +97,9 @@ class _Secant:
             free = np.isfinite(t) & np.isfinite(g)
             aim = np.where(free, t + self.factors * (g - t), self.generator.grad(plain))
             if self.generator.norm:
-                return scaled(np.maximum(self._on_simplex(aim), np.minimum(plain, _FLOOR)), 1, plain)
+                return scaled(
+                    np.maximum(self._on_simplex(aim), np.minimum(plain, _FLOOR)), 1, plain
+                )
             points = self.generator.grad_inverse(aim)
             # An aim outside the gradient's range does not survive the round trip.
             sound = np.abs(self.generator.grad(points) - aim) <= 1e-3 * np.abs(aim - t)

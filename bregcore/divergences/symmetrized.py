@@ -74,7 +74,9 @@ class JensenBregman(Derived):
     def has_metric_root(self) -> bool:
         """Whether the square root is proved to be a metric. It is not for a user's generator."""
         base = self.base
-        return base.symmetric or base.kind in _METRIC_KINDS or (base.kind == "power" and base.p <= 2)
+        return (
+            base.symmetric or base.kind in _METRIC_KINDS or (base.kind == "power" and base.p <= 2)
+        )
 
     def kernel(
         self, X: ArrayLike, Y: ArrayLike | None = None, *, anchor: ArrayLike | None = None

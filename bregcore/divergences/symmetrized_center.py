@@ -46,7 +46,9 @@ class SymmetrizedStep(CenterStep):
                 terms = cost.terms(found)
                 better = cost.terms(centers) < terms - 1e-9 * np.abs(terms)
                 return summary.pinned(np.where(better & cost.free, centers, found))
-            starts = np.array([np.where(cost.free, centers, means), means, means / 2 + other_mean / 2])
+            starts = np.array(
+                [np.where(cost.free, centers, means), means, means / 2 + other_mean / 2]
+            )
             if base.norm:
                 starts = np.array([scaled(start, 1, means) for start in starts])
             best = np.argmin([cost(start) for start in starts], axis=0)

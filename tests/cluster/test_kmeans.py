@@ -1,0 +1,192 @@
+import pickle
+
+import numpy as np
+import pytest
+from catalog import MAKERS, brute_force, every_kind, nasty_rows
+from sklearn.cluster import KMeans
+from threadpoolctl import threadpool_limits
+
+import bregcore as bc
+from bregcore._kernels.pairwise import measure_all
+from bregcore.centers import centroid
+from bregcore.cluster import kmeans
+
+with_centers = pytest.mark.parametrize("name", [name for name in MAKERS if name != "chebyshev"])
+
+
+def to_centers(X, result):
+    """By the direct form. Centres are points, so they are not smoothed or scaled again."""
+    divergence = result.divergence
+    rows = divergence.prepare(np.ascontiguousarray(X, float))
+    values = np.empty((len(X), len(result.centers)))
+    measure_all(divergence.form, rows, divergence.tabulate(result.centers.astype(float)), values)
+    return values
+
+
+def assert_exact(X, result, weights=1.0):
+    values = to_centers(X, result)
+    np.testing.assert_array_equal(result.labels, values.argmin(axis=1))
+    assert result.inertia == pytest.approx((weights * values.min(axis=1)).sum(), rel=1e-12, abs=0)
+    assert len(np.unique(result.labels)) == len(result.centers)
+
+
+def blobs(rng, n, d, k=8):
+    return rng.uniform(0.1, 0.8, (k, d))[rng.integers(k, size=n)] * rng.uniform(0.8, 1.2, (n, d))
+
+
+@with_centers
+def test_centres_are_the_centroids_of_their_nearest_rows(name, rng):
+    metric, X, weights = MAKERS[name](5), blobs(rng, 700, 5), rng.random(700)
+    result = kmeans(X, 4, metric, sample_weight=weights, tol=1e-10, random_state=0)
+    assert result.converged
+    assert_exact(X, result, weights)
+    np.testing.assert_array_equal(result.predict(X), result.labels)
+    for label, center in enumerate(result.centers):
+        own = result.labels == label
+        expected = centroid(X[own], metric, sample_weight=weights[own])
+        np.testing.assert_allclose(center, expected, rtol=1e-5)
+
+
+@with_centers
+@every_kind
+def test_labels_are_exact_on_nasty_rows(name, kind, rng):
+    metric = MAKERS[name](7)
+    X = nasty_rows(kind, metric, 600, 7, rng)
+    try:
+        result = kmeans(X, 5, metric, max_iter=3, n_init=1, random_state=0)
+    except ValueError as error:  # the objective is out of range, or infinite
+        assert kind not in ("plain", "grid", "near_copies"), error
+        assert any(cause in str(error) for cause in ("overflows", "distinct", "finite"))
+    else:
+        assert_exact(X, result)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "kl", "reverse_itakura_saito", "jeffreys", "js"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_skipping_changes_nothing(metric, dtype, rng):
+    """One iteration at a time starts with no bounds, so it skips no row."""
+    X = blobs(rng, 5000, 12, 30).astype(dtype).astype(float)
+    centers = X[:40]
+    result = kmeans(X, 40, metric, init=centers, max_iter=12, tol=0)
+    for _ in range(12):
+        centers = kmeans(X, 40, metric, init=centers, max_iter=1, tol=0).centers
+    np.testing.assert_array_equal(result.centers, centers)
+    rounded = kmeans(X.astype(dtype), 40, metric, init=X[:40], max_iter=12, tol=0)
+    assert rounded.centers.dtype == dtype
+    assert_exact(X, rounded)
+
+
+def test_agrees_with_scikit_learn(rng):
+    X, weights = rng.normal(size=(3000, 6)), rng.random(3000)
+    theirs = KMeans(11, init=X[:11], n_init=1, max_iter=15, tol=0).fit(X, sample_weight=weights)
+    ours = kmeans(X, 11, "euclidean", init=X[:11], max_iter=15, tol=0, sample_weight=weights)
+    np.testing.assert_array_equal(ours.labels, theirs.labels_)
+    np.testing.assert_allclose(ours.centers, theirs.cluster_centers_, atol=1e-12)
+    assert ours.inertia == pytest.approx(theirs.inertia_)
+    assert (ours.n_iter, ours.converged) == (15, False)
+
+
+@pytest.mark.parametrize("name", ["jeffreys", "symmetrized_burg", "symmetrized_user", "log_am_gm"])
+def test_the_objective_never_rises(name, rng):
+    metric, X = MAKERS[name](4), rng.gamma(2, size=(300, 4))
+    inertias = [kmeans(X, 5, metric, init=X[:5], max_iter=t, tol=0).inertia for t in range(1, 8)]
+    assert (np.diff(inertias) <= 1e-12 * inertias[0]).all()
+
+
+def test_ties_go_to_the_lowest_index():
+    grid = np.indices((64, 64)).reshape(2, -1).T
+    result = kmeans([[0, 0], [0, 62], [62, 0], [62, 62]], 4, random_state=0)
+    expected = brute_force(grid, result.centers, "sqeuclidean").argmin(axis=1)
+    np.testing.assert_array_equal(result.predict(grid), expected)
+
+
+def test_weights_act_as_copies(rng):
+    X, copies = blobs(rng, 200, 3), rng.integers(0, 4, 200)
+    weighted = kmeans(X, 3, "reverse_kl", init=X[:3], sample_weight=copies)
+    repeated = kmeans(np.repeat(X, copies, axis=0), 3, "reverse_kl", init=X[:3])
+    np.testing.assert_allclose(weighted.centers, repeated.centers)
+    assert weighted.inertia == pytest.approx(repeated.inertia)
+
+
+def test_empty_clusters_are_refilled(rng):
+    X = blobs(rng, 300, 3)
+    assert_exact(X, kmeans(X, 9, "kl", init=np.full((9, 3), 50.0), max_iter=1))
+
+
+def test_restarts_keep_the_best(rng):
+    X = rng.random((400, 2))
+    inertias = [kmeans(X, 12, n_init=count, random_state=3).inertia for count in (1, 3, 9)]
+    assert inertias == sorted(inertias, reverse=True)
+    assert inertias[-1] < inertias[0]
+
+
+@with_centers
+def test_as_many_clusters_as_distinct_rows(name):
+    X = np.repeat([[0.1, 0.1], [0.4, 0.5], [0.4, 0.7]], [3, 2, 1], axis=0)
+    assert kmeans(X, 3, MAKERS[name](2), random_state=0).inertia == 0
+    for init in "k-means++", "k-means||", "random", X[:4]:
+        with pytest.raises(ValueError, match="only 3 distinct rows"):
+            kmeans(X, 4, MAKERS[name](2), init=init, random_state=0)
+
+
+@pytest.mark.parametrize("metric", ["js", "jensenshannon", bc.JensenBregman(bc.Power(3))])
+def test_kernel_method(metric, rng):
+    X, weights = blobs(rng, 1300, 4), rng.random(1300)
+    result = kmeans(X, 5, metric, method="kernel", tol=0, sample_weight=weights, random_state=0)
+    own = to_centers(X, result)[np.arange(len(X)), result.labels]
+    assert result.inertia == pytest.approx(weights @ own)
+    first = result.labels == 0
+    expected = centroid(X[first], metric, sample_weight=weights[first])
+    np.testing.assert_allclose(result.centers[0], expected, rtol=1e-8)
+    if result.divergence.has_metric_root:
+        K = result.divergence.kernel(X)
+        shares = np.eye(5)[result.labels] * weights[:, None]
+        shares /= shares.sum(axis=0)
+        distances = np.diag(shares.T @ K @ shares) - 2 * K @ shares
+        np.testing.assert_array_equal(distances.argmin(axis=1), result.labels)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "js", "kl"])
+def test_same_bits_on_any_threads(metric, rng):
+    X = blobs(rng, 20_000, 10) * (rng.random((20_000, 10)) < 0.9)
+    results = []
+    for threads in 1, 2:
+        with threadpool_limits(threads):
+            results.append(pickle.dumps(kmeans(X, 20, metric, max_iter=4, random_state=0)))
+    assert results[0] == results[1]
+
+
+def test_layouts_and_pickling(rng):
+    X = rng.integers(1, 250, (120, 9)).astype(np.uint8)[::-2, ::3]
+    expected = kmeans(np.array(X, float), 3, "kl", random_state=0)
+    for variant in X, X.tolist(), np.asfortranarray(X, ">f8"):
+        result = pickle.loads(pickle.dumps(kmeans(variant, 3, "kl", random_state=0)))
+        np.testing.assert_array_equal(result.centers, expected.centers)
+        np.testing.assert_array_equal(result.predict(variant), expected.labels)
+    assert expected.predict(np.empty((0, 3))).shape == (0,)
+    with pytest.raises(ValueError, match="X has 2 columns"):
+        expected.predict([[1, 2]])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n_clusters": 0}, "n_clusters must be at least 1"),
+        ({"n_clusters": 4}, "only 3 rows"),
+        ({"X": [[1, 2], [3, np.nan]]}, r"X\[1, 1\] is nan"),
+        ({"sample_weight": [1, -1, 1]}, r"sample_weight\[1\] is -1"),
+        ({"sample_weight": [0, 0, 1]}, "only 1 distinct rows of positive weight"),
+        ({"init": [[1, 1], [1, -1]]}, r"init\[1, 1\] is -1"),
+        ({"init": [[1, 1]]}, "init must have shape"),
+        ({"init": "best"}, "init must be one of"),
+        ({"tol": -1}, "tol"),
+        ({"max_iter": 0}, "max_iter"),
+        ({"n_init": 0}, "n_init"),
+        ({"method": "kernel"}, "Jensen family"),
+        ({"method": "hartigan", "metric": "js"}, "hartigan"),
+        ({"metric": "chebyshev"}, "no centre step"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(ValueError, match=message):
+        kmeans(**{"X": [[1, 2], [3, 4], [5, 9]], "n_clusters": 2, "metric": "kl"} | options)

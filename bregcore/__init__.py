@@ -2,7 +2,15 @@
 
 from bregcore import datasets
 from bregcore._config import __version__, show_config
-from bregcore.centers import Ball, Trace, channel_capacity, enclosing_ball, geometric_median
+from bregcore.centers import (
+    Ball,
+    Trace,
+    centroid,
+    channel_capacity,
+    enclosing_ball,
+    geometric_median,
+)
+from bregcore.cluster import Clustering, kmeans, kmeans_plusplus, silhouette_score
 from bregcore.divergences import (
     Bregman,
     Divergence,
@@ -13,7 +21,7 @@ from bregcore.divergences import (
     SymmetrizedBregman,
     get_divergence,
 )
-from bregcore.neighbors import knn
+from bregcore.neighbors import Balls, BallTree, knn
 from bregcore.pairwise import cdist, paired, pdist
 from bregcore.transitive import (
     linkage,
@@ -25,7 +33,10 @@ from bregcore.transitive import (
 
 __all__ = [
     "Ball",
+    "BallTree",
+    "Balls",
     "Bregman",
+    "Clustering",
     "Divergence",
     "JensenBregman",
     "KullbackLeibler",
@@ -35,11 +46,14 @@ __all__ = [
     "Trace",
     "__version__",
     "cdist",
+    "centroid",
     "channel_capacity",
     "datasets",
     "enclosing_ball",
     "geometric_median",
     "get_divergence",
+    "kmeans",
+    "kmeans_plusplus",
     "knn",
     "linkage",
     "minimum_spanning_tree",
@@ -47,6 +61,7 @@ __all__ = [
     "paired",
     "pdist",
     "show_config",
+    "silhouette_score",
     "transitive_distance",
     "ultrametric_embedding",
 ]

@@ -14,8 +14,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     As with `open`, links are followed, an existing file keeps its permissions, and a device or a
     pipe is written to as it is.
     """
-    if os.path.exists(path) and not os.path.isfile(path):
-        with open(path, "wb") as file:
+    # /dev/stdout may lead to a regular file, which whoever opened it is still writing to.
+    is_stream = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    if is_stream or (os.path.exists(path) and not os.path.isfile(path)):
+        with open(path, "ab") as file:
             yield file
         return
 

@@ -29,6 +29,15 @@ def test_links_and_permissions_survive(tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
+@posix_only
+def test_an_open_stream_is_added_to(tmp_path):
+    with open(tmp_path / "log", "wb", buffering=0) as log:
+        log.write(b"old ")
+        with atomic_write(f"/dev/fd/{log.fileno()}") as file:
+            file.write(b"new")
+    assert (tmp_path / "log").read_bytes() == b"old new"
+
+
 def test_an_error_names_the_path_that_was_asked_for(tmp_path):
     path = tmp_path / "missing" / "result"
     with pytest.raises(FileNotFoundError) as caught, atomic_write(path):

@@ -205,6 +205,8 @@ def _tables(options: Namespace) -> tuple[Table, Table | None]:
     if options.file == other_path == "-":
         raise ValueError("only one of the two files can be standard input.")
     table = read(options.file, reading)
+    if reading.names is not None and table.names is None:
+        raise ValueError(f"--names: {table.source} has no array called {reading.names!r}.")
     other = None if other_path is None else read(other_path, reading).aligned_with(table)
     for each in filter(None, (table, other)):
         say(each.describe())

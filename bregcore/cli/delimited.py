@@ -132,15 +132,21 @@ def _not_a_number(record: Record, j: int, layout: Layout, first_line: int) -> Va
     cell = record.cells[j].strip()
     where = f"line {record.line}, {column_name(j + 1, layout.titles[j] if layout.titles else None)}"
     way_out = "Correct it, or set that column aside with --names or --columns."
+    if len(filled := [text for text in record.cells if text]) == 1 < layout.width - 1:
+        return ValueError(
+            f"line {record.line} holds only {filled[0][:40]!r}. Delete it, or fill in the rest."
+        )
     if not cell:
         return ValueError(f"{where} is empty. Fill it in, drop that row, or see --columns.")
     if layout.decimal_comma and "." in cell:
         way_out = "The file has decimal commas, so save it with no points in its numbers."
     elif NUMERIC.fullmatch(cell):
         way_out = "Save plain numbers, with no units or thousands separators"
-        way_out += ", or pass --decimal-comma." if "," in cell and not layout.decimal_comma else "."
+        way_out += ", or pass --decimal comma." if "," in cell and not layout.decimal_comma else "."
     elif record.line == first_line and layout.titles:
-        way_out += f" If this line is the header, pass --skip {record.line - 1}."
+        way_out += (
+            f" If this line holds units, delete it; if titles, pass --skip {record.line - 1}."
+        )
     elif record.line == first_line:
         way_out += " If this line is the header, pass --header; if it is above it, see --skip."
     return ValueError(f"{where}: {cell[:40]!r} is not a number. {way_out}")

@@ -19,7 +19,7 @@ NUMERIC = re.compile(r"\W*\d[\d.,'’\s]*(e[-+]?\d+)?(\W+|\s[^\W\d]{1,3})?", re.
 _MISSING = re.compile(r"\W*|[-+]?(nan|inf|infinity)|#?n/?a|null|none|#.*[!?]", re.IGNORECASE)
 # Titles of columns that tell rows apart or class them, which are not coordinates even if numeric.
 _LABEL_TITLE = re.compile(r"(.*[ _.])?id|index|name|sample|label|class|target|unnamed: 0")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d*)?|(\.\d{3})+)")
 
 
 class Record(NamedTuple):
@@ -51,7 +51,7 @@ def find_layout(head: list[Record], separator: str, reading: Reading) -> Layout:
     first, rest = head[start], head[start + 1 :]
     titles: list[str] = []
     if _is_header(first, rest, width) if reading.header is None else reading.header:
-        titles = _titles(first.cells, width, separator)
+        titles = _titles(first.cells, rest, width, separator)
         remarks.append(f"header on line {first.line}")
         start += 1
     if len(titles or first.cells) < width and (titles or not _has_number(first.cells)):
@@ -71,7 +71,7 @@ def find_layout(head: list[Record], separator: str, reading: Reading) -> Layout:
         remarks.append(f"names from {called[names]}")
     if left_out:
         remarks.append(f"left out {listed([called[j] for j in left_out])}")
-    decimal_comma = reading.decimal_comma or _has_decimal_commas(body, numbers)
+    decimal_comma = (reading.decimal or _decimal_mark(body, numbers, separator)) == "comma"
     if decimal_comma:
         remarks.append("decimal commas")
     return Layout(start, width, titles, numbers, names, decimal_comma, tuple(remarks))
@@ -96,27 +96,14 @@ def _is_title(cells: list[str]) -> bool:
 def _is_header(first: Record, rest: list[Record], width: int) -> bool:
     """Whether the first row has words where the others have numbers."""
     numeric = [j for j in range(width) if _has_number(_column(rest, j))]
-    above = [first.cells[j] for j in numeric if j < len(first.cells)]
-    if _is_text(above if numeric else first.cells):
+    if not numeric:
+        return _is_text(first.cells)
+    above, *below = ([cells[j] for j in numeric if j < len(cells)] for _, cells in [first, *rest])
+    unnamed_frame = width > 2 and first.cells == ["", *_positions(width - 1)]  # as pandas writes it
+    if _is_text(above) or unnamed_frame:
         return True
-    from_zero = [str(j) for j in range(width)]
-    if width > 2 and first.cells == ["", *from_zero[:-1]]:  # as pandas writes an unnamed frame
-        return True
-
-    # Columns may be titled with their positions, or with wavelengths or years.
-    rising = all(map(str.isdecimal, above)) and all(int(a) < int(b) for a, b in pairwise(above))
-    if rising and len(above) > 1:
-        whole = any(
-            all(_column([row], j)[0].isdecimal() for j in numeric if j < len(row.cells))
-            for row in rest
-        )
-        positions = above == from_zero[: len(above)]
-        unlike_the_rest = not whole and len(rest) > 2
-        doubtful = (positions or unlike_the_rest) if len(above) > 2 else positions and not whole
-    else:
-        doubtful = False
-    titled = 0 not in numeric and _LABEL_TITLE.fullmatch(folded(first.cells[0]))
-    if numeric and (doubtful or titled):
+    titles_the_names = 0 not in numeric and _LABEL_TITLE.fullmatch(folded(first.cells[0]))
+    if titles_the_names or _may_be_numbered(above, below):
         raise ValueError(
             f"line {first.line} ({listed(first.cells)}) may be the titles of the columns or a row "
             "of data. Pass --header or --no-header."
@@ -124,12 +111,28 @@ def _is_header(first: Record, rest: list[Record], width: int) -> bool:
     return False
 
 
-def _titles(cells: list[str], width: int, separator: str) -> list[str]:
+def _may_be_numbered(above: list[str], below: list[list[str]]) -> bool:
+    """Whether a row of numbers looks like titles: positions, wavelengths or years."""
+    if not all(map(str.isdecimal, above)) or any(int(a) >= int(b) for a, b in pairwise(above)):
+        return False
+    stands_out = not any(all(map(str.isdecimal, row)) for row in below)
+    if above == _positions(len(above)):
+        return len(above) > 2 or (len(above) == 2 and stands_out)
+    return len(above) > 2 and len(below) > 2 and stands_out
+
+
+def _positions(n: int) -> list[str]:
+    return list(map(str, range(n)))
+
+
+def _titles(cells: list[str], rest: list[Record], width: int, separator: str) -> list[str]:
     if cells[0] == "#" and len(cells) > width:  # numpy.savetxt marks its header as a comment
         return cells[1:]
     titles = [cells[0].removeprefix("# "), *cells[1:]]
-    if len(titles) == width - 1 and separator in " \t":  # R gives row names no title
-        return ["", *titles]
+    if len(titles) == width - 1 and separator in " \t":  # R gives its row names no title
+        names = _column(rest, 0)
+        if _is_text(names) or names == _positions(len(names) + 1)[1:]:
+            return ["", *titles]
     return titles
 
 
@@ -165,17 +168,20 @@ def _roles(
     return numbers, names, left_out
 
 
-def _has_decimal_commas(body: list[Record], numbers: list[int]) -> bool:
-    with_commas = [
-        (line, cells[j])
-        for line, cells in body
-        for j in numbers
-        if j < len(cells) and "," in cells[j] and NUMERIC.fullmatch(cells[j])
-    ]
-    if with_commas and all(_THOUSANDS.fullmatch(cell) for _, cell in with_commas):
-        line, cell = with_commas[0]
+def _decimal_mark(body: list[Record], numbers: list[int], separator: str) -> str:
+    """Point or comma. A mark that only ever stands where one for thousands would is in doubt."""
+    found = [(line, cells[j]) for line, cells in body for j in numbers if j < len(cells)]
+    with_commas = [(line, cell) for line, cell in found if "," in cell and NUMERIC.fullmatch(cell)]
+    marked = with_commas
+    # Points part thousands only in the regions that avoid commas between cells. A table that is
+    # merely rounded to three places has no bare whole numbers.
+    if not with_commas and separator != "," and any(cell.isdecimal() for _, cell in found):
+        marked = [(line, cell) for line, cell in found if "." in cell]
+    mark = "comma" if with_commas else "point"
+    if marked and all(_THOUSANDS.fullmatch(cell) for _, cell in marked):
+        line, cell = marked[0]
         raise ValueError(
-            f"line {line}: the comma in {cell!r} may separate thousands. Save the numbers without "
-            "such separators, or pass --decimal-comma if it is a decimal mark."
+            f"line {line}: the {mark} in {cell!r} may separate thousands. Save the numbers without "
+            f"such separators, or pass --decimal {mark} if it is a decimal mark."
         )
-    return bool(with_commas)
+    return mark

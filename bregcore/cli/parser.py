@@ -195,7 +195,7 @@ def _input(parser: _Parser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is titles")
     add("--skip", type=_whole(0), default=0, metavar="N", help="ignore the first N lines")
     add("--separator", type=_separator, metavar="CHARACTER", help="such as ';', tab or space")
-    add("--decimal-comma", action="store_true", help="read 1,234 as 1.234")
+    add("--decimal", choices=("point", "comma"), help="the decimal mark")
 
 
 def _output(parser: _Parser, picture: str | None = None) -> None:

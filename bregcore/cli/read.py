@@ -18,6 +18,7 @@ from numpy.lib.npyio import NpzFile
 from bregcore._rows.checks import check_fits
 from bregcore.cli.console import listed
 from bregcore.cli.delimited import read_delimited
+from bregcore.cli.matrix_market import read_matrix_market
 from bregcore.cli.table import Reading, Table, choose_columns
 
 _CSR_PARTS = ("data", "indices", "indptr")
@@ -25,7 +26,10 @@ _DAMAGE = (EOFError, TokenError, zipfile.BadZipFile, zlib.error, gzip.BadGzipFil
 
 
 def read(path: str, reading: Reading) -> Table:
-    """The table in a file, or on standard input for "-". Its first bytes say what kind it is."""
+    """The table in a file, or on standard input for "-". Its first bytes say what kind it is.
+
+    An array file that lacks the names that were asked for is read without them.
+    """
     source = "standard input" if path == "-" else path
     try:
         with _open(path) as file:
@@ -38,7 +42,7 @@ def read(path: str, reading: Reading) -> Table:
             if start.startswith(b"pk\x03\x04"):
                 return _read_npz(file, source, reading)
             if b"%%matrixmarket" in start:
-                return _array_table(_read_matrix_market(file), source, reading)
+                return _array_table(read_matrix_market(file), source, reading)
             return read_delimited(_lines(file), size, source, reading)
     except _DAMAGE as error:
         raise ValueError(f"{source} is damaged or cut short: {error}") from error
@@ -72,41 +76,30 @@ def _lines(file: IO[bytes]) -> Iterator[str]:
         yield line
 
 
-def _read_matrix_market(file: IO[bytes]) -> Any:
-    from scipy.io import mmread
-
-    # SciPy refuses a byte-order mark, and needs the last line to be ended.
-    return mmread(io.BytesIO("".join([*_lines(file), "\n"]).encode()))
-
-
 def _read_npz(file: IO[bytes], source: str, reading: Reading) -> Table:
     archive = NpzFile(file, allow_pickle=False)
     if not all(name.endswith(".npy") for name in zipfile.ZipFile(file).namelist()):
         raise ValueError("it is a spreadsheet or a zip file, not a .npz. Save the table as CSV.")
     if reading.key is not None:
-        values, remark = _member(archive, reading.key, "--key"), f"array {reading.key}"
+        if reading.key not in archive.files:
+            raise ValueError(f"there is no array {reading.key!r}, only {listed(archive.files)}.")
+        values, remark = archive[reading.key], f"array {reading.key}"
     elif {"format", "data", "shape"} <= set(archive) or {*_CSR_PARTS, "shape"} <= set(archive):
         values = _sparse_member(archive, file)
         remark = f"sparse, as {values.format.upper()}"
     else:
         key, values = _only_matrix(archive)
         remark = f"array {key}"
-    table = replace(_array_table(values, source, replace(reading, names=None)), remarks=(remark,))
-    if reading.names is None:
+    table = replace(_array_table(values, source, reading), remarks=(remark,))
+    if reading.names is None or reading.names not in archive.files:
         return table
-    names = _member(archive, reading.names, "--names")
+    names = archive[reading.names]
     if names.shape != (len(table),):
         raise ValueError(
             f"--names needs one name for each of {len(table)} rows, but {reading.names} has shape "
             f"{names.shape}."
         )
     return replace(table, names=names if names.dtype.kind in "iu" else names.astype(str))
-
-
-def _member(archive: NpzFile, key: str, option: str) -> Any:
-    if key not in archive.files:
-        raise ValueError(f"{option}: there is no array {key!r}, only {listed(archive.files)}.")
-    return archive[key]
 
 
 def _only_matrix(archive: NpzFile) -> tuple[str, Any]:
@@ -147,8 +140,6 @@ def _array_table(values: Any, source: str, reading: Reading) -> Table:
         raise ValueError(f"it must hold real numbers, but its type is {values.dtype}.")
     if values.ndim not in (1, 2) or 0 in values.shape:
         raise ValueError(f"it must hold rows of numbers, but its shape is {values.shape}.")
-    if reading.names is not None:
-        raise ValueError("--names needs a text table or a .npz file.")
     if values.ndim == 1:
         values = values.reshape(-1, 1)
     check_fits((sum(values.shape),), np.intp, "Check the shape that the file states.")

@@ -25,7 +25,7 @@ class Reading:
     separator: str | None = None
     header: bool | None = None
     skip: int = 0
-    decimal_comma: bool = False
+    decimal: str | None = None
 
 
 @dataclass(frozen=True)

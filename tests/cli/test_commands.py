@@ -78,6 +78,9 @@ def test_names_come_from_an_array(command):
     np.savez("rows.npz", P=[[0.0], [1], [5]], y=np.array([7, 8, 9], np.uint16))
     rows = table(command("neighbors rows.npz --names y -k 1"))
     assert [row["name"] + row["neighbor_name"] for row in rows] == ["78", "87", "98"]
+    rows = table(command("neighbors rows.npz --names y -k 1 --queries -", stdin=b"y,x\nq,4\n"))
+    assert rows[0]["neighbor_name"] == "9"
+    assert "no array called 'z'" in command.refusal("neighbors rows.npz --names z")
 
 
 def test_distances_keep_their_direction_and_infinities(command):

@@ -108,6 +108,7 @@ def test_csr_parts_and_a_bad_index(command):
     assert "not a valid sparse matrix" in command.refusal("distances bad.npz")
 
 
+BANNER = "%%MatrixMarket matrix coordinate "
 REFUSED = {
     "": "no rows",
     HEADER: "no rows below the header on line 1",
@@ -124,6 +125,8 @@ REFUSED = {
     CLEAN + "Total,4.125,1204.75,1507\n": "line 6 looks like a row of totals",
     "a,b\n5%,1\n7%,2\n": "line 2, column 1 (a): '5%' is not a number",
     "a,b\nNA,1\nNA,2\n": "line 2, column 1 (a): 'NA' is not a number",
+    "a;b\n12;1.200\n5;2\n": "line 2: the point in '1.200' may separate thousands",
+    CLEAN + "Source: a survey\n": "line 6 holds only 'Source: a survey'",
     "x,y\nred,green\n": "no column of numbers",
     CLEAN.encode("latin-1"): "line 2 is not UTF-8",
     CLEAN.encode("utf-16"): "line 1 is not UTF-8",
@@ -138,6 +141,12 @@ REFUSED = {
     saved(np.save, X[None]): "its shape is (1, 4, 3)",
     saved(np.save, X)[:-9]: "rows.csv: ",
     saved(np.savez, X)[:-9]: "damaged or cut short",
+    f"{BANNER}real general\n2 2 1\n1 1 1,5\n": "line 3: '1 1 1,5' is not an entry",
+    f"{BANNER}integer general\n2 2 1\n1 1 1.5\n": "line 3: '1 1 1.5' is not an entry",
+    f"{BANNER}real general\n2 2 1\n1 1 1\0\n": "line 3",
+    f"{BANNER}real general\n2 2 2\n1 1 1 ": "rows.csv: ",
+    f"{BANNER}real general\n2 2 1\n3 1 1\n": "rows.csv: ",
+    f"{BANNER}real general\n0 2 0\n": "0 by 2",
     FORMATS["mtx"][:-20]: "rows.csv: ",
 }
 
@@ -154,7 +163,9 @@ def test_refusals(command, content):
         ("0,1,2\n" + BARE, "--header", X),
         ("0,1,2\n" + BARE, "--no-header", np.vstack([[0, 1, 2], X])),
         ("Exported by,me\n\n" + CLEAN, "--skip 2", X),
-        ("1,200;2\n3;4\n", "--decimal-comma --separator ;", [[1.2, 2], [3, 4]]),
+        ("1,200;2\n3;4\n", "--decimal comma --separator ;", [[1.2, 2], [3, 4]]),
+        ("1.200;2\n3;4\n", "--decimal point", [[1.2, 2], [3, 4]]),
+        ("1.200;2.000\n3.000;4.000\n", "", [[1.2, 2], [3, 4]]),
         (CLEAN, "--columns GAMMA,2", X[:, [2, 0]]),
         (CLEAN, "--columns 3-", X[:, 1:]),
         (CLEAN, "--names alpha", X[:, 1:]),

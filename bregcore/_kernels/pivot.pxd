@@ -1,0 +1,44 @@
+from bregcore._kernels.arrays cimport intp
+from bregcore._kernels.collect cimport Entry
+from bregcore._kernels.face cimport Face
+from bregcore._kernels.parallel cimport Job
+from bregcore._kernels.sphere cimport Cloud, Pool, Sphere
+
+
+cdef struct Walker:
+    # One thread's state. The face and the target are measured from the sphere's origin.
+    int thread
+    Face face
+    Sphere sphere
+    Pool pool
+    Entry* found
+    double* query
+    double* target
+    double covered  # the pool has every row within this distance of the query
+    double extent  # of all the vertices that the walk has held
+    double distance  # from the face to the target
+    double tolerance  # the distance that rounding can account for
+
+
+cdef class Pivoting(Job):
+    cdef Cloud cloud
+    cdef intp width, batch
+    cdef bint project
+    cdef const double* noise
+
+    cdef int _start(self, Cloud cloud, object noise, bint project) except -1
+    cdef char* _lay_out(self, Walker* walker, char* memory) noexcept nogil
+    cdef int solve(self, Walker* walker) except -1 nogil
+    cdef int _search(self, Walker* walker) except -1 nogil
+    cdef int _walk(self, Walker* walker) except -1 nogil
+    cdef void _aim(self, Walker* walker) noexcept nogil
+    cdef intp _recruit(self, Walker* walker) except -1 nogil
+
+
+cdef inline bint arrived(const Walker* walker) noexcept nogil:
+    return walker.distance <= walker.tolerance
+
+
+cdef inline bint far_outside(const Walker* walker) noexcept nogil:
+    """Whether an eighth of the distance is still more than rounding."""
+    return walker.distance > 8 * walker.tolerance

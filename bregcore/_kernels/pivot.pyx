@@ -1,0 +1,192 @@
+"""The Delaunay face that holds a query, or that holds the nearest point of the hull.
+
+That face solves a linear programme: least Σ λᵢ ‖xᵢ − q‖² over convex weights that give q. The walk
+is its primal-dual method. It keeps an empty sphere, and a face whose vertices are on it. The sphere
+swells through the face towards the query until it meets a row, which joins the face; vertices that
+no longer help to approach the query leave. The distance to the query falls at each pivot, so ties
+cannot make it cycle. It ends at the query, or else with no row ahead: at the hull's nearest point.
+
+Walks run on a pool of near neighbours. The tree is then asked for rows that the sphere should have
+met, and the walk is repeated with those until there are none.
+"""
+
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.string cimport memcpy, memset
+
+from bregcore._kernels.arrays cimport doubles
+from bregcore._kernels.face cimport (
+    add_scaled, add_vertex, approach, carve, corner, dot, lay_out_face, padded, set_scaled)
+from bregcore._kernels.simd cimport LANES
+from bregcore._kernels.sphere cimport column_of, first_met
+
+# The walk's own error in a distance, and in a rate, as shares of its extent.
+cdef double DISTANCE_ROUNDING = 128 * DBL_EPSILON
+cdef double RATE_ROUNDING = 16 * DBL_EPSILON
+# A point computed to be on the hull may miss it by this share of its coordinates, and by
+# DISTANCE_ROUNDING of the distance to its neighbours.
+cdef double INPUT_ROUNDING = 4 * DBL_EPSILON
+# A sphere this many times the size of its face comes from rows that are nearly coplanar.
+cdef double SLIVER = 1000
+# Rows this share of the extent behind a face may be in its plane but for rounding, magnified.
+cdef double COPLANAR = 1e-6
+
+cdef enum:
+    ROWS_PER_COLUMN = 5  # that join the pool at a time; 4 to 8 time alike, in 2 to 50 columns
+    PIVOTS_PER_POLL = 16
+    PATIENCE = 64  # pivots, and 4 per column, in which rounding may hide all progress
+
+
+cdef class Pivoting(Job):
+    """The part of a job that finds faces. `noise` is each column's error beyond its last digit."""
+
+    cdef int _start(self, Cloud cloud, object noise, bint project) except -1:
+        self.cloud, self.width, self.project = cloud, cloud.tree.rows.width, project
+        self.batch, self.noise = ROWS_PER_COLUMN * self.width, doubles(noise)
+        return 0
+
+    cdef char* _lay_out(self, Walker* walker, char* memory) noexcept nogil:
+        cdef Sphere* sphere = &walker.sphere
+        walker.pool = Pool(NULL, NULL, 0, 0)
+        walker.found = <Entry*>carve(&memory, 2 * (2 * self.batch + LANES))
+        walker.query, walker.target = carve(&memory, self.width), carve(&memory, self.width)
+        sphere.width, sphere.tilt = self.width, self.cloud.tilt
+        sphere.stretch = 1 + dot(self.cloud.tilt, self.cloud.tilt, padded(self.width))
+        sphere.origin, sphere.slope = carve(&memory, self.width), carve(&memory, self.width)
+        sphere.direction = carve(&memory, self.width)
+        return lay_out_face(&walker.face, self.width, memory)
+
+    cdef int solve(self, Walker* walker) except -1 nogil:
+        """Find the face for `walker.query`. Outside the hull, it is the nearest if projecting."""
+        cdef Face* face = &walker.face
+        cdef const double* slope = walker.sphere.slope
+        self._search(walker)
+        if (arrived(walker) or not self.project
+                or sqrt(dot(slope, slope, face.stride)) <= SLIVER * walker.extent):
+            return 0
+        # On a flat side of the hull, the nearest face joins whichever rows rounding has pushed out
+        # furthest. A search for the nearest point itself stops at the small face around it.
+        cdef double distance = walker.distance, tolerance = walker.tolerance
+        cdef intp i
+        memset(walker.query, 0, face.stride * sizeof(double))
+        for i in range(face.size):
+            add_scaled(walker.query, walker.query, face.weights[i], corner(face, i), face.stride)
+        add_scaled(walker.query, walker.query, 1, walker.sphere.origin, face.stride)
+        self._search(walker)
+        walker.distance, walker.tolerance = distance, tolerance
+        return 0
+
+    cdef int _search(self, Walker* walker) except -1 nogil:
+        cdef Sphere* sphere = &walker.sphere
+        cdef Entry* found = walker.found
+        cdef intp i, first = 0, stride = walker.face.stride
+        memcpy(sphere.origin, walker.query, stride * sizeof(double))
+        found[0] = Entry(0, 0)  # in case every distance overflows
+        cdef intp n = max(self.cloud.nearest(sphere, self.batch, found), 1)
+        cdef double furthest = 0
+        for i in range(n):
+            first = i if found[i].value < found[first].value else first
+            furthest = max(furthest, found[i].value)
+        walker.covered = sqrt(furthest)
+        found[0], found[first] = found[first], found[0]
+        walker.pool.size = 0
+        for i in range(n):
+            self.cloud.enlist(&walker.pool, found[i].index)
+        for i in range(self.width):
+            sphere.origin[i] = column_of(walker.pool.strips, 0, self.width)[i * LANES]
+        add_scaled(walker.target, walker.query, -1, sphere.origin, stride)
+        while True:
+            self._walk(walker)
+            if self.poll(walker.thread) or _is_covered(walker) or not self._recruit(walker):
+                return 0
+
+    cdef int _walk(self, Walker* walker) except -1 nogil:
+        """Pivot within the pool, from the sphere of radius zero at its first row."""
+        cdef Face* face = &walker.face
+        cdef Sphere* sphere = &walker.sphere
+        cdef Entry met = Entry(0, 0)
+        cdef intp j, pivots = 0, last_gain = 0
+        cdef double closest = INFINITY
+        cdef double* vertex
+        face.size, walker.extent = 0, 0
+        memset(sphere.slope, 0, face.stride * sizeof(double))
+        while True:
+            vertex = corner(face, face.size)
+            for j in range(self.width):
+                vertex[j] = (column_of(walker.pool.strips, met.index, self.width)[j * LANES]
+                             - sphere.origin[j])
+            walker.extent = max(walker.extent, sqrt(dot(vertex, vertex, face.stride)))
+            add_vertex(face, walker.pool.rows[met.index])
+            approach(face, walker.target)
+            self._aim(walker)
+
+            pivots += 1
+            if walker.distance < closest:
+                closest, last_gain = walker.distance, pivots
+            if not sphere.reach or pivots - last_gain > PATIENCE + 4 * self.width:
+                return 0
+            if pivots % PIVOTS_PER_POLL == 0 and self.poll(walker.thread):
+                return 0
+            met = first_met(sphere, &walker.pool)
+            if met.index < 0:
+                return 0
+            add_scaled(sphere.slope, sphere.slope, met.value, sphere.direction, face.stride)
+
+    cdef void _aim(self, Walker* walker) noexcept nogil:
+        """Point the sphere from the face at the target, and say how far it may swell."""
+        cdef const Face* face = &walker.face
+        cdef Sphere* sphere = &walker.sphere
+        cdef intp i, stride = face.stride
+        cdef double lean = dot(self.cloud.tilt, face.corners, stride), highest = 0
+        sphere.level = (sphere.stretch * dot(face.corners, face.corners, stride) - lean * lean
+                        - dot(sphere.slope, face.corners, stride))
+        walker.distance = sqrt(dot(face.residual, face.residual, stride))
+        walker.tolerance = DISTANCE_ROUNDING * walker.extent
+        if not walker.distance > walker.tolerance:
+            sphere.plane, sphere.ahead, sphere.reach = 0, INFINITY, 0
+            memset(sphere.direction, 0, stride * sizeof(double))
+            return
+
+        set_scaled(sphere.direction, 1 / walker.distance, face.residual, stride)
+        sphere.plane = dot(sphere.direction, face.corners, stride)
+        for i in range(1, face.size):
+            highest = max(highest, dot(sphere.direction, corner(face, i), stride) - sphere.plane)
+        sphere.ahead = highest + RATE_ROUNDING * walker.extent
+        walker.tolerance += DISTANCE_ROUNDING * walker.covered
+        for i in range(self.width):
+            walker.tolerance += fabs(sphere.direction[i]) * (
+                INPUT_ROUNDING * fabs(sphere.origin[i]) + self.noise[i])
+        # What the input's rounding can explain is not worth a sliver.
+        sphere.reach = SLIVER * (walker.extent + walker.distance) if arrived(walker) else INFINITY
+
+    cdef intp _recruit(self, Walker* walker) except -1 nogil:
+        """Add rows that would change the walk's end to the pool, and return how many."""
+        cdef Sphere* sphere = &walker.sphere
+        cdef Pool* pool = &walker.pool
+        cdef intp i, j, before = pool.size
+        cdef bint known
+        if arrived(walker):
+            sphere.behind = -INFINITY
+        elif far_outside(walker) and not self.project:  # any plane between query and rows will do
+            sphere.ahead = sphere.behind = max(sphere.ahead, walker.distance / 8)
+        else:
+            sphere.behind = -(16 * walker.tolerance + COPLANAR * walker.extent)
+        for i in range(self.cloud.intruders(sphere, self.batch, walker.found)):
+            known = False  # only through rounding; leaving these out is what ends every search
+            for j in range(before):
+                known |= pool.rows[j] == walker.found[i].index
+            if not known:
+                self.cloud.enlist(pool, walker.found[i].index)
+        return pool.size - before
+
+
+cdef inline bint _is_covered(Walker* walker) noexcept nogil:
+    """Whether the walk has ended with its sphere well inside the ball of the first neighbours."""
+    cdef const Sphere* sphere = &walker.sphere
+    cdef double* gap = walker.face.spare
+    cdef intp stride = walker.face.stride
+    if sphere.reach:
+        return False
+    add_scaled(gap, walker.target, -0.5, sphere.slope, stride)
+    cdef double radius = sqrt(0.25 * dot(sphere.slope, sphere.slope, stride) + sphere.level)
+    return sqrt(dot(gap, gap, stride)) + radius < 0.999 * walker.covered

@@ -1,0 +1,196 @@
+"""Which rows lie inside a sphere, and which it meets first as it swells to one side.
+
+Rows lie in strips: LANES rows, a lane each, one vector per column. Everything is measured from a
+nearby origin, and a sphere is kept as a plane under the paraboloid, so that neither an offset nor a
+huge radius cancels any digits.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, sqrt
+from libc.stdlib cimport realloc
+
+from bregcore._kernels.arrays cimport address, aligned, doubles, entry, row_of
+from bregcore._kernels.collect cimport partition_entries
+from bregcore._kernels.parallel cimport blocks_of
+from bregcore._kernels.simd cimport (
+    bits, lane_of, largest, less, load, load_part, lowest_bit, mask, splat, total, vabs, vmax, vmin,
+    where)
+from bregcore._kernels.tree cimport MAX_DEPTH, Node, Tree, lower_of, upper_of
+
+# Spheres are those of the norm ‖y‖² − TILT · ⟨a, y⟩², for one a in general position. No width + 2
+# rows are then on one sphere, so every query sees the same triangulation, and since it is still a
+# norm, every row is a vertex. A positive a cuts each cell of a grid along its main diagonal. TILT
+# is millions of times the rounding, and changes the simplex of a few in 10⁹ random queries.
+cdef double TILT = 2.0 ** -30
+# A power or a rate under this share of the terms that it is made of may be rounding alone.
+cdef double DOUBT = 2.0 ** -48
+
+
+cdef struct Reading:
+    vd squares  # ‖y‖²
+    vd power, rate
+    vd step  # the one that meets the row; inf if none does
+
+
+cdef inline Reading _read(const Sphere* sphere, const vd* strip) noexcept nogil:
+    cdef vd y, squares = splat(0), lean = splat(0), pull = splat(0), rate = splat(0)
+    cdef intp j
+    for j in range(sphere.width):
+        y = strip[j] - sphere.origin[j]
+        squares += y * y
+        lean += y * sphere.tilt[j]
+        pull += y * sphere.slope[j]
+        rate += y * sphere.direction[j]
+    rate -= sphere.plane
+    cdef vd power = sphere.stretch * squares - lean * lean - pull - sphere.level
+    cdef mask met = less(splat(sphere.ahead), rate) & less(DOUBT * DOUBT * squares, rate * rate)
+    return Reading(squares, power, rate, where(met, vmax(power, splat(0)) / rate, splat(INFINITY)))
+
+
+cdef Entry first_met(const Sphere* sphere, const Pool* pool) noexcept nogil:
+    """The shortest step that meets a row of the pool, and its place there: −1 if out of reach."""
+    cdef vd step, least = splat(sphere.reach), places = splat(-1)
+    cdef intp strip
+    for strip in range(blocks_of(pool.size, LANES)):
+        step = _read(sphere, pool.strips + strip * sphere.width).step
+        places = where(less(step, least), splat(strip), places)
+        least = vmin(step, least)
+    cdef double shortest = -largest(-least)
+    if not shortest < sphere.reach:
+        return Entry(shortest, -1)
+    cdef int lane = lowest_bit(~bits(less(splat(shortest), least)))
+    return Entry(shortest, <intp>lane_of(places, lane) * LANES + lane)
+
+
+cdef inline vd _keys(const Sphere* sphere, const vd* strip, bint by_distance) noexcept nogil:
+    """Intruders rank by their negative power, and then come the rows ahead, by their step."""
+    cdef Reading reading = _read(sphere, strip)
+    if by_distance:
+        return reading.squares
+    cdef mask inside = less(reading.power, -DOUBT * (reading.squares + vabs(splat(sphere.level))))
+    return where(inside & less(splat(sphere.behind), reading.rate), reading.power, reading.step)
+
+
+cdef inline Entry _bound(const Sphere* sphere, const Layout* tree, intp node,
+                         bint by_distance) noexcept nogil:
+    """A node with a lower bound on its rows' keys, from the least power and greatest rate."""
+    cdef vd lower, upper, y, slope, direction, powers = splat(0), rates = splat(0)
+    cdef intp j, width = sphere.width
+    for j from 0 <= j < width by LANES:
+        lower = load_part(lower_of(tree, node) + j, width - j) - load(sphere.origin + j)
+        upper = load_part(upper_of(tree, node) + j, width - j) - load(sphere.origin + j)
+        slope = splat(0) if by_distance else load(sphere.slope + j)
+        direction = load(sphere.direction + j)
+        y = vmin(vmax(0.5 * slope, lower), upper)
+        powers += y * (y - slope)
+        rates += vmax(direction * lower, direction * upper)
+    if by_distance:
+        return Entry(total(powers), node)
+    cdef double power = total(powers) - sphere.level, rate = total(rates) - sphere.plane
+    if power < 0:
+        return Entry(power if rate > sphere.behind else INFINITY, node)
+    return Entry(power / rate if rate > sphere.ahead else INFINITY, node)
+
+
+cdef intp _thin(Entry* found, intp n, intp k) noexcept nogil:
+    """Move from k to 3k/2 of the least entries to the front, their greatest last; say how many."""
+    cdef intp at, start = 0
+    while True:
+        at = start + partition_entries(found + start, n - start, -1)
+        if at + 1 < k:
+            start = at + 1
+        elif at + 1 > k + k // 2:
+            n = at
+        else:
+            return at + 1
+
+
+cdef inline intp _least(Cloud cloud, const Sphere* sphere, intp k, double limit, Entry* found,
+                        bint by_distance) noexcept nogil:
+    """About k rows with the least keys under `limit`. `found` has room for 2k + LANES."""
+    cdef Entry stack[MAX_DEPTH + 1]
+    cdef Entry left, right
+    cdef const Node* node
+    cdef intp strip, row, depth = 1, n = 0, room = k
+    cdef unsigned lanes
+    cdef vd keys
+    stack[0] = _bound(sphere, &cloud.tree, 0, by_distance)
+    while depth:
+        depth -= 1
+        if not stack[depth].value < limit:
+            continue
+        node = &cloud.tree.nodes[stack[depth].index]
+        if node.left >= 0:
+            left = _bound(sphere, &cloud.tree, node.left, by_distance)
+            right = _bound(sphere, &cloud.tree, node.right, by_distance)
+            stack[depth + (left.value <= right.value)] = left
+            stack[depth + 1 - (left.value <= right.value)] = right
+            depth += 2
+            continue
+        for strip in range(node.start // LANES, blocks_of(node.start + node.size, LANES)):
+            keys = _keys(sphere, cloud.strips + strip * sphere.width, by_distance)
+            lanes = bits(less(keys, splat(limit)))
+            while lanes:
+                row = strip * LANES + lowest_bit(lanes)
+                found[n] = Entry(lane_of(keys, lowest_bit(lanes)), row)
+                n += (node.start <= row) & (row < node.start + node.size)
+                lanes &= lanes - 1
+            if n >= room:
+                n = _thin(found, n, k)
+                limit, room = found[n - 1].value, 2 * k
+    return _thin(found, n, k) if n >= k else n
+
+
+cdef class Cloud:
+    """A newly built tree over float64 rows, and those rows again in strips."""
+
+    def __init__(self, Tree tree not None):
+        cdef intp i, j, n = tree.layout.rows.n, width = tree.layout.rows.width
+        cdef intp n_lanes = blocks_of(n, LANES) * LANES
+        memory = aligned(n_lanes * width * sizeof(double))
+        tilt = np.zeros(blocks_of(width, LANES) * LANES)
+        # Cosines of distinct whole numbers have no rational relation.
+        tilt[:width] = sqrt(TILT) * (1 + 0.5 * np.cos(np.arange(1, width + 1) ** 2))
+        self.tree, self.strips, self.tilt = tree.layout, <vd*>address(memory), doubles(tilt)
+        self.arrays = tree, memory, tilt
+        with nogil:
+            for i in range(n_lanes):
+                for j in range(width):
+                    column_of(self.strips, i, width)[j * LANES] = entry(
+                        row_of(&self.tree.rows, min(i, n - 1)), j)
+
+    cdef intp nearest(self, const Sphere* sphere, intp k, Entry* found) noexcept nogil:
+        """The k or so rows nearest the sphere's origin, with their squared distances."""
+        return _least(self, sphere, k, INFINITY, found, True)
+
+    cdef intp intruders(self, const Sphere* sphere, intp k, Entry* found) noexcept nogil:
+        """The first k or so rows that are inside the sphere, or that are within its reach."""
+        return _least(self, sphere, k, sphere.reach, found, False)
+
+    cdef int enlist(self, Pool* pool, intp row) except -1 nogil:
+        """Add a row to a pool, whose owner frees its two arrays."""
+        cdef intp j, width = self.tree.rows.width
+        cdef const double* source = column_of(self.strips, row, width)
+        if pool.size == pool.capacity:
+            pool.capacity = 2 * pool.capacity + 8 * LANES
+            _resize(<void**>&pool.strips, pool.capacity * width * sizeof(double))
+            _resize(<void**>&pool.rows, pool.capacity * sizeof(intp))
+        if pool.size % LANES:
+            for j in range(width):
+                column_of(pool.strips, pool.size, width)[j * LANES] = source[j * LANES]
+        else:
+            for j in range(width):
+                pool.strips[pool.size // LANES * width + j] = splat(source[j * LANES])
+        pool.rows[pool.size] = row
+        pool.size += 1
+        return 0
+
+
+cdef int _resize(void** block, intp n_bytes) except -1 nogil:
+    cdef void* larger = realloc(block[0], n_bytes)
+    if not larger:
+        with gil:
+            raise MemoryError
+    block[0] = larger
+    return 0

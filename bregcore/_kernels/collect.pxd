@@ -1,6 +1,8 @@
+from libc.stdint cimport uint64_t
+
 from bregcore._kernels.arrays cimport Matrix, intp
 from bregcore._kernels.form cimport Form
-from bregcore._kernels.simd cimport vd
+from bregcore._kernels.simd cimport LANES, at_most, bits, load, vd
 
 
 cdef struct Entry:
@@ -13,7 +15,6 @@ cdef struct Slot:
     intp query
     intp output  # its row of the results
     intp label  # rows with this label are passed over
-    intp seen_start, n_seen  # and so is this range of rows, which it has met already
     double limit  # no row whose raw form exceeds this can matter; it only ever falls
     Entry worst  # the value and id that a row must beat, or equal, to be kept
     Entry* pending  # lower bounds and positions of rows that have not been measured yet
@@ -22,6 +23,23 @@ cdef struct Slot:
     intp n_found
     double* uppers
     intp n_uppers
+
+
+cdef struct Bundle:
+    # The state of one packet of queries, a lane each.
+    Slot* slots
+    double* limits  # copies of the slots' limits, to load as vectors; NaN in unused lanes
+    unsigned lanes  # those that take part in the current visit
+    vd* memory  # the collector's `bundle_bytes`
+
+
+cdef struct Hits:
+    # Bounds on the raw form from a packet to a few rows, two vectors a row as in `Form.tile`.
+    # A lower bound of NaN rules the pair out. An upper bound of NaN says nothing.
+    const vd* lowers
+    const vd* uppers
+    intp start
+    uint64_t rows  # bit t is set if row start + t matters to some lane; the others are not read
 
 
 cdef class Collector:
@@ -33,14 +51,14 @@ cdef class Collector:
     cdef const intp* row_labels
     cdef double margin
     cdef intp capacity  # of a slot's `pending`
-    cdef intp slot_bytes
+    cdef intp slot_bytes, bundle_bytes
     cdef intp wanted  # the rows that it takes to lower a limit, or 0 if limits never fall
     cdef readonly intp n_parts
 
     cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil
-    cdef int sift(self, Slot* slots, double* limits, unsigned lanes, vd* values, intp start,
-                  intp count) except -1 nogil
+    cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil
+    cdef int sift(self, Bundle* bundle, const Hits* hits) except -1 nogil
     cdef int settle(self, Slot* slot) except -1 nogil
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil
     cdef int close(self, Slot* slot) except -1 nogil
@@ -55,6 +73,9 @@ cdef class Nearest(Collector):
     cdef intp* out_indices
     cdef const double* reach
 
+    cdef void _tighten(self, Bundle* bundle, const Hits* hits) noexcept nogil
+    cdef intp _rank_pending(self, Slot* slot, double* distances, intp* ids) except -1 nogil
+
 
 cdef void replace_top(Entry* heap, intp n, Entry entry) noexcept nogil
 cdef intp partition_entries(Entry* entries, intp n, intp at) noexcept nogil
@@ -66,13 +87,17 @@ cdef inline bint precedes(Entry a, Entry b) noexcept nogil:
     return (a.value < b.value) | ((a.value == b.value) & (a.index < b.index))
 
 
+cdef inline unsigned lanes_reached(const Bundle* bundle, const vd* lowers) noexcept nogil:
+    """The lanes that take part and have a limit of at least their lower bound."""
+    return bundle.lanes & (bits(at_most(lowers[0], load(bundle.limits)))
+                           | bits(at_most(lowers[1], load(bundle.limits + LANES))) << LANES)
+
+
 cdef inline intp id_of(Collector collector, intp row) noexcept nogil:
     return collector.ids[row] if collector.ids else row
 
 
 cdef inline bint passed_over(Collector collector, const Slot* slot, intp row) noexcept nogil:
-    if <size_t>(row - slot.seen_start) < <size_t>slot.n_seen:
-        return True
     if not collector.query_labels:
         return False
     if collector.row_labels:

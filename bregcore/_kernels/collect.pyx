@@ -8,17 +8,20 @@ fills or the search ends. Results depend on measured values alone, never on the 
 import numpy as np
 
 from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY
-from libc.stdint cimport INT64_MAX
+from libc.math cimport INFINITY, NAN
+from libc.stdint cimport INT64_MAX, uint64_t
 
 from bregcore._kernels.arrays cimport (
     as_matrix, doubles, indices, intp, repeated, row_of, rows_at)
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
-from bregcore._kernels.simd cimport LANES, at_most, bits, load, lowest_bit, prefetch, vd
+from bregcore._kernels.simd cimport (
+    LANES, at_most, bits, count_bits, equal, less, load, lowest_bit, prefetch, splat, store, vd,
+    vmax, vmin, where)
 
 cdef enum:
     BATCH = 32  # rows measured between two looks at the limit
     SPARE = 96  # pending rows beyond 2k: enough that a sharp filter settles only once
+    LANE_LISTS = 64  # up to this k, sorted lists across the lanes beat a heap in each
     INSERTION_SORT = 24  # up to this many entries
 
 
@@ -52,7 +55,7 @@ cdef class Collector:
         slot.worst = Entry(DBL_MAX, INT64_MAX)
         slot.limit = self.limit_for(INFINITY)
         slot.pending = <Entry*>memory
-        slot.n_pending = slot.n_found = slot.n_uppers = slot.seen_start = slot.n_seen = 0
+        slot.n_pending = slot.n_found = slot.n_uppers = 0
         return 0
 
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
@@ -61,21 +64,25 @@ cdef class Collector:
             _hold(self, slot, row, lower)
         return 0
 
-    cdef int sift(self, Slot* slots, double* limits, unsigned lanes, vd* values, intp start,
-                  intp count) except -1 nogil:
-        """Take a tile (see `Form.tile`) for these lanes of a packet, and update their limits."""
+    cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil:
+        """Set up the memory of a bundle, whose first `count` slots are open."""
+
+    cdef int sift(self, Bundle* bundle, const Hits* hits) except -1 nogil:
+        """`offer`, for a whole packet. It keeps the bundle's limits up to date."""
+        cdef uint64_t rows = hits.rows
+        cdef unsigned lanes
         cdef intp t, lane
-        cdef unsigned hits
-        cdef double value
-        for t in range(count):
-            hits = lanes & (bits(at_most(values[2 * t], load(limits)))
-                            | bits(at_most(values[2 * t + 1], load(limits + LANES))) << LANES)
-            while hits:
-                lane = lowest_bit(hits)
-                hits &= hits - 1
-                value = (<double*>values)[t * PACKET + lane]
-                self.offer(&slots[lane], start + t, value, value)
-                limits[lane] = slots[lane].limit
+        while rows:
+            t = lowest_bit(rows)
+            rows &= rows - 1
+            lanes = lanes_reached(bundle, hits.lowers + 2 * t)
+            while lanes:
+                lane = lowest_bit(lanes)
+                lanes &= lanes - 1
+                self.offer(&bundle.slots[lane], hits.start + t,
+                           (<const double*>hits.lowers)[t * PACKET + lane],
+                           (<const double*>hits.uppers)[t * PACKET + lane])
+                bundle.limits[lane] = bundle.slots[lane].limit
         return 0
 
     cdef int settle(self, Slot* slot) except -1 nogil:
@@ -137,7 +144,7 @@ cdef class Nearest(Collector):
                  row_labels=None, reach=None, intp n_parts=1):
         Collector.__init__(self, form, queries, rows, ids, query_labels, row_labels)
         self.k, self.n_parts, self.capacity = k, n_parts, 2 * k + SPARE
-        self.wanted = k
+        self.wanted, self.bundle_bytes = k, (k + 1) * 2 * sizeof(vd) if k <= LANE_LISTS else 0
         self.slot_bytes = (self.capacity + k) * sizeof(Entry) + k * sizeof(double)
         self.distances = np.empty((n_parts * self.queries.n, k))
         self.indices = np.empty((n_parts * self.queries.n, k), np.int64)
@@ -149,15 +156,15 @@ cdef class Nearest(Collector):
         Collector.open(self, slot, query, part, memory)
         slot.found = slot.pending + self.capacity
         slot.uppers = <double*>(slot.found + self.k)
+        prefetch(self.out_distances + slot.output * self.k)
+        prefetch(self.out_indices + slot.output * self.k)
         if self.reach and self.reach[query] < INFINITY:
             slot.worst.value, slot.limit = self.reach[query], self.limit_for(self.reach[query])
         return 0
 
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
-        if passed_over(self, slot, row):
+        if passed_over(self, slot, row) or _loses_ties(self, slot, row):
             return 0
-        if slot.worst.value == 0 and id_of(self, row) > slot.worst.index:
-            return 0  # copies of the query fill the list, and only a lower id can displace one
         upper = max(upper, 0) * self.margin + 1e-290 if upper == upper else INFINITY
         if upper < slot.limit:
             # `uppers` is a max-heap of the k least upper bounds, so its top limits the rest.
@@ -165,6 +172,71 @@ cdef class Nearest(Collector):
             if slot.n_uppers == self.k:
                 slot.limit = min(slot.limit, slot.uppers[0])
         return _hold(self, slot, row, lower)
+
+    cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil:
+        """Its memory is the lanes' labels, then each lane's k least upper bounds, ascending."""
+        cdef intp t
+        if self.bundle_bytes:
+            for t in range(2 * self.k + 2):
+                bundle.memory[t] = splat(INFINITY)
+            for t in range(count):
+                (<double*>bundle.memory)[t] = bundle.slots[t].label
+
+    cdef int sift(self, Bundle* bundle, const Hits* hits) except -1 nogil:
+        if not self.bundle_bytes:
+            return Collector.sift(self, bundle, hits)
+        self._tighten(bundle, hits)
+        cdef uint64_t rows = hits.rows
+        cdef unsigned lanes
+        cdef intp t, lane
+        cdef Slot* slot
+        while rows:
+            t = lowest_bit(rows)
+            rows &= rows - 1
+            lanes = lanes_reached(bundle, hits.lowers + 2 * t)
+            while lanes:
+                lane = lowest_bit(lanes)
+                lanes &= lanes - 1
+                slot = &bundle.slots[lane]
+                slot.limit = bundle.limits[lane]
+                if not (passed_over(self, slot, hits.start + t)
+                        or _loses_ties(self, slot, hits.start + t)):
+                    _hold(self, slot, hits.start + t,
+                          (<const double*>hits.lowers)[t * PACKET + lane])
+                    if slot.limit < bundle.limits[lane]:  # holding it set off a settling
+                        bundle.limits[lane] = slot.limit
+        return 0
+
+    cdef void _tighten(self, Bundle* bundle, const Hits* hits) noexcept nogil:
+        """Insert the upper bounds in all lanes' lists at once, and lower the limits to the last."""
+        cdef double reach[PACKET]
+        cdef vd* lists = bundle.memory + 2
+        cdef vd carried[2]
+        cdef vd held, label, none = splat(INFINITY)
+        cdef uint64_t rows = hits.rows
+        cdef intp t, v, level, k = self.k
+        cdef unsigned lane, lanes = bundle.lanes
+        for lane in range(PACKET):
+            reach[lane] = bundle.limits[lane] if lanes >> lane & 1 else NAN
+        while rows:
+            t = lowest_bit(rows)
+            rows &= rows - 1
+            for v in range(2):
+                carried[v] = where(at_most(hits.lowers[2 * t + v], load(reach + v * LANES)),
+                                   vmin(hits.uppers[2 * t + v], none), none)
+            if self.query_labels:
+                label = splat(self.row_labels[hits.start + t] if self.row_labels
+                              else id_of(self, hits.start + t))
+                for v in range(2):
+                    carried[v] = where(equal(label, bundle.memory[v]), none, carried[v])
+            for level in range(k):
+                for v in range(2):
+                    held = lists[2 * level + v]
+                    lists[2 * level + v] = vmin(held, carried[v])
+                    carried[v] = vmax(held, carried[v])
+        for v in range(2):
+            held = vmax(lists[2 * k - 2 + v], splat(0)) * self.margin + 1e-290
+            store(bundle.limits + v * LANES, vmin(held, load(bundle.limits + v * LANES)))
 
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
         cdef Entry entry = Entry(value, id_of(self, row))
@@ -189,16 +261,49 @@ cdef class Nearest(Collector):
         cdef intp t, n
         cdef double* distances = self.out_distances + slot.output * self.k
         cdef intp* ids = self.out_indices + slot.output * self.k
-        self.settle(slot)
-        n = slot.n_found
-        for t in range(n):
-            slot.pending[t] = slot.found[n - 1 - t]
-        sort_entries(slot.pending, n)
-        for t in range(n):
-            distances[t], ids[t] = slot.pending[t].value, slot.pending[t].index
+        if not slot.n_found and _drop_beaten(slot) <= BATCH:
+            n = self._rank_pending(slot, distances, ids)
+        else:
+            self.settle(slot)
+            n = slot.n_found
+            for t in range(n):
+                slot.pending[t] = slot.found[n - 1 - t]
+            sort_entries(slot.pending, n)
+            for t in range(n):
+                distances[t], ids[t] = slot.pending[t].value, slot.pending[t].index
         for t in range(n, self.k):
             distances[t], ids[t], self.fell_short = INFINITY, -1, True
         return 0
+
+    cdef intp _rank_pending(self, Slot* slot, double* distances, intp* ids) except -1 nogil:
+        """The usual end: few rows are left, and counting who precedes each beats sorting them."""
+        cdef intp positions[BATCH]
+        cdef double values[BATCH + LANES]
+        cdef intp t, j, rank, n = slot.n_pending, n_kept = 0
+        cdef uint64_t below, level
+        for t in range(n):
+            positions[t] = slot.pending[t].index
+        store(values + n - n % LANES, splat(NAN))
+        self.form.measure(repeated(&self.queries, slot.query), rows_at(&self.rows, positions), n,
+                          values)
+        for t in range(n):
+            below = level = 0
+            for j from 0 <= j < n by LANES:
+                below |= <uint64_t>bits(less(load(values + j), splat(values[t]))) << j
+                level |= <uint64_t>bits(equal(load(values + j), splat(values[t]))) << j
+            rank, level = count_bits(below), level & ~(<uint64_t>1 << t)
+            while level:
+                rank += id_of(self, positions[lowest_bit(level)]) < id_of(self, positions[t])
+                level &= level - 1
+            if rank < self.k and values[t] <= slot.worst.value:
+                distances[rank], ids[rank] = values[t], id_of(self, positions[t])
+                n_kept += 1
+        return n_kept
+
+
+cdef inline bint _loses_ties(Collector collector, const Slot* slot, intp row) noexcept nogil:
+    """Whether copies of the query fill the list already, all with lower ids than this row."""
+    return slot.worst.value == 0 and id_of(collector, row) > slot.worst.index
 
 
 cdef inline void _push_upper(Slot* slot, intp k, double upper) noexcept nogil:

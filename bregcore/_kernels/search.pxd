@@ -1,7 +1,7 @@
 from bregcore._kernels.arrays cimport Matrix, intp
-from bregcore._kernels.collect cimport Collector, Slot
+from bregcore._kernels.collect cimport Bundle, Collector, Slot
 from bregcore._kernels.form cimport Form
-from bregcore._kernels.lift cimport Estimate, Frame, Lifted
+from bregcore._kernels.lift cimport Frame, Lifted
 from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.simd cimport vd, vf
 
@@ -12,13 +12,14 @@ cdef struct Group:
     intp part
     int thread
     intp work  # values visited since the last look for Ctrl-C
-    unsigned* active  # per packet, a bit for each lane that takes part in a visit
     Slot* slots
+    Bundle* bundles  # one per packet
     vd* packets  # their prepared rows, as packets (see form.pyx)
-    double* limits  # copies of the slots' limits, to load as vectors
+    double* limits  # the bundles' limits, end to end
     vf* strips  # with a lift: their vectors, as strips (see product.pxd)
-    Estimate* shares
-    float* thresholds  # and their limits in its terms
+    double* least_offsets  # their offsets less their slacks
+    double* greatest_offsets  # and plus
+    float* thresholds  # their limits in its terms; NaN in lanes that sit a visit out
     double* buffer
 
 
@@ -40,6 +41,7 @@ cdef class Search(Job):
                     double nanoseconds) except -1
     cdef char* _lay_out(self, Group* group, char* memory) noexcept nogil
     cdef void _load(self, Group* group, intp lane, intp query) noexcept nogil
+    cdef void _open_bundle(self, Group* group, intp lane, char* memory) noexcept nogil
     cdef int explore(self, Group* group) except -1 nogil
     cdef int sweep(self, Group* group, intp start, intp stop) except -1 nogil
     cdef int visit(self, Group* group, intp start, intp stop) except -1 nogil

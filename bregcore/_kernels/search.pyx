@@ -9,24 +9,26 @@
 `scan` visits every row. A tree overrides `explore` to visit fewer.
 """
 
-from libc.math cimport NAN, fabs
+from libc.math cimport NAN, sqrt
+from libc.stdint cimport uint64_t
 
 from bregcore._kernels.arrays cimport (
     Row, entry, floats, indices, intp, repeated, row_of, rows_from)
-from bregcore._kernels.collect cimport Collector, Slot, passed_over
+from bregcore._kernels.collect cimport Bundle, Collector, Hits, Slot, lanes_reached, passed_over
 from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.lift cimport Estimate, Lifted
 from bregcore._kernels.parallel cimport Job, blocks_of, max_threads
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
 from bregcore._kernels.simd cimport (
-    LANES, at_most_f, bits_f, count_bits, load_f, lowest_bit, splat_f, vd, vf, vmin_f)
+    LANES, at_most_f, bits_f, count_bits, load, load_f, lowest_bit, narrow, prefetch, splat,
+    splat_f, vabs, vd, vf, vmin, vmin_f, where_f, widen)
 
 cdef enum:
-    CHUNK = 64  # rows per call of the form
+    CHUNK = 64  # rows per call of the form: as many as `Hits` has bits for
     NARROW_ROWS = 8  # per tile of a single strip: enough sums in flight to hide their latency
     BLOCK_VALUES = 1 << 13  # of stored rows, which stay in the L1 cache for all strips of a group
     POLL_VALUES = 1 << 17  # visited between two looks for Ctrl-C
-    SUM_COST = 2  # of adding up a vector, in vector operations
+    SUM_NANOSECONDS = 3  # to add up a vector, take the root and look at the result
     MOST_QUERIES = 128  # in a group; this many make reading the rows cheap beside the arithmetic
     GROUP_BYTES = 1 << 24  # the most that a group's slots may take, which matters for huge k
 
@@ -52,7 +54,8 @@ cdef class Search(Job):
             self.lower_scale = self.form.low * self.frame.unit / (1 + self.frame.gamma)
             self.upper_scale = self.form.high * self.frame.unit / (1 - self.frame.gamma)
         return self.plan(self.n_groups * collector.n_parts, nanoseconds,
-                         <intp>self._lay_out(&group, NULL) + self.group_size * collector.slot_bytes)
+                         <intp>self._lay_out(&group, NULL) + self.group_size * collector.slot_bytes
+                         + self.n_lanes // PACKET * collector.bundle_bytes)
 
     cdef char* _lay_out(self, Group* group, char* memory) noexcept nogil:
         """Point the group's arrays into `memory`, vectors first, and return where they end."""
@@ -61,25 +64,30 @@ cdef class Search(Job):
         group.strips = <vf*>(<double*>memory + n * self.rows.width * self.needs_packets)
         group.thresholds = <float*>group.strips + n * m
         group.limits = <double*>(group.thresholds + n)
-        group.shares = <Estimate*>(group.limits + n)
-        group.slots = <Slot*>(group.shares + n)
-        group.buffer = <double*>(group.slots + n)
-        group.active = <unsigned*>(group.buffer + (m and self.frame.buffer_size))
-        return <char*>(group.active + n)
+        group.least_offsets, group.greatest_offsets = group.limits + n, group.limits + 2 * n
+        group.slots = <Slot*>(group.limits + 3 * n)
+        group.bundles = <Bundle*>(group.slots + n)
+        group.buffer = <double*>(group.bundles + n // PACKET)
+        cdef char* end = <char*>(group.buffer + (m and self.frame.buffer_size))
+        return end + -<size_t>end % sizeof(vd)
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef Group group
         cdef char* memory = self._lay_out(&group, <char*>self.scratch(thread))
+        cdef char* slot_memory = memory + self.n_lanes // PACKET * self.collector.bundle_bytes
         cdef intp lane, query, first = index % self.n_groups * self.group_size
         group.count = min(self.group_size, self.queries.n - first)
         group.part, group.thread, group.work = index // self.n_groups, thread, 0
+        for lane in range(group.count if self.order else 0):
+            prefetch(row_of(&self.queries, self.order[first + lane]).data)
         for lane in range(group.count):
             query = self.order[first + lane] if self.order else first + lane
             self.collector.open(&group.slots[lane], query, group.part,
-                                memory + lane * self.collector.slot_bytes)
+                                slot_memory + lane * self.collector.slot_bytes)
             self._load(&group, lane, query)
-            _refresh(self, &group, lane)
         _pad(self, &group)
+        for lane from 0 <= lane < group.count by PACKET:
+            self._open_bundle(&group, lane, memory + lane // PACKET * self.collector.bundle_bytes)
         self.explore(&group)
         for lane in range(group.count):
             self.collector.close(&group.slots[lane])
@@ -90,14 +98,24 @@ cdef class Search(Job):
         cdef intp j, width = self.rows.width
         cdef double* packet = <double*>group.packets + _lane_start(lane, width)
         cdef float* strip
+        cdef Estimate share
+        group.limits[lane] = group.slots[lane].limit
         if self.needs_packets:
             for j in range(width):
                 packet[j * PACKET] = entry(row, j)
         if self.frame is not None:
-            group.shares[lane] = self.frame.encode(row, not self.lifted.second, group.buffer)
+            share = self.frame.encode(row, not self.lifted.second, group.buffer)
+            group.least_offsets[lane] = share.offset - share.slack
+            group.greatest_offsets[lane] = share.offset + share.slack
             strip = <float*>group.strips + _lane_start(lane, self.frame.lifted_width)
             for j in range(self.frame.lifted_width):
                 strip[j * PACKET] = <float>group.buffer[j]
+
+    cdef void _open_bundle(self, Group* group, intp lane, char* memory) noexcept nogil:
+        cdef intp count = min(group.count - lane, <intp>PACKET)
+        cdef Bundle* bundle = &group.bundles[lane // PACKET]
+        bundle[0] = Bundle(group.slots + lane, group.limits + lane, (1 << count) - 1, <vd*>memory)
+        self.collector.open_bundle(bundle, count)
 
     cdef int explore(self, Group* group) except -1 nogil:
         """Visit every row of the group's part."""
@@ -117,17 +135,21 @@ cdef class Search(Job):
         return 0
 
     cdef int visit(self, Group* group, intp start, intp stop) except -1 nogil:
-        cdef intp lane = 0, done
-        while lane < group.count:
-            if not group.active[lane // PACKET]:
-                pass
-            elif self.frame is None:
+        cdef intp lane, done
+        for lane from 0 <= lane < group.count by PACKET:
+            if not group.bundles[lane // PACKET].lanes:
+                continue
+            if self.frame is None:
                 self._tile(group, lane, start, stop)
-            elif _fills_wide_tile(group, lane):
+            else:
+                _refresh(self, group, lane)
+        lane = 0
+        while lane < group.count and self.frame is not None:
+            if _fills_wide_tile(group, lane):
                 done = _filter(self, group, lane, TILE_STRIPS, TILE_ROWS, start, stop)
                 _filter(self, group, lane, TILE_STRIPS, 1, done, stop)
                 lane += (TILE_STRIPS - 1) * PACKET
-            else:
+            elif group.bundles[lane // PACKET].lanes:
                 done = _filter(self, group, lane, 1, NARROW_ROWS, start, stop)
                 _filter(self, group, lane, 1, 1, done, stop)
             lane += PACKET
@@ -138,38 +160,44 @@ cdef class Search(Job):
         cdef double values[16 * CHUNK]
         cdef Slot* slot = &group.slots[lane]
         cdef intp t, count
+        cdef double reach = sqrt(slot.limit) if self.form.rooted else slot.limit
         while start < stop:
             count = min(16 * CHUNK, stop - start)
             self.form.measure(repeated(&self.queries, slot.query), rows_from(&self.rows, start),
                               count, values)
             for t in range(count):
-                if (values[t] <= slot.worst.value
+                if (values[t] <= min(slot.worst.value, reach)
                         and not passed_over(self.collector, slot, start + t)):
                     self.collector.accept(slot, start + t, values[t])
             start += count
-        _refresh(self, group, lane)
+        group.limits[lane] = slot.limit
         return 0
 
     cdef int _tile(self, Group* group, intp lane, intp start, intp stop) except -1 nogil:
         """Run the packet that starts at this lane against a range, with no lift."""
         cdef vd values[2 * CHUNK]
-        cdef unsigned lanes = group.active[lane // PACKET]
+        cdef Bundle* bundle = &group.bundles[lane // PACKET]
+        cdef unsigned lanes = bundle.lanes
         cdef int n_vectors = 1 + (lanes >> LANES != 0)
-        cdef intp count, width = self.rows.width
-        # A tile costs a vector per column; the direct form, a vector and a sum per LANES columns.
-        if not self.form.columnwise or (
-                count_bits(lanes) * (blocks_of(width, LANES) + SUM_COST) <= width * n_vectors):
+        cdef intp t, count, width = self.rows.width
+        cdef Hits hits = Hits(&values[0], &values[0], start, 0)
+        # A tile costs a vector per column; the direct form, a vector per LANES columns and a sum.
+        cdef double vector = LANES * self.form.cost / 2
+        if not self.form.columnwise or width * n_vectors * vector >= count_bits(lanes) * (
+                blocks_of(width, LANES) * vector + SUM_NANOSECONDS):
             while lanes:
                 self.measure(group, lane + lowest_bit(lanes), start, stop)
                 lanes &= lanes - 1
             return 0
-        while start < stop:
-            count = min(CHUNK, stop - start)
+        while hits.start < stop:
+            count, hits.rows = min(CHUNK, stop - hits.start), 0
             self.form.tile(group.packets + lane // LANES * width, n_vectors,
-                           rows_from(&self.rows, start), count, values)
-            self.collector.sift(group.slots + lane, group.limits + lane, lanes, values, start,
-                                count)
-            start += count
+                           rows_from(&self.rows, hits.start), count, values)
+            for t in range(count):
+                hits.rows |= <uint64_t>(lanes_reached(bundle, values + 2 * t) != 0) << t
+            if hits.rows:
+                self.collector.sift(bundle, &hits)
+            hits.start += count
         return 0
 
 
@@ -194,10 +222,8 @@ cdef void _pad(Search search, Group* group) noexcept nogil:
     cdef intp lane, j, width = search.rows.width
     cdef intp m = 0 if search.frame is None else search.frame.lifted_width
     cdef double* packets = <double*>group.packets
-    for lane from 0 <= lane < group.count by PACKET:
-        group.active[lane // PACKET] = (1 << min(group.count - lane, <intp>PACKET)) - 1
     for lane in range(group.count, blocks_of(group.count, PACKET) * PACKET):
-        group.limits[lane], group.thresholds[lane] = NAN, NAN
+        group.limits[lane] = group.least_offsets[lane] = group.greatest_offsets[lane] = NAN
         for j in range(width * search.needs_packets):
             packets[_lane_start(lane, width) + j * PACKET] = (
                 packets[_lane_start(group.count - 1, width) + j * PACKET])
@@ -208,21 +234,25 @@ cdef void _pad(Search search, Group* group) noexcept nogil:
 cdef inline bint _fills_wide_tile(const Group* group, intp lane) noexcept nogil:
     cdef intp s
     for s in range(TILE_STRIPS):
-        if lane + s * PACKET >= group.count or not group.active[lane // PACKET + s]:
+        if lane + s * PACKET >= group.count or not group.bundles[lane // PACKET + s].lanes:
             return False
     return True
 
 
-cdef inline void _refresh(Search search, Group* group, intp lane) noexcept nogil:
-    """Carry a slot's limit over to the group's vectors."""
-    cdef double threshold
-    group.limits[lane] = group.slots[lane].limit
-    if search.frame is not None:
-        threshold = (group.limits[lane] / search.lower_scale
-                     - (group.shares[lane].offset - group.shares[lane].slack))
+cdef inline void _refresh(Search search, Group* group, intp first) noexcept nogil:
+    """Carry the limits of the packet that starts at this lane over to its thresholds."""
+    cdef float* thresholds = group.thresholds + first
+    cdef unsigned lane, lanes = group.bundles[first // PACKET].lanes
+    cdef intp at
+    cdef vd threshold
+    for at from first <= at < first + PACKET by LANES:
+        threshold = (load(group.limits + at) / splat(search.lower_scale)
+                     - load(group.least_offsets + at))
         # Rounded up on the way to float32. Past the ceiling lie only the infinite rows.
-        group.thresholds[lane] = <float>min(threshold + 2e-7 * fabs(threshold) + 1e-37,
-                                            search.frame.ceiling)
+        narrow(group.thresholds + at,
+               vmin(splat(search.frame.ceiling), threshold + 2e-7 * vabs(threshold) + 1e-37))
+    for lane in range(PACKET):
+        thresholds[lane] = thresholds[lane] if lanes >> lane & 1 else <float>NAN
 
 
 cdef inline intp _filter(Search search, Group* group, intp lane, int n_strips, int n_rows,
@@ -233,49 +263,57 @@ cdef inline intp _filter(Search search, Group* group, intp lane, int n_strips, i
     cdef vf least
     cdef intp m = search.frame.lifted_width
     cdef const vf* strips = group.strips + lane // PACKET * m
-    cdef const float* shares
-    cdef unsigned hits
+    cdef const float* vectors = search.vectors
+    cdef const float* shares = search.shares
+    cdef unsigned reached
     cdef int r, s
     while start + n_rows <= stop:
-        shares = search.shares + 2 * start
         for r in range(n_rows):
             for s in range(n_strips):
-                sums[r * n_strips + s] = splat_f(shares[2 * r] - shares[2 * r + 1])
-        subtract_products(sums, strips, n_strips, search.vectors + start * m, n_rows, m)
-        hits = 0
+                sums[r * n_strips + s] = splat_f(shares[2 * (start + r)]
+                                                 - shares[2 * (start + r) + 1])
+        subtract_products(sums, strips, n_strips, vectors + start * m, n_rows, m)
+        reached = 0
         for s in range(n_strips):
             least = sums[s]
             for r in range(1, n_rows):
                 least = vmin_f(least, sums[r * n_strips + s])
-            hits |= bits_f(at_most_f(least, load_f(group.thresholds + lane + s * PACKET)))
-        if hits:
-            for s in range(n_rows * n_strips):
-                spilled[s] = sums[s]
-            _offer_tile(search, group, lane, n_strips, n_rows, start, spilled)
+            reached |= (bits_f(at_most_f(least, load_f(group.thresholds + lane + s * PACKET)))
+                        != 0) << s
+        if reached:
+            for s in range(n_strips):
+                for r in range(n_rows):
+                    spilled[s * n_rows + r] = sums[r * n_strips + s]
+            while reached:
+                s = lowest_bit(reached)
+                reached &= reached - 1
+                _sift_strip(search, group, lane + s * PACKET, start, n_rows, spilled + s * n_rows)
         start += n_rows
     return start
 
 
-cdef int _offer_tile(Search search, Group* group, intp first_lane, int n_strips, int n_rows,
-                     intp start, const vf* sums) except -1 nogil:
-    cdef unsigned long long hits
-    cdef intp hit, lane
-    cdef double value, slack
-    cdef int r, s
-    for r in range(n_rows):
-        hits = 0
-        for s in range(n_strips):
-            hits |= <unsigned long long>(group.active[first_lane // PACKET + s] & bits_f(at_most_f(
-                sums[r * n_strips + s], load_f(group.thresholds + first_lane + s * PACKET))
-            )) << s * PACKET
-        while hits:
-            hit = lowest_bit(hits)
-            hits &= hits - 1
-            lane = first_lane + hit
-            value = (<const float*>sums)[r * n_strips * PACKET + hit] + group.shares[lane].offset
-            slack = group.shares[lane].slack  # the stored row's slack is already taken off
-            search.collector.offer(
-                &group.slots[lane], start + r, (value - slack) * search.lower_scale,
-                (value + slack + 2 * search.shares[2 * (start + r) + 1]) * search.upper_scale)
-            _refresh(search, group, lane)
+cdef int _sift_strip(Search search, Group* group, intp lane, intp start, int n_rows,
+                     vf* sums) except -1 nogil:
+    """Turn one packet's sums into bounds on the raw form, and hand them to the collector."""
+    cdef vd lowers[2 * NARROW_ROWS]
+    cdef vd uppers[2 * NARROW_ROWS]
+    cdef Hits hits = Hits(&lowers[0], &uppers[0], start, 0)
+    cdef vf thresholds = load_f(group.thresholds + lane)
+    cdef vd value
+    cdef intp t, v
+    for t in range(n_rows):
+        hits.rows |= (bits_f(at_most_f(sums[t], thresholds)) != 0) << t
+    cdef uint64_t rows = hits.rows
+    while rows:
+        t = lowest_bit(rows)
+        rows &= rows - 1
+        sums[t] = where_f(at_most_f(sums[t], thresholds), sums[t], splat_f(NAN))
+        for v in range(2):
+            value = widen(<float*>(sums + t) + v * LANES)  # the row's slack is already taken off
+            lowers[2 * t + v] = (
+                value + load(group.least_offsets + lane + v * LANES)) * search.lower_scale
+            uppers[2 * t + v] = (value + 2.0 * <double>search.shares[2 * (start + t) + 1] + load(
+                group.greatest_offsets + lane + v * LANES)) * search.upper_scale
+    search.collector.sift(&group.bundles[lane // PACKET], &hits)
+    _refresh(search, group, lane)
     return 0

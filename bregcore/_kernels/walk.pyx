@@ -13,8 +13,7 @@ import numpy as np
 from libc.float cimport DBL_MAX
 from libc.stdint cimport uint64_t
 
-from bregcore._kernels.arrays cimport (
-    Matrix, Row, as_matrix, indices, intp, repeated, row_of, wrap)
+from bregcore._kernels.arrays cimport Matrix, as_matrix, indices, intp, repeated, row_of, wrap
 from bregcore._kernels.collect cimport Collector, Entry, Slot, precedes
 from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.lift cimport Lifted
@@ -22,13 +21,14 @@ from bregcore._kernels.parallel cimport Job, blocks_of, max_threads
 from bregcore._kernels.product cimport TILE_STRIPS
 from bregcore._kernels.search cimport Group, Search
 from bregcore._kernels.simd cimport (
-    LANES, bits, count_bits, less, load, lowest_bit, prefetch, splat, vd)
+    LANES, at_most, bits, count_bits, equal, less, load, lowest_bit, prefetch, splat, vd)
 from bregcore._kernels.tree cimport (
     COPIES, MAX_DEPTH, Layout, Node, Tree, leans_right, lower_of, upper_of)
 
 ctypedef uint64_t Lanes
 
 cdef enum:
+    MOST_LANES = 64
     PACKET_LANES = (1 << PACKET) - 1
     WIDE_FROM = 16  # lifted columns, from which a group is as many packets as the widest tile
     REVIEW = 8  # nodes at the bottom of a walk between two reviews of its grain
@@ -41,6 +41,12 @@ cdef struct Step:
     Lanes lanes
 
 
+cdef struct Homes:
+    # Per lane, the range of rows that it visited before the walk.
+    double starts[MOST_LANES]
+    double stops[MOST_LANES]
+
+
 cdef struct Grain:
     intp rows
     intp n_tests  # since the last review
@@ -48,16 +54,17 @@ cdef struct Grain:
 
 
 def walk(Tree tree not None, Collector collector not None, Lifted lifted=None, order=None,
-         node_labels=None):
-    """Offer each query the rows that may matter to it. Returns the nodes and rows that they met.
+         node_labels=None, bint counting=False):
+    """Offer each query the rows that may matter to it.
 
     The collector's rows and `lifted` must be the tree's. `order` lists the queries to run, nearby
     ones together; by default all are, sorted here. A query skips the nodes whose entry in
-    `node_labels` is its own label.
+    `node_labels` is its own label. With `counting`, returns the nodes and rows that all met.
     """
     if order is None and collector.queries.n > PACKET:
         order = spatial_order(tree, collector.arrays[0])
     cdef _Walk search = _Walk.__new__(_Walk)
+    search.counting = counting
     search.start(tree, collector, lifted, order, node_labels)
     search.run()
     return search.n_nodes, search.n_rows
@@ -108,6 +115,7 @@ cdef class _Walk(Search):
     cdef Layout tree
     cdef const intp* node_labels
     cdef double bound_cost, row_cost  # rough nanoseconds, for one packet
+    cdef bint counting
     cdef intp n_nodes, n_rows
 
     cdef int start(self, Tree tree, Collector collector, Lifted lifted, object order,
@@ -130,18 +138,21 @@ cdef class _Walk(Search):
     cdef int explore(self, Group* group) except -1 nogil:
         cdef Step stack[MAX_DEPTH + 1]
         cdef Step step
+        cdef Homes homes
         cdef Grain grain = Grain(<intp>(2 * self.bound_cost / self.row_cost), 0, 0, 0)
         cdef const Node* node
         cdef Lanes lanes
-        cdef intp depth = 1, n_nodes = 0, n_rows = 0
+        cdef intp depth = 1, n_nodes = 0, n_rows = self._seed(group, &homes)
         cdef bint at_bottom, right_first
-        self._seed(group)
-        stack[0] = Step(0, ~<Lanes>0 >> (64 - group.count))
+        stack[0] = Step(0, ~<Lanes>0 >> (MOST_LANES - group.count))
         while depth and not self.stopped:
             depth -= 1
             step = stack[depth]
             node = &self.tree.nodes[step.node]
+            step.lanes &= ~_at_home(&homes, node, group.count)
             lanes = self._reaching(group, step.node, step.lanes)
+            if node.axis == COPIES and node.size > FEW_COPIES and self.collector.wanted:
+                self._break_ties(group, step.node, &lanes)
             n_nodes += count_bits(step.lanes)
             at_bottom = node.left < 0 or (node.size <= grain.rows and node.axis != COPIES)
             if at_bottom:
@@ -149,7 +160,7 @@ cdef class _Walk(Search):
             if not lanes:
                 continue
             if at_bottom:
-                self._visit_below(group, node, lanes)
+                self._visit_below(group, &homes, node, lanes)
                 n_rows += node.size * count_bits(lanes)
             else:
                 prefetch(lower_of(&self.tree, node.left))
@@ -158,45 +169,48 @@ cdef class _Walk(Search):
                 stack[depth + right_first] = Step(node.right, lanes)
                 stack[depth + 1 - right_first] = Step(node.left, lanes)
                 depth += 2
-        _add(&self.n_nodes, n_nodes, 0)
-        _add(&self.n_rows, n_rows, 0)
+        if self.counting:
+            with gil:
+                self.n_nodes += n_nodes
+                self.n_rows += n_rows
         return 0
 
-    cdef int _seed(self, Group* group) except -1 nogil:
-        """Give each lane a first limit from the rows around it: the walk follows the majority."""
-        cdef intp homes[64]
-        cdef intp lane, home
-        cdef Lanes together, waiting = 0
+    cdef intp _seed(self, Group* group, Homes* homes) except -1 nogil:
+        """Visit each lane's home first, for a good limit: the walk itself follows the majority.
+
+        A home is the last node on the lane's way down that is one range and has enough rows.
+        Returns the rows visited.
+        """
+        cdef Step stack[MAX_DEPTH + 1]
+        cdef Step step = Step(0, 0)
         cdef const Node* node
-        for lane in range(group.count):
-            homes[lane] = -1
-            if group.limits[lane] >= DBL_MAX and self.collector.wanted:
-                homes[lane] = self._home(row_of(&self.queries, group.slots[lane].query))
-                waiting |= <Lanes>1 << lane
-        while waiting:
-            home, together = homes[lowest_bit(waiting)], 0
-            for lane in range(group.count):
-                together |= <Lanes>(homes[lane] == home) << lane
-            waiting &= ~together
-            node = &self.tree.nodes[home]
-            together = self._outsiders(group, home, together)
-            self._visit_below(group, node, together)
-            while together:
-                lane = lowest_bit(together)
-                together &= together - 1
-                group.slots[lane].seen_start, group.slots[lane].n_seen = node.start, node.size
-        return 0
-
-    cdef intp _home(self, Row query) noexcept nogil:
-        """The last node on a query's way down that is one range, with enough rows if possible."""
-        cdef intp child, index = 0
-        cdef const Node* node = self.tree.nodes
-        while node.left >= 0:
-            child = node.left + leans_right(&self.tree, node, query) * (node.right - node.left)
-            if node.start >= 0 and self.tree.nodes[child].size <= self.collector.wanted:
-                break
-            index, node = child, &self.tree.nodes[child]
-        return index
+        cdef Lanes right, staying
+        cdef intp lane, depth = 1, n_rows = 0, wanted = self.collector.wanted
+        for lane in range(blocks_of(group.count, PACKET) * PACKET):
+            homes.starts[lane] = homes.stops[lane] = -1
+            step.lanes |= <Lanes>(group.limits[lane] >= DBL_MAX and wanted > 0) << lane
+        stack[0] = step
+        while depth:
+            depth -= 1
+            step = stack[depth]
+            node, staying = &self.tree.nodes[step.node], step.lanes
+            if node.left >= 0:
+                right = self._leaning_right(group, node, step.lanes)
+                if right and (node.start < 0 or self.tree.nodes[node.right].size > wanted):
+                    stack[depth], staying = Step(node.right, right), staying ^ right
+                    depth += 1
+                right ^= step.lanes
+                if right and (node.start < 0 or self.tree.nodes[node.left].size > wanted):
+                    stack[depth], staying = Step(node.left, right), staying ^ right
+                    depth += 1
+            if staying:
+                self._visit(group, node, self._outsiders(group, step.node, staying))
+                n_rows += node.size * count_bits(staying)
+            while staying:
+                lane = lowest_bit(staying)
+                staying &= staying - 1
+                homes.starts[lane], homes.stops[lane] = node.start, node.start + node.size
+        return n_rows
 
     cdef inline Lanes _outsiders(self, Group* group, intp index, Lanes lanes) noexcept nogil:
         cdef intp lane
@@ -205,7 +219,7 @@ cdef class _Walk(Search):
                 lanes &= ~(<Lanes>(group.slots[lane].label == self.node_labels[index]) << lane)
         return lanes
 
-    cdef inline Lanes _reaching(self, Group* group, intp index, Lanes lanes) except? 0 nogil:
+    cdef inline Lanes _reaching(self, Group* group, intp index, Lanes lanes) noexcept nogil:
         """Those of the lanes to which a row of this node may matter."""
         cdef const Node* node = &self.tree.nodes[index]
         cdef vd bounds[2]
@@ -221,24 +235,23 @@ cdef class _Walk(Search):
                 beyond = (bits(less(load(group.limits + lane), bounds[0]))
                           | bits(less(load(group.limits + lane + LANES), bounds[1])) << LANES)
                 lanes &= ~(beyond << lane)
-        if node.axis == COPIES and node.size > FEW_COPIES and self.collector.wanted:
-            return self._winning_ties(group, index, lanes)
         return lanes
 
-    cdef Lanes _winning_ties(self, Group* group, intp index, Lanes lanes) except? 0 nogil:
+    cdef int _break_ties(self, Group* group, intp index, Lanes* lanes) except -1 nogil:
         """No bound can rule out a tie, but the value of a node of copies can be measured."""
         cdef Matrix copy = wrap(lower_of(&self.tree, index), 1, self.rows.width)
         cdef Entry best = Entry(0, self.tree.nodes[index].least_id)
         cdef Slot* slot
         cdef intp lane
         for lane in range(group.count):
-            if lanes >> lane & 1:
+            if lanes[0] >> lane & 1:
                 slot = &group.slots[lane]
                 self.collector.settle(slot)
                 self.form.measure(repeated(&self.queries, slot.query), repeated(&copy, 0), 1,
                                   &best.value)
-                lanes &= ~(<Lanes>precedes(slot.worst, best) << lane)
-        return lanes
+                group.limits[lane] = slot.limit
+                lanes[0] &= ~(<Lanes>precedes(slot.worst, best) << lane)
+        return 0
 
     cdef inline void _review(self, Grain* grain, intp size, int tested, int kept) noexcept nogil:
         grain.spent += tested * self.bound_cost
@@ -252,40 +265,66 @@ cdef class _Walk(Search):
                 grain.rows //= 2
             grain[0] = Grain(grain.rows, 0, 0, 0)
 
-    cdef inline bint _most_lean_right(self, Group* group, const Node* node,
-                                      Lanes lanes) noexcept nogil:
+    cdef inline Lanes _leaning_right(self, Group* group, const Node* node,
+                                     Lanes lanes) noexcept nogil:
         cdef intp lane
         cdef Lanes right = 0
         cdef const vd* column
         if node.axis < 0:
-            return leans_right(&self.tree, node,
-                               row_of(&self.queries, group.slots[lowest_bit(lanes)].query))
+            while lanes:
+                lane = lowest_bit(lanes)
+                lanes &= lanes - 1
+                right |= <Lanes>leans_right(
+                    &self.tree, node, row_of(&self.queries, group.slots[lane].query)) << lane
+            return right
         for lane from 0 <= lane < group.count by PACKET:
             column = group.packets + lane // LANES * self.rows.width + 2 * node.axis
             right |= <Lanes>(bits(less(splat(node.cut), column[0]))
                              | bits(less(splat(node.cut), column[1])) << LANES) << lane
-        return 2 * count_bits(right & lanes) > count_bits(lanes)
+        return right & lanes
 
-    cdef int _visit_below(self, Group* group, const Node* node, Lanes lanes) except -1 nogil:
+    cdef inline bint _most_lean_right(self, Group* group, const Node* node,
+                                      Lanes lanes) noexcept nogil:
+        if node.axis < 0:  # there it takes a pass over the columns, so one lane speaks for all
+            lanes &= -lanes
+        return 2 * count_bits(self._leaning_right(group, node, lanes)) > count_bits(lanes)
+
+    cdef int _visit_below(self, Group* group, const Homes* homes, const Node* node,
+                          Lanes lanes) except -1 nogil:
+        """Visit a node's rows in as few ranges as keep each lane out of its home."""
+        lanes &= ~_at_home(homes, node, group.count)
+        if node.left < 0 or not lanes or (
+                node.start >= 0 and not lanes & _home_below(homes, node, group.count)):
+            return self._visit(group, node, lanes)
+        self._visit_below(group, homes, &self.tree.nodes[node.left], lanes)
+        return self._visit_below(group, homes, &self.tree.nodes[node.right], lanes)
+
+    cdef inline int _visit(self, Group* group, const Node* node, Lanes lanes) except -1 nogil:
         cdef intp lane
-        cdef Lanes rest = lanes
-        cdef const Slot* slot
-        if node.start < 0:
-            self._visit_below(group, &self.tree.nodes[node.left], lanes)
-            return self._visit_below(group, &self.tree.nodes[node.right], lanes)
-        while rest:
-            lane = lowest_bit(rest)
-            rest &= rest - 1
-            slot = &group.slots[lane]
-            lanes ^= <Lanes>((slot.seen_start <= node.start)
-                             & (node.start + node.size <= slot.seen_start + slot.n_seen)) << lane
         for lane from 0 <= lane < group.count by PACKET:
-            group.active[lane // PACKET] = lanes >> lane & PACKET_LANES
+            group.bundles[lane // PACKET].lanes = lanes >> lane & PACKET_LANES
         return self.sweep(group, node.start, node.start + node.size) if lanes else 0
 
 
-cdef extern from * nogil:
-    intp _add "__atomic_fetch_add"(intp* total, intp amount, int memory_order)
+cdef inline Lanes _at_home(const Homes* homes, const Node* node, intp count) noexcept nogil:
+    """The lanes whose home is this node."""
+    cdef intp lane
+    cdef Lanes lanes = 0
+    for lane from 0 <= lane < count by LANES:
+        lanes |= <Lanes>bits(equal(load(homes.starts + lane), splat(node.start))
+                             & equal(load(homes.stops + lane),
+                                     splat(node.start + node.size))) << lane
+    return lanes
+
+
+cdef inline Lanes _home_below(const Homes* homes, const Node* node, intp count) noexcept nogil:
+    cdef intp lane
+    cdef Lanes lanes = 0
+    for lane from 0 <= lane < count by LANES:
+        lanes |= <Lanes>bits(at_most(splat(node.start), load(homes.starts + lane))
+                             & at_most(load(homes.stops + lane),
+                                       splat(node.start + node.size))) << lane
+    return lanes
 
 
 cdef inline int _packets(Lanes lanes) noexcept nogil:

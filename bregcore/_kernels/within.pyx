@@ -3,12 +3,14 @@
 import numpy as np
 
 from libc.math cimport INFINITY, NAN
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free, realloc
 
 from bregcore._kernels.arrays cimport doubles, indices, intp
-from bregcore._kernels.collect cimport Collector, Entry, Slot, id_of, passed_over, sort_entries
+from bregcore._kernels.collect cimport (
+    Bundle, Collector, Entry, Hits, Slot, id_of, lanes_reached, passed_over, sort_entries)
 from bregcore._kernels.form cimport PACKET, Form
-from bregcore._kernels.simd cimport LANES, at_most, bits, less, load, splat, vd, where
+from bregcore._kernels.simd cimport less, lowest_bit, mask, splat, vd, where
 
 cdef enum:
     FIRST_ROOM = 16  # entries in a query's list, a power of two; it doubles when it is full
@@ -27,6 +29,7 @@ cdef class Count(Collector):
         self.counts = np.zeros(self.queries.n, np.int64)
         self.out_counts, self.radii = indices(self.counts), doubles(radii)
         self.arrays.append(radii)
+        self.bundle_bytes = 2 * sizeof(vd)  # each lane's `_inside`
 
     cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil:
         Collector.open(self, slot, query, part, memory)
@@ -45,32 +48,35 @@ cdef class Count(Collector):
         slot.n_found += not passed_over(self, slot, row)
         return 0
 
-    cdef int sift(self, Slot* slots, double* limits, unsigned lanes, vd* values, intp start,
-                  intp count) except -1 nogil:
+    cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil:
+        cdef intp lane
+        for lane in range(PACKET):
+            (<double*>bundle.memory)[lane] = self._inside(&bundle.slots[min(lane, count - 1)])
+
+    cdef int sift(self, Bundle* bundle, const Hits* hits) except -1 nogil:
         """Count the rows that are surely inside a vector at a time, and offer only the rest."""
-        cdef double insides[PACKET]
+        cdef Hits unsure = hits[0]
         cdef vd counts[2]
-        cdef vd value, inside
+        cdef vd lowers[2]
+        cdef mask inside[2]
+        cdef uint64_t rows = 0 if self.query_labels else hits.rows
         cdef intp t, v, lane
-        cdef unsigned unsure = 0
-        if self.query_labels:
-            return Collector.sift(self, slots, limits, lanes, values, start, count)
+        counts[0] = counts[1] = splat(0)
+        while rows:
+            t = lowest_bit(rows)
+            rows &= rows - 1
+            for v in range(2):
+                inside[v] = (less(hits.uppers[2 * t + v], bundle.memory[v])
+                             & less(hits.lowers[2 * t + v], bundle.memory[v]))
+                lowers[v] = where(inside[v], splat(NAN), hits.lowers[2 * t + v])
+            if not lanes_reached(bundle, lowers):
+                unsure.rows ^= <uint64_t>1 << t
+                for v in range(2):
+                    counts[v] += where(inside[v], splat(1), splat(0))
         for lane in range(PACKET):
-            insides[lane] = self._inside(&slots[lane]) if lanes >> lane & 1 else 0
-        for v in range(2):
-            counts[v], inside = splat(0), load(insides + v * LANES)
-            for t in range(count):
-                value = values[2 * t + v]
-                counts[v] += where(less(value, inside), splat(1), splat(0))
-                value = where(less(value, inside), splat(NAN), value)  # NaN is never a hit
-                values[2 * t + v] = value
-                unsure |= bits(at_most(value, load(limits + v * LANES))) << v * LANES
-        for lane in range(PACKET):
-            if lanes >> lane & 1:
-                slots[lane].n_found += <intp>(<double*>counts)[lane]
-        if unsure & lanes:
-            Collector.sift(self, slots, limits, lanes, values, start, count)
-        return 0
+            if bundle.lanes >> lane & 1:
+                bundle.slots[lane].n_found += <intp>(<double*>counts)[lane]
+        return Collector.sift(self, bundle, &unsure)
 
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
         slot.n_found += 1
@@ -105,9 +111,8 @@ cdef class Within(Count):
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
         return Collector.offer(self, slot, row, lower, upper)
 
-    cdef int sift(self, Slot* slots, double* limits, unsigned lanes, vd* values, intp start,
-                  intp count) except -1 nogil:
-        return Collector.sift(self, slots, limits, lanes, values, start, count)
+    cdef int sift(self, Bundle* bundle, const Hits* hits) except -1 nogil:
+        return Collector.sift(self, bundle, hits)
 
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
         cdef intp n = slot.n_found

@@ -153,7 +153,7 @@ class Index:
         """What `nearest` takes."""
         tree = self.tree
         found = Nearest(self.divergence.form, queries, tree.rows, k, ids=tree.ids)
-        nodes, rows = walk(tree, found, self.lift_for(queries))
+        nodes, rows = walk(tree, found, self.lift_for(queries), counting=True)
         return Visits(nodes / max(len(queries), 1), rows / max(len(queries), 1))
 
     def count(

@@ -1,5 +1,6 @@
 """Checked input as blocks of prepared rows, which is how algorithms that make passes see it."""
 
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -33,12 +34,17 @@ class Block:
         return slice(self.start, self.start + self.data.shape[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A block travels without its cache."""
-        return Block, (self.data, self.start, None if self.cache is None else {})
+        """A block travels without its cache, by a protocol whose arrays arrive aligned."""
+        parts = self.data, self.start, None if self.cache is None else {}
+        return _unpacked, (pickle.dumps(parts, protocol=4),)
 
     def __sizeof__(self) -> int:
         """What Dask weighs when it decides whether to move a block."""
         return self.data.nbytes
+
+
+def _unpacked(parts: bytes) -> Block:
+    return Block(*pickle.loads(parts))
 
 
 class Rows(ABC):

@@ -1,6 +1,7 @@
 """A Dask array as blocks of rows that stay where its scheduler puts them."""
 
 import os
+import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -48,7 +49,7 @@ class DaskRows(Rows):
         chunks = X.to_delayed()[:, 0]
         self._starts = starts[kept]
         self._resident = 8 * X.size <= _RESIDENT_SHARE * _cluster_memory()
-        shared = delayed((divergence, argument, self._resident), traverse=False, pure=False)
+        shared = _Parcel((divergence, argument, self._resident))
         self.lazy_blocks = [
             delayed(_load)(chunks[i], int(starts[i]), shared, _caller()) for i in kept
         ]
@@ -66,8 +67,9 @@ class DaskRows(Rows):
         number = next(self._passes)
         if self._resident and number == 0:
             self.lazy_blocks = list(persist(*self.lazy_blocks))
-        call = _Call(function, args, kwargs, number)
-        return iter(compute(*(delayed(call)(block) for block in self.lazy_blocks)))
+        task, call = delayed(_run), _Parcel((function, args, kwargs))
+        tasks = [task(block, call, number, _caller()) for block in self.lazy_blocks]
+        return (parcel.value for parcel in compute(*tasks, optimize_graph=False))
 
     def take(self, indices: ArrayLike) -> Array:
         from dask import compute, delayed
@@ -100,43 +102,53 @@ def lazy_grid(
             return list(zip(rows.lazy_blocks, rows.sizes, strict=True))
         return [(delayed(Block(rows.whole(), 0), traverse=False), rows.n)]
 
-    task, columns = delayed(_on_pair), lazy(right)
+    task, call, columns = delayed(_on_pair), _Parcel(function), lazy(right)
     return da.block(
         [
-            [da.from_delayed(task(function, x, y, _caller()), (m, n), dtype) for y, n in columns]
+            [da.from_delayed(task(call, x, y, _caller()), (m, n), dtype) for y, n in columns]
             for x, m in lazy(left)
         ]
     )
 
 
-class _Call:
-    """One pass's function and arguments, in an object that Dask does not look into."""
+class _Parcel:
+    """A value that Dask does not look into, and whose arrays arrive aligned, as kernels need."""
 
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, number: int) -> None:
-        self.function, self.args, self.kwargs, self.number = function, args, kwargs, number
-        self.__name__, self.caller = getattr(function, "__name__", "pass"), _caller()
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
-    def __call__(self, block: Block) -> Any:
-        # A task may be run again, or on a copy of the block that missed a pass.
-        if block.cache is not None and block.cache.pop("last pass", None) != self.number - 1:
-            block.cache.clear()
-        with _fair_threads(self.caller):
-            result = self.function(block, *self.args, **self.kwargs)
-        if block.cache is not None:
-            block.cache["last pass"] = self.number
-        return result
+    def __getstate__(self) -> bytes:
+        import cloudpickle
+
+        # Protocol 5 would leave the arrays wherever they fall in the message.
+        return cloudpickle.dumps(self.value, protocol=4)
+
+    def __setstate__(self, state: bytes) -> None:
+        self.value = pickle.loads(state)
 
 
-def _load(chunk: Any, start: int, shared: tuple[Divergence, str, bool], caller: str) -> Block:
-    divergence, argument, resident = shared
+def _run(block: Block, call: _Parcel, number: int, caller: str) -> _Parcel:
+    function, args, kwargs = call.value
+    # A task may be run again, or on a copy of the block that missed a pass.
+    if block.cache is not None and block.cache.pop("last pass", None) != number - 1:
+        block.cache.clear()
+    with _fair_threads(caller):
+        result = function(block, *args, **kwargs)
+    if block.cache is not None:
+        block.cache["last pass"] = number
+    return _Parcel(result)
+
+
+def _load(chunk: Any, start: int, shared: _Parcel, caller: str) -> Block:
+    divergence, argument, resident = shared.value
     with _fair_threads(caller):
         data = prepared(real_array(chunk, argument), divergence, argument, start)
     return Block(data, start, {} if resident else None)
 
 
-def _on_pair(function: Callable[[Any, Any], Array], x: Block, y: Block, caller: str) -> Array:
+def _on_pair(call: _Parcel, x: Block, y: Block, caller: str) -> Array:
     with _fair_threads(caller):
-        return function(x.data, y.data)
+        return call.value(x.data, y.data)
 
 
 def _caller() -> str:
@@ -152,8 +164,10 @@ def _cluster_memory() -> float:
     """The bytes that the current client's workers may use, or with no client, this machine's."""
     if distributed := sys.modules.get("distributed"):
         try:
-            workers = distributed.default_client().scheduler_info()["workers"].values()
-        except ValueError:
+            info = distributed.default_client().scheduler_info()
+        except ValueError:  # there is no client
             return memory_limit()
-        return sum(worker["memory_limit"] or memory_limit() / len(workers) for worker in workers)
+        # Some versions list only a few workers, but give the total. A limit of 0 means none.
+        listed = sum(worker["memory_limit"] or 0 for worker in info["workers"].values())
+        return info.get("total_memory", listed) or memory_limit()
     return memory_limit()

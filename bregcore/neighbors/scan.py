@@ -40,13 +40,18 @@ def lift_if_it_pays(rows: Array, queries: Array, divergence: Divergence) -> Lift
     return Lifted.of(divergence.frame(rows, queries), rows, True)
 
 
+def uses_index(queries: Array, rows: Array, divergence: Divergence) -> bool:
+    """Whether dense rows have so many zeros that a scan goes through an inverted index."""
+    cost = _COLUMN_NANOSECONDS[divergence.form.has_midpoints]
+    return index_pays(queries, rows, divergence, cost)
+
+
 def scan_rows(collector: Collector, queries: Any, rows: Any, divergence: Divergence) -> None:
     """Run a collector's queries over all its rows, both dense or both sparse, the quickest way."""
     if not len(queries):
         return
     if not isinstance(rows, SparseRows):
-        cost = _COLUMN_NANOSECONDS[divergence.form.has_midpoints]
-        if collector.n_parts == 1 and index_pays(queries, rows, divergence, cost):
+        if collector.n_parts == 1 and uses_index(queries, rows, divergence):
             index = inverted_index(*both_sparse(queries, rows, divergence), divergence)
             scan_index(collector, index, None, None)
         else:

@@ -1,0 +1,199 @@
+"""Moving a point on each of several surfaces until they agree with each other and with a query.
+
+A *state* holds those points side by side, so a column that surfaces share has a copy in each. The
+mismatch of a copy is its difference from the known value, or else from the mean of the copies.
+Gauss-Newton steps along the surfaces shrink it. A single surface is the case with no sharing.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bregcore._threads import single_threaded_blas
+from bregcore.divergences import Array
+from bregcore.learn.patches import Patches, Tangent, blocks, from_axes, on_axes
+from bregcore.learn.samples import private_generator
+from bregcore.neighbors import knn
+from bregcore.neighbors.scan import Indices
+
+Mask = NDArray[np.bool_]
+
+# Lengths here are in patch radii. A descent ends at a step this short, or after this many.
+_SHORTEST_STEP, _MOST_STEPS = 1e-6, 50
+# A mismatch under this is an answer. Otherwise the next start is tried, up to this many.
+_AGREED, _ATTEMPTS = 1e-3, 6
+# Starts are the best of this many guesses, so that six two-way branches can all be guessed right.
+_GUESSES = 64
+# A query further off than this pulls as if it were here, so that no square overflows.
+_FURTHEST = 1e50
+# Keeps a step finite along directions that change nothing known.
+_LEAST_DAMPING = 1e-6
+# How much stiffer the edge of the samples is than anything else in a step.
+_EDGE_STIFFNESS = 1e3
+
+
+class Completion:
+    """Surfaces, each over some of the columns."""
+
+    def __init__(self, surfaces: Sequence[Patches], columns: Sequence[Indices]) -> None:
+        self._surfaces, self._columns = surfaces, columns
+        self._copies = np.concatenate(columns)  # the column behind each place in a state
+        self.n_columns = int(self._copies.max()) + 1
+        self._places = _spans([len(group) for group in columns])
+        self._moves = _spans([surface.dim for surface in surfaces])
+        self._unit = min(np.median(surface.radii) for surface in surfaces)
+        self._values_per_row = len(self._copies) * max(_GUESSES, self._moves[-1].stop) + max(
+            surface.n_blended * surface.axes[0].size for surface in surfaces
+        )
+
+    def __call__(self, P: Array) -> Array:
+        """For each row of P, the point of the surfaces that best matches it where it is not NaN."""
+        result = np.empty_like(P)
+        with single_threaded_blas():
+            for block in blocks(len(P), self._values_per_row // 4):
+                result[block] = self._mean_of_copies(self._solve(P[block]))
+        return result
+
+    def _solve(self, P: Array) -> Array:
+        starts, targets = self._starts(P), P[:, self._copies]
+        best, least = starts[:, 0].copy(), np.full(len(P), np.inf)
+        rows = np.arange(len(P))
+        for attempt in range(starts.shape[1]):
+            state = self._descend(starts[rows, attempt], targets[rows])
+            mismatch = np.linalg.norm(self._mismatch(state, targets[rows]), axis=1)
+            better = mismatch < least[rows] - _AGREED
+            best[rows[better]], least[rows[better]] = state[better], mismatch[better]
+            if not (rows := rows[least[rows] > _AGREED]).size:
+                break
+        return best
+
+    def _starts(self, P: Array) -> Array:
+        """States made of patch centres, the most promising first, in shape (m, attempts, places).
+
+        Each lies on one branch of each surface, and a descent stays on the branch it starts on.
+        """
+        patterns, which = np.unique(~np.isnan(P), axis=0, return_inverse=True)
+        # With everything known there are no branches to choose among.
+        n_starts = 1 if patterns.all() else _ATTEMPTS
+        n_guesses = n_starts if len(self._surfaces) == 1 else _GUESSES
+        starts = np.empty((len(P), n_starts, len(self._copies)))
+        for index, known in enumerate(patterns):
+            rows = np.flatnonzero(which.ravel() == index)
+            guesses = self._guesses(P[rows], known, n_guesses)
+            targets = np.repeat(P[rows][:, self._copies], n_guesses, axis=0)
+            errors = np.square(self._mismatch(guesses, targets)).sum(axis=1).reshape(len(rows), -1)
+            ranked = errors.argsort(axis=1, kind="stable")[:, :n_starts]
+            starts[rows] = guesses[ranked + n_guesses * np.arange(len(rows))[:, None]]
+        return starts
+
+    def _guesses(self, P: Array, known: Mask, n_guesses: int) -> Array:
+        """Pass values from surface to surface, the best determined first, through near centres."""
+        values, known = np.repeat(P, n_guesses, axis=0), known.copy()
+        states = np.empty((len(values), len(self._copies)))
+        waiting, rng = list(range(len(self._surfaces))), private_generator()
+        while waiting:
+            ready = [s for s in waiting if known[self._columns[s]].any()]
+            s = max(ready, key=lambda s: known[self._columns[s]].sum() - self._surfaces[s].dim)
+            centers, columns = self._surfaces[s].centers, self._columns[s]
+            given = known[columns]
+            if len(waiting) == len(self._surfaces):  # a row's guesses are still all the same
+                k = min(n_guesses, len(centers))
+                near = knn(centers[:, given], P[:, columns[given]], k)[1]
+                chosen = near[:, np.arange(n_guesses) % k].ravel()
+            else:
+                k = min(_ATTEMPTS, len(centers))
+                near = knn(centers[:, given], values[:, columns[given]], k)[1]
+                ranks = np.tile(rng.integers(k, size=n_guesses), len(P))
+                chosen = near[np.arange(len(values)), ranks]
+            states[:, self._places[s]] = centers[chosen]
+            values[:, columns[~given]] = centers[chosen][:, ~given]
+            known[columns] = True
+            waiting.remove(s)
+        return states
+
+    def _descend(self, state: Array, targets: Array) -> Array:
+        """Gauss-Newton steps, damped by the curvature that each step reveals."""
+        result, rows = np.empty_like(state), np.arange(len(state))
+        damping = np.full(len(state), _LEAST_DAMPING)
+        move, expected_slope = np.zeros_like(state), np.zeros(len(state))
+        for _ in range(_MOST_STEPS):
+            tangents, feet, axes = self._tangents(state)
+            mismatch = self._mismatch(feet, targets)
+            shared = self._mean_of_copies(axes)[:, self._copies]
+            jacobian = axes - np.isnan(targets)[..., None] * shared
+            gradient = on_axes(jacobian, mismatch)
+
+            # If the cost rises along the last move faster than flat surfaces would have made it,
+            # the excess is their curvature times the mismatch. Undamped, a far query overshoots.
+            excess = (gradient * on_axes(axes, move)).sum(axis=1) - expected_slope
+            curvature = excess / (np.square(move).sum(axis=1) + _SHORTEST_STEP**2)
+            damping = np.maximum(np.maximum(curvature, damping / 3), _LEAST_DAMPING)
+            step = self._step(jacobian, gradient, damping, tangents)
+
+            move = from_axes(axes, step)
+            change = from_axes(jacobian, step)
+            expected_slope = (change * (mismatch + change)).sum(axis=1)
+            travel = np.abs(move).max(axis=1) + np.abs(feet - state).max(axis=1) / self._unit
+            going = travel > _SHORTEST_STEP
+            state = feet + move * self._unit
+            result[rows] = np.where(going[:, None], feet, state)
+            state, rows, targets, damping, move, expected_slope = (
+                array[going] for array in (state, rows, targets, damping, move, expected_slope)
+            )
+            if not rows.size:
+                break
+        return result
+
+    def _tangents(self, state: Array) -> tuple[list[Tangent], Array, Array]:
+        """Each surface's tangent, and their feet and axes laid out as one."""
+        tangents = [
+            surface.tangent(state[:, places])
+            for surface, places in zip(self._surfaces, self._places, strict=True)
+        ]
+        axes = np.zeros((*state.shape, self._moves[-1].stop))
+        for tangent, places, moves in zip(tangents, self._places, self._moves, strict=True):
+            axes[:, places, moves] = tangent.axes
+        return tangents, np.hstack([tangent.foot for tangent in tangents]), axes
+
+    def _step(
+        self, jacobian: Array, gradient: Array, damping: Array, tangents: list[Tangent]
+    ) -> Array:
+        """The least-squares step on the axes that goes no further than the samples do."""
+        reach = np.column_stack([tangent.reach for tangent in tangents]) / self._unit
+        identity = np.eye(gradient.shape[1])
+        hessian = jacobian.swapaxes(1, 2) @ jacobian + damping[:, None, None] * identity
+        step = np.linalg.solve(hessian, -gradient[..., None])[..., 0]
+
+        # Where that crosses an edge, a stiff spring holds the point on it, free to slide along.
+        stiffness = _EDGE_STIFFNESS * (1 + damping + np.abs(gradient).max(axis=1))
+        force = -gradient
+        for tangent, moves, limit in zip(tangents, self._moves, reach.T, strict=True):
+            offset = tangent.offset / self._unit
+            length = np.linalg.norm(offset, axis=1) + _SHORTEST_STEP**2
+            outward, slack = offset / length[:, None], limit - length
+            crossing = ((outward * step[:, moves]).sum(axis=1) > slack) & (slack < length)
+            spring = outward * (crossing * stiffness)[:, None]
+            hessian[:, moves, moves] += spring[:, :, None] * outward[:, None, :]
+            force[:, moves] += spring * slack[:, None]
+        step = np.linalg.solve(hessian, force[..., None])[..., 0]
+
+        lengths = np.column_stack([np.linalg.norm(step[:, moves], axis=1) for moves in self._moves])
+        return step / np.maximum((2 * lengths / reach).max(axis=1, keepdims=True), 1)
+
+    def _mismatch(self, state: Array, targets: Array) -> Array:
+        wanted = np.where(np.isnan(targets), self._mean_of_copies(state)[:, self._copies], targets)
+        with np.errstate(over="ignore"):
+            return np.clip((state - wanted) / self._unit, -_FURTHEST, _FURTHEST)
+
+    def _mean_of_copies(self, state: Array) -> Array:
+        """From places to columns, along axis 1."""
+        means = np.zeros((len(state), self.n_columns, *state.shape[2:]))
+        for columns, places in zip(self._columns, self._places, strict=True):
+            means[:, columns] += state[:, places]
+        return means / np.bincount(self._copies).reshape(-1, *[1] * (state.ndim - 2))
+
+
+def _spans(lengths: list[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(np.cumsum([0, *lengths]).tolist())]

@@ -34,7 +34,7 @@ cdef double COPLANAR = 1e-6
 cdef enum:
     ROWS_PER_COLUMN = 5  # that join the pool at a time; 4 to 8 time alike, in 2 to 50 columns
     PIVOTS_PER_POLL = 16
-    PATIENCE = 64  # pivots, and 4 per column, in which rounding may hide all progress
+    PATIENCE = 8  # this many pivots per row of the pool, with no gain, are rounding going round
 
 
 cdef class Pivoting(Job):
@@ -123,7 +123,7 @@ cdef class Pivoting(Job):
             pivots += 1
             if walker.distance < closest:
                 closest, last_gain = walker.distance, pivots
-            if not sphere.reach or pivots - last_gain > PATIENCE + 4 * self.width:
+            if not sphere.reach or pivots - last_gain > PATIENCE * walker.pool.size:
                 return 0
             if pivots % PIVOTS_PER_POLL == 0 and self.poll(walker.thread):
                 return 0

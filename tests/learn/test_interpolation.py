@@ -237,9 +237,9 @@ def test_an_outlier_does_not_flatten_the_rest(rng):
 
 @pytest.mark.parametrize("far", [1e6, 1e20, 1e308])
 def test_far_queries(far):
-    X, Q = grid(range(9), range(9)), np.array([[far, far], [-far, far], [-far, -far]])
+    X, Q = grid(range(150), range(150)), np.array([[far, far], [-far, far], [-far, -far]])
     assert np.isnan(DelaunayInterpolator(X, X)(Q)).all()
-    assert_allclose(DelaunayInterpolator(X, X, outside="project")(Q), [[8, 8], [0, 8], [0, 0]])
+    assert_allclose(DelaunayInterpolator(X, X, outside="project")(Q), [[149, 149], [0, 149], [0, 0]])
 
 
 @pytest.mark.parametrize("types", [("f8", "f8"), ("f4", "f4"), ("f4", "f8")])

@@ -5,7 +5,7 @@ runs out, the lead keeps a distance and loses its index (−1). That distance is
 another component is nearer, now or later. So a component's lightest lead is its lightest edge,
 unless one of its rows has a floor that low. Those rows are *doubtful*, and the caller searches.
 
-Rows are numbered by position, which may be a tree's order. Lists, ties and edges go by id.
+Rows are numbered by position, which may be a tree's order. Ties and edges go by id.
 """
 
 import numpy as np
@@ -42,7 +42,6 @@ cdef class Forest(Job):
     cdef const double* distances
     cdef const intp* neighbors
     cdef const intp* ids
-    cdef const intp* positions
     cdef intp* label
     cdef intp* cursors
     cdef Entry* leads
@@ -56,14 +55,10 @@ cdef class Forest(Job):
         self.n_components, self.largest = self.n, -1
         self.labels = np.arange(self.n, dtype=np.int64)
         self.weights, self.edges = np.empty(self.n - 1), np.empty((self.n - 1, 2), np.int64)
-        positions = None
-        if ids is not None:
-            positions = np.empty_like(ids)
-            positions[ids] = self.labels
         memory = np.empty(9 * self.n, np.int64)
-        self.arrays = distances, neighbors, ids, positions, memory
+        self.arrays = distances, neighbors, ids, memory
         self.distances, self.neighbors = doubles(distances), indices(neighbors)
-        self.ids, self.positions = indices(ids), indices(positions)
+        self.ids = indices(ids)
         self.label, self.cursors = indices(self.labels), indices(memory)
         self.parents, self.renamed = self.cursors + self.n, self.cursors + 2 * self.n
         self.sizes = self.cursors + 3 * self.n
@@ -91,7 +86,7 @@ cdef class Forest(Job):
         return rows[:count], reaches[:count]
 
     def learn(self, rows, reaches, distances, neighbors):
-        """Take each row's nearest id in another component, or −1 if none is within its reach."""
+        """Take each row's nearest in another component, or −1 if none is within its reach."""
         cdef const intp* asked = indices(rows)
         cdef const intp* found = indices(neighbors)
         cdef const double* reach = doubles(reaches)
@@ -102,7 +97,7 @@ cdef class Forest(Job):
                 if found[t] < 0:
                     self.leads[asked[t]].value = nextafter(reach[t], INFINITY)
                 else:
-                    self.leads[asked[t]] = Entry(values[t], self._position(found[t]))
+                    self.leads[asked[t]] = Entry(values[t], found[t])
                     self._offer(asked[t])
 
     def merge(self):
@@ -171,7 +166,7 @@ cdef class Forest(Job):
                     lead.index = -1
                     break
                 at = row * self.k + self.cursors[row]
-                lead = Entry(self.distances[at], self._position(self.neighbors[at]))
+                lead = Entry(self.distances[at], self.neighbors[at])
                 self.cursors[row] = self.k if lead.index < 0 else self.cursors[row] + 1
             self.leads[row] = lead
         return 0
@@ -188,16 +183,13 @@ cdef class Forest(Job):
             return edge(way.weight, self.ids[way.source], self.ids[way.target])
         return edge(way.weight, way.source, way.target)
 
-    cdef inline intp _position(self, intp id) noexcept nogil:
-        return self.positions[id] if self.positions and id >= 0 else id
-
 
 def lists_within(distances, neighbors, sample, intp k):
     """The first k entries of the sample's lists that are in the sample too, numbered as in it."""
     cdef intp m = len(sample), length = distances.shape[1], t, at, count
     numbers = np.full(len(distances) + 1, -1, np.int64)
     numbers[sample + 1] = np.arange(m)
-    kept_distances, kept_neighbors = np.empty((m, k)), np.empty((m, k), np.int64)
+    kept_distances, kept_neighbors = np.empty((m, k)), np.full((m, k), -1, np.int64)
     cdef const intp* number = indices(numbers) + 1  # so that −1 stays −1
     cdef const intp* rows = indices(sample)
     cdef const intp* listed = indices(neighbors)

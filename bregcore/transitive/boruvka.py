@@ -9,18 +9,10 @@ from bregcore.transitive.search import Searcher
 
 Tree = tuple[Array, Indices]  # weights (n − 1,) and edges (n − 1, 2), lower row first
 
-# A longer list costs more to make than the later searches that it spares.
-LIST_LENGTH = 8
-
 
 def boruvka(searcher: Searcher, lists: Neighbors | None = None) -> Tree:
     """The tree of two or more rows, in no order. `lists` are their neighbours, if known."""
-    if lists is None:
-        every = np.arange(len(searcher.rows))
-        lists = searcher.outside(every, every, min(LIST_LENGTH, len(every) - 1), None)
-    elif searcher.ids is not None:
-        lists = lists[0].take(searcher.ids, axis=0), lists[1].take(searcher.ids, axis=0)
-    forest = Forest(*lists, searcher.ids)
+    forest = Forest(*searcher.short_lists(lists), searcher.ids)
     while forest.n_components > 1:
         asked, reach = forest.doubtful()
         if len(asked):

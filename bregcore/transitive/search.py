@@ -1,5 +1,7 @@
 """Every search that spanning trees and graphs make, on a tree where there can be one."""
 
+from functools import cached_property
+
 import numpy as np
 
 from bregcore._kernels.collect import Nearest
@@ -11,6 +13,8 @@ from bregcore.divergences import Array, Divergence
 from bregcore.neighbors.index import Index
 from bregcore.neighbors.scan import Indices, Neighbors, scan_block, scan_rows
 
+# A longer list costs more to make than the later searches of Borůvka that it spares.
+LIST_LENGTH = 8
 # With fewer queries or rows than this, a scan is over before a tree is built.
 _FEWEST_FOR_A_TREE = 400
 # Per pair and column of a tree's search, where it prunes as little as on mostly-zero rows.
@@ -18,7 +22,7 @@ _COLUMN_NANOSECONDS = 0.02
 
 
 class Searcher:
-    """Searches among one set of rows. `rows` may be reordered; `ids` then names them."""
+    """Searches among one set of rows. `rows` may be reordered; `ids` then names each position."""
 
     ids: Indices | None = None
 
@@ -29,8 +33,13 @@ class Searcher:
         """The ids of each query's k nearest rows. Those at infinity may be −1."""
         return scan_block(Block(self.rows, 0), self.divergence, queries, k)
 
+    def short_lists(self, known: Neighbors | None) -> Neighbors:
+        """Lists for a `Forest`, by position. Those that are `known` already go by id."""
+        every = np.arange(len(self.rows))
+        return known or self.outside(every, every, min(LIST_LENGTH, len(every) - 1), None)
+
     def outside(self, labels: Indices, asked: Indices, k: int, reach: Array | None) -> Neighbors:
-        """The same for some of the rows themselves, among those with another label."""
+        """For the rows at these positions, the positions of the k nearest with another label."""
         queries = self.rows if len(asked) == len(self.rows) else self.rows[asked]
         found = Nearest(
             self.divergence.form,
@@ -42,11 +51,11 @@ class Searcher:
             row_labels=labels,
             reach=reach,
         )
-        self._run(found, queries, labels)
-        return found.distances, found.indices
+        return self._run(found, queries, labels)
 
-    def _run(self, found: Nearest, queries: Array, labels: Indices) -> None:
+    def _run(self, found: Nearest, queries: Array, labels: Indices) -> Neighbors:
         scan_rows(found, queries, self.rows, self.divergence)
+        return found.distances, found.indices
 
 
 class TreeSearcher(Searcher):
@@ -60,9 +69,23 @@ class TreeSearcher(Searcher):
     def nearest(self, queries: Array, k: int) -> Neighbors:
         return self.index.nearest(queries, k)
 
-    def _run(self, found: Nearest, queries: Array, labels: Indices) -> None:
+    def short_lists(self, known: Neighbors | None) -> Neighbors:
+        if known is None:
+            return super().short_lists(None)
+        ids = self.index.tree.ids
+        return known[0].take(ids, axis=0), self._positions[known[1].take(ids, axis=0)]
+
+    @cached_property
+    def _positions(self) -> Indices:
+        """Of each id, and −1 of −1."""
+        positions = np.full(len(self.rows) + 1, -1)
+        positions[self.ids] = np.arange(len(self.rows))
+        return positions
+
+    def _run(self, found: Nearest, queries: Array, labels: Indices) -> Neighbors:
         tree, in_order = self.index.tree, np.arange(len(queries))
         walk(tree, found, self.index.lift_for(queries), in_order, tree.node_labels(labels))
+        return found.distances, self._positions[found.indices]
 
 
 def searcher_for(rows: Array, queries: Array, divergence: Divergence) -> Searcher:

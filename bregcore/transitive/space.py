@@ -15,8 +15,8 @@ from bregcore._rows import as_rows, check_columns
 from bregcore._rows.checks import as_floats, as_matrix, float_type, real_array
 from bregcore.divergences import Array, Divergence, Metric, symmetric_divergence
 from bregcore.neighbors.scan import Indices, Neighbors
-from bregcore.transitive.boruvka import LIST_LENGTH, Tree, boruvka
-from bregcore.transitive.search import searcher_for
+from bregcore.transitive.boruvka import Tree, boruvka
+from bregcore.transitive.search import LIST_LENGTH, searcher_for
 
 # Borůvka's cost for small inputs, which is mostly that of setting its searches up.
 _BORUVKA_NANOSECONDS = 200_000
@@ -43,6 +43,10 @@ class Space(ABC):
     @abstractmethod
     def subset(self, indices: Indices) -> "Space":
         """The space of these ascending points, which answers the same queries."""
+
+    def for_queries(self) -> "Space":
+        """A space that need only `admit` and answer `nearest`, and so may hold less."""
+        return self
 
     @abstractmethod
     def nearest(self, queries: Array, k: int) -> Neighbors:
@@ -114,11 +118,14 @@ class Precomputed(Space):
 
     def admit(self, X: ArrayLike, argument: str) -> Array:
         distances = as_matrix(X, argument)
-        check_columns(distances.shape[1], argument, len(self.matrix), "the fitted X")
+        check_columns(distances.shape[1], argument, self.matrix.shape[1], "the fitted X")
         return _check_distances(distances, argument)
 
     def subset(self, indices: Indices) -> "Precomputed":
         return Precomputed(self.matrix, self.members[indices])
+
+    def for_queries(self) -> "Precomputed":
+        return Precomputed(self.matrix[:0].copy(), self.members)
 
     def nearest(self, queries: Array, k: int) -> Neighbors:
         distances, indices = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)

@@ -37,7 +37,7 @@ def method(request, monkeypatch):
     cost = np.inf if request.param == "prim" else -np.inf
     monkeypatch.setattr("bregcore.transitive.space._BORUVKA_NANOSECONDS", cost)
     if request.param == "tree":
-        monkeypatch.setattr("bregcore.transitive.search._FEWEST_FOR_A_TREE", 0)
+        monkeypatch.setattr("bregcore.transitive.search._FEWEST_FOR_A_TREE", 16)
 
 
 @pytest.mark.parametrize("name", SYMMETRIC)

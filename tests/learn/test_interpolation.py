@@ -239,7 +239,9 @@ def test_an_outlier_does_not_flatten_the_rest(rng):
 def test_far_queries(far):
     X, Q = grid(range(150), range(150)), np.array([[far, far], [-far, far], [-far, -far]])
     assert np.isnan(DelaunayInterpolator(X, X)(Q)).all()
-    assert_allclose(DelaunayInterpolator(X, X, outside="project")(Q), [[149, 149], [0, 149], [0, 0]])
+    assert_allclose(
+        DelaunayInterpolator(X, X, outside="project")(Q), [[149, 149], [0, 149], [0, 0]]
+    )
 
 
 @pytest.mark.parametrize("types", [("f8", "f8"), ("f4", "f4"), ("f4", "f8")])

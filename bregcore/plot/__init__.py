@@ -8,13 +8,18 @@ if find_spec("matplotlib") is None:
     )
 
 from bregcore.plot.balls import ball, ball_distances, ball_trace
+from bregcore.plot.interpolation import delaunay_simplex
 from bregcore.plot.partitions import clusters, distance_matrix, voronoi
+from bregcore.plot.trees import tree_balls, tree_structure
 
 __all__ = [
     "ball",
     "ball_distances",
     "ball_trace",
     "clusters",
+    "delaunay_simplex",
     "distance_matrix",
+    "tree_balls",
+    "tree_structure",
     "voronoi",
 ]

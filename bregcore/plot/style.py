@@ -64,7 +64,8 @@ def keep_shapes(ax: Axes) -> None:
     """Use one scale on both axes, so that circles look round, unless the columns' ranges differ."""
     short, long = sorted(ax.dataLim.size)
     if ax.axison and long <= _MOST_OBLONG * short:
-        ax.set_aspect("equal", adjustable="datalim")
+        shared = len(ax.get_shared_x_axes().get_siblings(ax)) > 1  # then limits cannot give way
+        ax.set_aspect("equal", adjustable="box" if shared else "datalim")
 
 
 def histogram(ax: Axes, values: Array, title: str) -> None:

@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from bregcore._rows.checks import check_fits
 from bregcore.centers import Ball, enclosing_ball
 from bregcore.cli import pictures
-from bregcore.cli.console import counted, progress, say
+from bregcore.cli.console import counted, on_terminal, progress, say
 from bregcore.cli.read import read
 from bregcore.cli.table import Reading, Table, located
 from bregcore.cli.write import Result, aligned
+from bregcore.cluster import kmeans
 from bregcore.divergences import Divergence, KullbackLeibler, get_divergence
 from bregcore.neighbors.knn import check_k, knn
 from bregcore.pairwise import cdist
+from bregcore.transitive import transitive_clustering
 
 _DEFAULT_K = 5
 # A search goes in steps, for the progress bar. Each repeats the work on the stored rows, so steps
@@ -158,6 +160,33 @@ def _search(
             bar.advance(len(part))
     distances, indices = map(np.concatenate, zip(*found, strict=True))
     return distances, indices
+
+
+def cluster(options: Namespace) -> Result:
+    """Divide the rows into k clusters.
+
+    kmeans finds compact clusters, under any metric. transitive follows chains of
+    near rows, so it finds clusters of any shape; it needs a symmetric metric.
+    """
+    divergence, (table, _) = _divergence(options), _tables(options)
+    settings = {"random_state": options.seed, "progress": on_terminal()}
+    found: Any
+    with located(X=table):
+        if options.method == "kmeans":
+            found = kmeans(table.values, options.k, divergence, **settings)
+            facts = {"inertia": found.inertia, "columns": table.titles, "centers": found.centers}
+        else:
+            found = transitive_clustering(table.values, options.k, divergence, **settings)
+            facts = {"sampling_rate": found.sampling_rate}
+    rows = _identities(table, np.arange(len(table))) | {"cluster": found.labels}
+    with_tree = options.method == "transitive"
+    return Result(
+        {"metric": divergence.name, "method": options.method, **facts, **rows},
+        titles=list(rows),
+        columns=list(rows.values()),
+        draw=lambda figure: pictures.clusters(figure, table, found.labels, divergence, with_tree),
+        array=found.labels,
+    )
 
 
 def distances(options: Namespace) -> Result:

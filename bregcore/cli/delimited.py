@@ -15,10 +15,11 @@ from bregcore.cli.table import Reading, Table, column_name, folded
 
 # In the order that settles a tie: "1,5;2,5" has two numbers when split at either mark.
 _SEPARATORS = "\t;,| "
-_LINES_FOR_SEPARATOR = 30
+# The separator is judged on the starts of the first lines, which reach past any title.
+_LINES_FOR_SEPARATOR, _CHARACTERS_FOR_SEPARATOR = 30, 2000
 # Cells are Python strings only a batch at a time. The first batch also decides the layout.
 _BATCH_CELLS = 50_000
-_FEWEST_BATCH_ROWS = 30
+_FEWEST_BATCH_ROWS = 10
 _SLOW_CHARACTERS = 20_000_000  # about a second of reading
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?")
 
@@ -65,11 +66,9 @@ def _opening(lines: Iterator[str]) -> list[str]:
 
 
 def _count_numbers(lines: list[str], separator: str) -> int:
-    cells = chain.from_iterable(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    try:
-        return sum(bool(NUMERIC.fullmatch(cell.strip())) for cell in cells)
-    except csv.Error:  # a cell past the module's size limit
-        return 0
+    starts = ([line[:_CHARACTERS_FOR_SEPARATOR]] for line in lines)
+    rows = (next(csv.reader(start, delimiter=separator, skipinitialspace=True)) for start in starts)
+    return sum(bool(NUMERIC.fullmatch(cell.strip())) for cell in chain.from_iterable(rows))
 
 
 def _records(lines: Iterable[str], separator: str, skipped: int) -> Iterator[Record]:

@@ -14,8 +14,9 @@ from bregcore.cli.console import counted, listed
 from bregcore.cli.table import Reading, choose_columns, column_name, folded
 
 # Meant as a number, even if it cannot be read as one: "1.5e3", but also "$1,200", "5 %", "3 kg".
-# A column that holds any such cell is never taken for names or left out.
-NUMERIC = re.compile(r"\W*\d[\d.,'’\s]*(e[-+]?\d+)?(\W+|\s[^\W\d]{1,3})?", re.IGNORECASE)
+# A column that holds any such cell is never taken for names or left out. Repeats are possessive,
+# so that a long cell takes linear time.
+NUMERIC = re.compile(r"\W*+\d[\d.,'’\s]*+(e[-+]?\d++)?(\W++|(?<=\s)[^\W\d]{1,3})?", re.IGNORECASE)
 _MISSING = re.compile(r"\W*|[-+]?(nan|inf|infinity)|#?n/?a|null|none|#.*[!?]", re.IGNORECASE)
 # Titles of columns that tell rows apart or class them, which are not coordinates even if numeric.
 _LABEL_TITLE = re.compile(r"(.*[ _.])?id|index|name|sample|label|class|target|unnamed: 0")

@@ -9,7 +9,7 @@ import re
 from typing import IO, Any
 
 _WHOLE = r"-?\d{1,18}"  # fits in 64 bits
-_REAL = r"-?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
+_REAL = r"-?(?:(?:\d++\.?\d*+|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 _VALUES = {
     "real": [_REAL],
     "double": [_REAL],

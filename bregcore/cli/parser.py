@@ -15,6 +15,7 @@ examples:
   bregcore demo
   bregcore ball probabilities.csv --metric kl --plot ball.png
   bregcore neighbors probabilities.npy -k 3 --metric kl
+  bregcore cluster counts.mtx -k 5 --metric kl_simplex -o clusters.csv
   bregcore distances samples.tsv --metric jensenshannon --json
 
 'bregcore COMMAND --help' lists a command's options."""
@@ -41,14 +42,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"bregcore {__version__}")
     group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (_demo, _ball, _neighbors, _distances, _experiment):
+    for add in (_demo, _ball, _neighbors, _cluster, _distances, _experiment):
         add(group)
 
     options = parser.parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     if options.output == "-":
         options.output = None
     suffix = (options.output or "").lower()
-    if suffix.endswith(".npy") and options.run not in (commands.distances,):
+    if suffix.endswith(".npy") and options.run not in (commands.distances, commands.cluster):
         parser.error("this result has several parts, so -o needs .npz rather than .npy")
     if options.json and suffix.endswith((".npy", ".npz", ".csv", ".tsv")):
         parser.error(f"--json does not go with -o {options.output}")
@@ -108,6 +109,23 @@ def _neighbors(group: Any) -> None:
     add = parser.add_argument
     add("-k", type=_whole(1), help="neighbours per row (default: 5, or all if there are fewer)")
     add("--queries", dest="other", metavar="FILE", help="search for these rows, not FILE's own")
+    _input(parser)
+    _output(parser)
+
+
+def _cluster(group: Any) -> None:
+    parser = _command(
+        group,
+        commands.cluster,
+        "bregcore cluster counts.mtx -k 5 --metric kl_simplex -o clusters.csv",
+        "bregcore cluster points.csv -k 2 --method transitive --plot clusters.png",
+    )
+    _metric(parser)
+    add = parser.add_argument
+    add("-k", type=_whole(1), required=True, help="the number of clusters")
+    methods = ("kmeans", "transitive")
+    add("--method", type=str.lower, choices=methods, default="kmeans", help="default: kmeans")
+    _seed(parser)
     _input(parser)
     _output(parser)
 

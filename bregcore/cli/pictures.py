@@ -39,15 +39,19 @@ def neighbors(figure: "Figure", distances: Array, divergence: Divergence) -> Non
 
 
 def clusters(
-    figure: "Figure", table: Table, labels: NDArray[Any], tree_metric: Divergence | None
+    figure: "Figure", table: Table, labels: NDArray[Any], divergence: Divergence, with_tree: bool
 ) -> None:
     from bregcore import plot
 
     edges = None
-    if tree_metric is not None and len(table.columns) == 2 and len(table) <= _MOST_TREE_ROWS:
-        edges = minimum_spanning_tree(table.values, tree_metric)[1]
+    if with_tree and len(table.columns) == 2 and len(table) <= _MOST_TREE_ROWS:
+        edges = minimum_spanning_tree(table.values, divergence)[1]
+    X = table.values
+    if divergence.norm:  # the metric ignores the rows' sizes, so the picture should too
+        sizes = (abs(X.astype(float)) ** divergence.norm).sum(axis=1) ** (1 / divergence.norm)
+        X = X * (1 / np.where(sizes > 0, sizes, 1))[:, None]
     figure.set_size_inches(6.4, 5.6)
-    plot.clusters(table.values, labels, edges, columns=table.titles, ax=figure.add_subplot())
+    plot.clusters(X, labels, edges, columns=table.titles, ax=figure.add_subplot())
 
 
 def distances(

@@ -144,7 +144,9 @@ def _array_table(values: Any, source: str, reading: Reading) -> Table:
         values = values.reshape(-1, 1)
     check_fits((sum(values.shape),), np.intp, "Check the shape that the file states.")
     if not isinstance(values, np.ndarray):
-        values = values.tocsr()
+        from scipy.sparse import csr_array
+
+        values = csr_array(values)
     columns = np.arange(values.shape[1])
     if reading.columns is not None:
         columns = columns[choose_columns(reading.columns, "--columns", len(columns))]

@@ -14,6 +14,8 @@ from bregcore.cli.console import counted, listed
 
 Numbers = NDArray[np.intp]
 
+_SMOOTHING = re.compile(r"KullbackLeibler\(smoothing=.*?\)(\.reversed\(\)|, with .* need be)?")
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -97,7 +99,7 @@ def located(**tables: Table) -> Iterator[None]:
     except ValueError as error:
         argument = rf"(?<![\w-])({'|'.join(tables)})(?:\[(\d+)(?:, (\d+))?\]|(?= has\b))"
         message = re.sub(argument, reword, str(error))
-        raise ValueError(message.replace("smoothing=", "--smoothing ")) from error
+        raise ValueError(_SMOOTHING.sub("--smoothing", message)) from error
 
 
 def column_name(number: int, title: str | None) -> str:

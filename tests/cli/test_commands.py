@@ -8,15 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from scipy.special import kl_div
+from sklearn.datasets import make_moons
+from sklearn.metrics import adjusted_rand_score
 
 import bregcore
 from bregcore.datasets import topic_rows
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and devices")
 TRIANGLE = "name,x,y\na,1,1\nb,7,9\nc,4,4\n"
-COMMANDS = ["ball", "ball --rows", "neighbors", "distances"]
+COMMANDS = ["ball", "ball --rows", "neighbors", "cluster -k 2", "distances"]
 
 
 def table(text):
@@ -83,6 +86,21 @@ def test_names_come_from_an_array(command):
     assert "no array called 'z'" in command.refusal("neighbors rows.npz --names z")
 
 
+def test_transitive_clusters_follow_shapes(command):
+    X, truth = make_moons(300, noise=0.04, random_state=0)
+    np.save("rows.npy", X)
+    rows = table(command("cluster rows.npy -k 2 --method transitive --plot moons.png"))
+    assert adjusted_rand_score(truth, [row["cluster"] for row in rows]) == 1
+
+
+def test_kmeans_on_sparse_counts(command, rng):
+    truth = np.arange(40) % 2
+    counts = rng.poisson(3 * np.kron(np.eye(2), np.ones(6))[truth])
+    sparse.save_npz("counts.npz", sparse.csr_array(counts))
+    command("cluster counts.npz -k 2 -m kl_simplex -o labels.npy --plot clusters.svg")
+    assert adjusted_rand_score(truth, np.load("labels.npy")) == 1
+
+
 def test_distances_keep_their_direction_and_infinities(command):
     command.save("1,0\n1,1\n")
     assert command.json("distances rows.csv -m kl")["distance"] == [[0, 1], ["Infinity", 0]]
@@ -133,6 +151,8 @@ def test_names_stay_text(command, line):
         ("ball rows.csv --plot a.doc", "ends in .png"),
         ("neighbors rows.csv -k 3", "only 2 other rows"),
         ("neighbors rows.csv -k 0", "argument -k"),
+        ("cluster rows.csv", "required: -k"),
+        ("cluster rows.csv -k 2 --method transitive -m kl", "symmetric"),
         ("distances - -", "only one"),
         ("experiment -B 5", "invalid choice"),
         ("fit", "invalid choice"),

@@ -127,6 +127,7 @@ REFUSED = {
     "a,b\nNA,1\nNA,2\n": "line 2, column 1 (a): 'NA' is not a number",
     "a;b\n12;1.200\n5;2\n": "line 2: the point in '1.200' may separate thousands",
     CLEAN + "Source: a survey\n": "line 6 holds only 'Source: a survey'",
+    "a,b\n1,2\n1" + " " * 50_000 + "words,3\n": "line 3, column 1 (a)",
     "x,y\nred,green\n": "no column of numbers",
     CLEAN.encode("latin-1"): "line 2 is not UTF-8",
     CLEAN.encode("utf-16"): "line 1 is not UTF-8",
@@ -199,13 +200,13 @@ def test_every_choice_is_reported(command):
 
 
 def test_a_long_file_keeps_its_digits_and_its_line_numbers(command, rng):
-    rows = rng.random((30_000, 3))
+    rows = rng.random((18_000, 3))
     text = pd.DataFrame(rows, columns=list("abc")).to_csv(index=False)
     command.save(text)
     np.save("rows.npy", rows)
     assert command.json("ball rows.csv")["center"] == command.json("ball rows.npy")["center"]
     command.save(text + "\n1,x,3\n")
-    assert "line 30003, column 2 (b)" in command.refusal("ball rows.csv")
+    assert "line 18003, column 2 (b)" in command.refusal("ball rows.csv")
 
 
 def test_a_second_file_is_matched_by_title(command):

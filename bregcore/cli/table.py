@@ -99,7 +99,8 @@ def located(**tables: Table) -> Iterator[None]:
     except ValueError as error:
         argument = rf"(?<![\w-])({'|'.join(tables)})(?:\[(\d+)(?:, (\d+))?\]|(?= has\b))"
         message = re.sub(argument, reword, str(error))
-        raise ValueError(_SMOOTHING.sub("--smoothing", message)) from error
+        message = _SMOOTHING.sub("--smoothing", message).replace("n_clusters is", "-k is")
+        raise ValueError(message) from error
 
 
 def column_name(number: int, title: str | None) -> str:

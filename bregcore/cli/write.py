@@ -82,10 +82,10 @@ def write(result: Result, path: str | None, as_json: bool) -> None:
     if path is None:
         if sys.stdout is None:
             raise BrokenPipeError
-        # Bytes, so that the result is UTF-8 whatever the locale.
-        for text in _texts(result, suffix, show_progress=not sys.stdout.isatty()):
-            sys.stdout.buffer.write(text.encode())
-        sys.stdout.buffer.flush()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale
+        sys.stdout.writelines(_texts(result, suffix, show_progress=not sys.stdout.isatty()))
+        sys.stdout.flush()
         return
     with atomic_write(path) as file:
         if suffix == ".npy":

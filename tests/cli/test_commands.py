@@ -151,6 +151,7 @@ def test_names_stay_text(command, line):
         ("ball rows.csv --plot a.doc", "ends in .png"),
         ("neighbors rows.csv -k 3", "only 2 other rows"),
         ("neighbors rows.csv -k 0", "argument -k"),
+        ("cluster rows.csv -k 4", "-k is 4"),
         ("cluster rows.csv", "required: -k"),
         ("cluster rows.csv -k 2 --method transitive -m kl", "symmetric"),
         ("distances - -", "only one"),

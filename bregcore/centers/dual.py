@@ -11,7 +11,7 @@ import numpy as np
 
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows import Rows
-from bregcore.centers.passes import Indices, prepared
+from bregcore.centers.passes import Indices, prepared, union
 from bregcore.divergences import Array, Bregman
 from bregcore.divergences.barycenters import Barycenter
 
@@ -96,7 +96,7 @@ class WorkingSet:
         """A, where −AAᵀ is the Hessian that goes with the slopes of these rows."""
         barycenter, weights = self.problem.barycenter, state.weights
         if barycenter.needs_support:
-            rows = np.union1d(chosen, np.flatnonzero(weights))
+            rows = union(chosen, np.flatnonzero(weights))
             factor = barycenter.factor(self._points(rows), weights[rows], state.center)
             return factor[np.searchsorted(rows, chosen)] / self.unit
         return barycenter.factor(self._points(chosen), weights[chosen], state.center) / self.unit

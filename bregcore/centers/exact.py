@@ -6,27 +6,29 @@ import numpy as np
 
 from bregcore.centers.ascent import ascend
 from bregcore.centers.dual import Problem, State, WorkingSet, working_set
-from bregcore.centers.passes import Furthest, furthest, points_at, spread_sample
+from bregcore.centers.passes import Furthest, Indices, furthest, points_at, spread_sample, union
 from bregcore.centers.result import Ball, Trace
 from bregcore.divergences import Array
 
 # The rows that a pass adds. They cost little to keep, and usually hold the whole core-set.
 _POOL = 512
-# The first centre is that of this many rows.
-_SAMPLE = 128
+# Rows from all over give the first centre. They also join the working set, since the furthest rows
+# may all lie in one corner, and a pass would then find just one more corner each time.
+_SAMPLE = 256
 # Newton's last step is cheap, so a working set is solved this much more closely than was asked.
-_INNER_SHARE = 1e-3
+_INNER_SHARE = 1e-6
 # The gap that rounding excuses, as a multiple of what one last place of the centre does.
 _LAST_PLACES = 16
 
 
 def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
     rows = problem.rows
-    sample = points_at(rows, spread_sample(rows.n, _SAMPLE))
-    centers = [problem.barycenter.center(sample, np.full(len(sample), 1 / len(sample)))]
+    sample = spread_sample(rows.n, _SAMPLE)
+    equal = np.full(len(sample), 1 / len(sample))
+    centers = [problem.barycenter.center(points_at(rows, sample), equal)]
     found = _scan(problem, centers[0], 0)
     leaders = [Furthest(found.indices[:1].copy(), found.distances[:1].copy())]
-    working, weights = _start(problem, found)
+    working, weights = _start(problem, found, sample)
 
     while True:
         state = ascend(working, weights, _INNER_SHARE * tol)
@@ -47,21 +49,22 @@ def _scan(problem: Problem, center: Array, n_support: int) -> Furthest:
     return furthest(problem.rows, center, count, problem.radii)
 
 
-def _start(problem: Problem, found: Furthest) -> tuple[WorkingSet, Array]:
+def _start(problem: Problem, found: Furthest, sample: Indices) -> tuple[WorkingSet, Array]:
     """All the weight on the furthest rows, as far as the cap allows, or on the largest ball."""
     heavy = found.indices[: max(1, ceil(problem.outside))]
     if problem.radii is not None:
         heavy = np.array([problem.radii.argmax()])
     unit = min(found.distances[0], np.finfo(float).max)
-    working = working_set(problem, np.union1d(found.indices, heavy), unit)
-    places, weights = np.searchsorted(working.indices, heavy), np.zeros(len(working.indices))
-    weights[places] = problem.cap
-    weights[places[-1]] = (problem.outside - len(heavy) + 1) * problem.cap if len(heavy) > 1 else 1
+    working = working_set(problem, union(found.indices, heavy, sample), unit)
+    weights = np.zeros(len(working.indices))
+    weights[np.searchsorted(working.indices, np.sort(heavy))] = problem.cap
+    rest = (problem.outside - len(heavy) + 1) * problem.cap if problem.outside else 1
+    weights[np.searchsorted(working.indices, heavy[-1])] = rest
     return working, weights
 
 
 def _grow(working: WorkingSet, state: State, found: Furthest) -> tuple[WorkingSet, Array]:
-    grown = working_set(working.problem, np.union1d(working.indices, found.indices), working.unit)
+    grown = working_set(working.problem, union(working.indices, found.indices), working.unit)
     weights = np.zeros(len(grown.indices))
     weights[np.searchsorted(grown.indices, working.indices)] = state.weights
     return grown, weights

@@ -159,7 +159,7 @@ def _descend(field: _Field, site: _Site, tolerance: float, max_iter: int) -> tup
         if previous is None or site.held:
             direction = descent
         else:  # Polak and Ribière's, with restarts
-            momentum = max(0.0, descent @ (descent - previous) / (previous @ previous))
+            momentum = max(0.0, float(descent @ (descent - previous) / (previous @ previous)))
             direction = descent + momentum * direction
         if direction @ descent <= 0:
             direction = descent
@@ -172,7 +172,7 @@ def _descend(field: _Field, site: _Site, tolerance: float, max_iter: int) -> tup
 
 def _search(field: _Field, site: _Site, direction: Array) -> _Site:
     """The least cost along a unit vector, roughly, by secants of the slope inside a bracket."""
-    first: float = site.fall(direction)
+    first = site.fall(direction)
     best, near, near_fall, far, far_fall = site, 0.0, first, np.inf, 0.0
     length = first / site.stiffness  # Weiszfeld's step, which never goes too far
     for trial in range(_MOST_TRIALS):

@@ -27,7 +27,7 @@ cdef enum:
 
 
 def best_weights(K, g, weights, double cap, double tolerance):
-    """weights + δ. Slopes under `tolerance` count as flat. K and g are overwritten."""
+    """weights + δ. Slopes under `tolerance` count as flat. K becomes M, and g, g − Mδ."""
     cdef _ActiveSet job = _ActiveSet(K, g, weights.copy(), cap, tolerance)
     job.run()
     return job.result

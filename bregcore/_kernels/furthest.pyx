@@ -1,8 +1,9 @@
 """The reduction that keeps the greatest values: the rows furthest from one centre.
 
-Rows are read in place and measured by the direct form. A caller that makes many passes can first
-build `Strips`, the float32 lift with rows in the lanes, and then only the rows whose upper bound
-could matter are measured. Strip s is 1 + m vectors: offset plus slack, then the m lifted columns.
+Values come from the direct form. Two screens spare it the rows that cannot matter, at the speed of
+memory. Sums of squares are screened in place. For any other form, a caller that makes many passes
+can build `Strips`, the float32 lift with rows in the lanes: strip s is 1 + m vectors, the offset
+plus slack and then the m lifted columns.
 
 Entries hold negated values, so that `precedes` puts the furthest first, and then the lowest index.
 """
@@ -13,18 +14,22 @@ from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX
 
 from bregcore._kernels.arrays cimport (
-    Matrix, address, aligned, as_matrix, doubles, floats, indices, intp, repeated, row_of, rows_at,
-    rows_from)
+    Matrix, Row, address, aligned, as_matrix, as_row, doubles, entries, floats, indices, intp,
+    repeated, row_of, rows_at, rows_from)
 from bregcore._kernels.collect cimport Entry, precedes, sort_entries
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
 from bregcore._kernels.lift cimport Estimate, Frame
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, bits_f, less_f, load, lowest_bit, splat, splat_f, vf)
+    LANES, at_most, bits, bits_f, less_f, load, lowest_bit, prefetch, splat, splat_f, total, vd, vf)
+
+from bregcore._kernels.separable import SeparableForm
 
 cdef enum:
     TASK_VALUES = 1 << 16
     CHUNK = 256  # rows per call of `measure`: their values stay in the first cache
+    SPARSE_TASK_ROWS = 4 * CHUNK
+    AHEAD = 2048  # bytes: what memory delivers while one fetch is on its way
     SAMPLE = 15  # entries whose median is the pivot of a selection
 
 
@@ -84,39 +89,46 @@ cdef class _Furthest(Job):
     cdef object array
     cdef const float* lifted_center
     cdef float center_share
-    cdef double to_lifted
+    cdef const double* point
+    cdef double to_cut  # from a raw value to what a screen compares with, or 0 for no screen
 
     def __init__(self, Form form, rows, center, intp count, radii, Strips strips):
         self.form, self.rows, self.center = form, as_matrix(rows), as_matrix(center)
         self.count, self.radii, self.strips = count, doubles(radii), strips
         self.block = _task_rows(self.rows.width)
-        cdef double cost = 1 + form.cost * self.rows.width
-        if strips is not None:
-            self._lift_center(strips.frame)
-            cost = 0.1 * (1 + self.rows.width)
+        if self.rows.sparse:  # each call of `measure` then has a cost per column to spread
+            self.block = SPARSE_TASK_ROWS
+        elif not self.radii:
+            self._choose_screen(center)
+        cdef double cost = (0.1 if self.to_cut else form.cost) * (1 + self.rows.width)
         self.plan(blocks_of(self.rows.n, self.block), self.rows.n * cost,
                   sizeof(Leaders) + (min(2 * count, self.rows.n) + CHUNK) * sizeof(Entry))
         for thread in range(self.n_threads):
             (<Leaders*>self.scratch(thread))[0] = Leaders(Entry(INFINITY, INT64_MAX), 0)
 
-    cdef int _lift_center(self, Frame frame) except -1:
+    cdef int _choose_screen(self, center) except -1:
+        cdef Form form = self.form
+        cdef double kept = 1 - 4 * (form.rounding + self.rows.width * UNIT_ROUNDOFF)
+        if self.strips is None:
+            if isinstance(form, SeparableForm) and form.arguments[:2] == ("bregman", "square"):
+                self.point, self.to_cut = doubles(center), kept / form.high
+            return 0
+        cdef Frame frame = self.strips.frame
         buffer = np.empty(frame.buffer_size)
         self.center_share = _padded(frame.encode(row_of(&self.center, 0), True, doubles(buffer)))
         self.array = buffer[:frame.lifted_width].astype(np.float32)
         self.lifted_center = floats(self.array)
-        cdef double rounding = 2 * frame.gamma + 4 * (self.form.rounding
-                                                      + self.rows.width * UNIT_ROUNDOFF)
-        self.to_lifted = max(1 - rounding, 0) / self.form.high / frame.unit
+        self.to_cut = max(kept - 2 * frame.gamma, 0) / form.high / frame.unit
         return 0
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef Leaders* leaders = <Leaders*>self.scratch(thread)
         cdef intp start, stop = min((index + 1) * self.block, self.rows.n)
         for start from index * self.block <= start < stop by CHUNK:
-            if self.strips is None:
-                self._measure(leaders, start, min(CHUNK, stop - start))
-            else:
+            if self.to_cut:
                 self._filter(leaders, start, min(CHUNK, stop - start))
+            else:
+                self._measure(leaders, start, min(CHUNK, stop - start))
             if leaders.n >= 2 * self.count:
                 _keep_first(_entries(leaders), leaders.n, self.count)
                 leaders.n, leaders.last = self.count, _entries(leaders)[self.count - 1]
@@ -142,26 +154,16 @@ cdef class _Furthest(Job):
 
     cdef int _filter(self, Leaders* leaders, intp start, intp n) except -1 nogil:
         cdef double values[CHUNK]
-        cdef intp positions[CHUNK]
-        cdef intp t, j, n_hits = 0, m = self.strips.frame.lifted_width
-        cdef const vf* strip = self.strips.data + start // PACKET * (1 + m)
-        cdef const float* v = self.lifted_center
-        cdef unsigned hits
-        cdef vf upper
+        cdef intp positions[CHUNK + LANES]
+        cdef intp t, n_hits
         cdef double raw = max(-leaders.last.value, 0)
-        raw = raw * raw if self.form.rooted else raw
-        # The factor covers the rounding to float32; an infinite row lifts past the ceiling.
-        cdef vf cut = splat_f(0.999999 * min(raw * self.to_lifted, self.strips.frame.ceiling / 2))
-        for t from 0 <= t < n by PACKET:
-            upper = strip[0] + self.center_share
-            for j in range(m):
-                upper -= strip[1 + j] * v[j]
-            strip += 1 + m
-            hits = ~bits_f(less_f(upper, cut)) & ((1u << min(n - t, PACKET)) - 1)
-            while hits:
-                positions[n_hits] = start + t + lowest_bit(hits)
-                hits &= hits - 1
-                n_hits += 1
+        cdef double cut = (raw * raw if self.form.rooted else raw) * self.to_cut
+        if self.strips is not None:
+            n_hits = self._screen_strips(start, n, cut, positions)
+        elif self.rows.single:
+            n_hits = _screen_squares(&self.rows, True, self.point, start, n, cut, positions)
+        else:
+            n_hits = _screen_squares(&self.rows, False, self.point, start, n, cut, positions)
         if n_hits:
             self.form.measure(rows_at(&self.rows, positions), repeated(&self.center, 0), n_hits,
                               values)
@@ -169,12 +171,33 @@ cdef class _Furthest(Job):
             _offer(leaders, Entry(-values[t], positions[t]))
         return 0
 
+    cdef intp _screen_strips(self, intp start, intp n, double cut, intp* positions) noexcept nogil:
+        """List the rows whose lift may reach the cut, and count them."""
+        cdef intp t, j, n_hits = 0, m = self.strips.frame.lifted_width
+        cdef const vf* strip = self.strips.data + start // PACKET * (1 + m)
+        cdef const float* v = self.lifted_center
+        cdef unsigned hits
+        cdef vf upper
+        # The factor covers the rounding to float32; an infinite row lifts past the ceiling.
+        cdef vf cuts = splat_f(0.999999 * min(cut, self.strips.frame.ceiling / 2))
+        for t from 0 <= t < n by PACKET:
+            upper = strip[0] + self.center_share
+            for j in range(m):
+                upper -= strip[1 + j] * v[j]
+            strip += 1 + m
+            hits = ~bits_f(less_f(upper, cuts)) & ((1u << min(n - t, PACKET)) - 1)
+            while hits:
+                positions[n_hits] = start + t + lowest_bit(hits)
+                hits &= hits - 1
+                n_hits += 1
+        return n_hits
+
     cdef tuple merged(self):
         cdef intp t, n = 0
         cdef int thread
         cdef Leaders* leaders
         memory = aligned(self.n_threads * self.scratch_bytes)
-        cdef Entry* entries = <Entry*>address(memory)
+        cdef Entry* items = <Entry*>address(memory)
         positions, values = np.empty(self.count, np.int64), np.empty(self.count)
         cdef intp* out_positions = indices(positions)
         cdef double* out_values = doubles(values)
@@ -182,14 +205,55 @@ cdef class _Furthest(Job):
             for thread in range(self.n_threads):
                 leaders = <Leaders*>self.scratch(thread)
                 for t in range(leaders.n):
-                    entries[n + t] = _entries(leaders)[t]
+                    items[n + t] = _entries(leaders)[t]
                 n += leaders.n
-            _keep_first(entries, n, self.count)
+            _keep_first(items, n, self.count)
             n = min(n, self.count)
-            sort_entries(entries, n)
+            sort_entries(items, n)
             for t in range(n):
-                out_positions[t], out_values[t] = entries[t].index, -entries[t].value
+                out_positions[t], out_values[t] = items[t].index, -items[t].value
         return positions[:n], values[:n]
+
+
+cdef inline intp _screen_squares(const Matrix* rows, bint single, const double* center, intp start,
+                                 intp n, double cut, intp* positions) noexcept nogil:
+    """List the rows whose squared distance may reach the cut, and count them."""
+    cdef intp j, t = 0, n_hits = 0, d = rows.width, whole = d - d % LANES
+    cdef intp together = blocks_of(LANES, d)
+    cdef intp safe = min(n - together, rows.n - start - LANES - 1)  # loads stay in the array
+    cdef unsigned hits, starts = 0
+    cdef Row row
+    cdef vd gap, squares
+    cut = min(cut, 1e300) if cut > 1e-280 else 0  # where squares neither overflow nor vanish
+    if d < LANES:
+        # Lane i of the j-th load is entry i + j, so the lanes at which rows start get whole sums.
+        for j in range(together):
+            starts |= 1u << (j * d)
+        while t <= safe:
+            row, squares = Row(row_of(rows, start + t).data, single), splat(0)
+            for j in range(d):
+                gap = entries(row, j, j + LANES) - center[j]
+                squares += gap * gap
+            hits = bits(at_most(splat(cut), squares)) & starts
+            while hits:
+                positions[n_hits] = start + t + lowest_bit(hits) // d
+                hits &= hits - 1
+                n_hits += 1
+            t += together
+    for t in range(t, n):
+        row, squares = Row(row_of(rows, start + t).data, single), splat(0)
+        for j from 0 <= j < whole by LANES:
+            prefetch(row.data + j * (4 if single else 8) + AHEAD)
+            gap = entries(row, j, j + LANES) - load(center + j)
+            squares += gap * gap
+        if whole < d:
+            prefetch(row.data + rows.stride + AHEAD)
+            gap = entries(row, whole, d) - entries(as_row(center), whole, d)
+            squares += gap * gap
+        if total(squares) >= cut:
+            positions[n_hits] = start + t
+            n_hits += 1
+    return n_hits
 
 
 cdef inline intp _task_rows(intp width) noexcept nogil:
@@ -210,22 +274,22 @@ cdef inline void _offer(Leaders* leaders, Entry entry) noexcept nogil:
     leaders.n += precedes(entry, leaders.last)
 
 
-cdef void _keep_first(Entry* entries, intp n, intp count) noexcept nogil:
+cdef void _keep_first(Entry* items, intp n, intp count) noexcept nogil:
     """Quickselect: move the first `count` entries to the front, with the last of them last."""
     cdef Entry sample[SAMPLE]
     cdef Entry entry, pivot
     cdef intp t, at
     while n > 2 * SAMPLE:
         for t in range(SAMPLE):
-            sample[t] = entries[t * n // SAMPLE]
+            sample[t] = items[t * n // SAMPLE]
         sort_entries(sample, SAMPLE)
         pivot, at = sample[SAMPLE // 2], 0
         for t in range(n):
-            entry = entries[t]
-            entries[t], entries[at] = entries[at], entry
+            entry = items[t]
+            items[t], items[at] = items[at], entry
             at += precedes(entry, pivot)
         if at >= count:
             n = at
         else:
-            entries, n, count = entries + at, n - at, count - at
-    sort_entries(entries, n)
+            items, n, count = items + at, n - at, count - at
+    sort_entries(items, n)

@@ -38,6 +38,7 @@ def enclosing_ball(
     Parameters
     ----------
     X : array of shape (n, d)
+        Dense, SciPy sparse, memory-mapped or Dask.
     metric : str or Divergence
         "euclidean", any Bregman divergence in either direction, "js" or "jensenshannon".
     method : {"exact", "bbc"}
@@ -181,7 +182,7 @@ def _pose(
         raise ValueError(
             f'radii needs the metric "euclidean", but it is {divergence.name}. Leave radii out.'
         )
-    rows = as_rows(X, divergence, argument)
+    rows = as_rows(X, divergence, argument, sparse=True)
     if isinstance(barycenter, Mean) and barycenter.divergence.is_reversed and divergence.form.poles:
         barycenter.pins = pole_pins(rows, barycenter.divergence)
     radii = None if radii is None else per_row(radii, "radii", rows.n)

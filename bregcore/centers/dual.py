@@ -11,11 +11,14 @@ import numpy as np
 
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows import Rows
+from bregcore._rows.checks import check_fits
 from bregcore.centers.passes import Indices, prepared, union
 from bregcore.divergences import Array, Bregman
 from bregcore.divergences.barycenters import Barycenter
 
 EPSILON = float(np.finfo(float).eps)
+# A Newton step holds about this many arrays the size of the working set.
+_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class WorkingSet:
         self.divergence = problem.rows.divergence
         self.rooted = self.divergence.form.rooted
         self.unit = unit if self.rooted and unit else 1.0
+        shape = len(indices), problem.rows.n_columns
+        check_fits((_COPIES, *shape), np.float64, "Lower nu, or drop columns that are not used.")
         self.rows = problem.rows.take(indices)
         self.points = self.divergence.points(self.rows)
         squared = self.divergence.squared()

@@ -11,28 +11,31 @@ from bregcore.centers.result import Ball, Trace
 from bregcore.divergences import Array
 
 # The rows that a pass adds. They cost little to keep, and usually hold the whole core-set.
-_POOL = 512
-# Rows from all over give the first centre. They also join the working set, since the furthest rows
-# may all lie in one corner, and a pass would then find just one more corner each time.
-_SAMPLE = 256
+# Very wide rows come in smaller numbers, up to 32 MiB of them.
+_POOL, _LEAST_POOL, _POOL_VALUES = 512, 16, 1 << 22
+# A soft ball's pool also grows with the rows outside it, by this factor.
+_MARGIN = 1.25
 # Newton's last step is cheap, so a working set is solved this much more closely than was asked.
-_INNER_SHARE = 1e-6
+_INNER_SHARE = 1e-5
 # The gap that rounding excuses, as a multiple of what one last place of the centre does.
 _LAST_PLACES = 16
 
 
 def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
     rows = problem.rows
-    sample = spread_sample(rows.n, _SAMPLE)
+    pool = max(_LEAST_POOL, min(_POOL, _POOL_VALUES // rows.n_columns))
+    # Rows from all over give the first centre. They also join the working set, since the furthest
+    # rows may all lie in one corner, and each pass would then find just one more corner.
+    sample = spread_sample(rows.n, pool // 2)
     equal = np.full(len(sample), 1 / len(sample))
     centers = [problem.barycenter.center(points_at(rows, sample), equal)]
-    found = _scan(problem, centers[0], 0)
+    found = _scan(problem, centers[0], pool)
     leaders = [Furthest(found.indices[:1].copy(), found.distances[:1].copy())]
     working, weights = _start(problem, found, sample)
 
     while True:
         state = ascend(working, weights, _INNER_SHARE * tol)
-        found = _scan(problem, state.center, int(np.count_nonzero(state.weights)))
+        found = _scan(problem, state.center, pool + _n_free(problem, state))
         centers.append(state.center)
         leaders.append(Furthest(found.indices[:1].copy(), found.distances[:1].copy()))
         objective = problem.objective(working.to_values(found.distances))
@@ -43,10 +46,14 @@ def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
         working, weights = _grow(working, state, found)
 
 
-def _scan(problem: Problem, center: Array, n_support: int) -> Furthest:
+def _scan(problem: Problem, center: Array, n_extra: int) -> Furthest:
     """The rows that the objective depends on, and a pool of the next furthest."""
-    count = max(ceil(1.25 * problem.outside), n_support) + _POOL
-    return furthest(problem.rows, center, count, problem.radii)
+    return furthest(problem.rows, center, ceil(_MARGIN * problem.outside) + n_extra, problem.radii)
+
+
+def _n_free(problem: Problem, state: State) -> int:
+    """The rows on the boundary, which a pass will find again."""
+    return int(np.count_nonzero((0 < state.weights) & (state.weights < problem.cap)))
 
 
 def _start(problem: Problem, found: Furthest, sample: Indices) -> tuple[WorkingSet, Array]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from bregcore._kernels.furthest import Strips, furthest_rows
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._rows import Block, Rows
+from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Bregman, Divergence
 
 Indices = NDArray[np.int64]
@@ -54,6 +55,8 @@ def _strips(block: Block, divergence: Divergence) -> Strips | None:
     """The block's lift, once it has been read often enough to earn one."""
     form, cache = divergence.form, block.cache
     if cache is None or not form.liftable or form.cost <= _STREAMING_COST:
+        return None
+    if isinstance(block.data, SparseRows):
         return None
     cache["passes"] = cache.get("passes", 0) + 1
     if cache["passes"] > _PASSES_BEFORE_LIFTING and "strips" not in cache:
@@ -120,7 +123,13 @@ def pole_pins(rows: Rows, divergence: Bregman) -> Array | None:
 
 def _poles_in(block: Block, divergence: Bregman) -> Array | None:
     """Each column's least and greatest value if that is a pole, and otherwise NaN."""
-    if np.isfinite(divergence.grad(np.array([least_and_greatest(block.data)]))).all():
+    rows = block.data
+    if isinstance(rows, SparseRows):
+        if divergence.smoothing:
+            return None
+        ends = np.vstack([rows.stored.min(axis=0).toarray(), rows.stored.max(axis=0).toarray()])
+    elif np.isfinite(divergence.grad(np.array([least_and_greatest(rows)]))).all():
         return None
-    ends = np.array([block.data.min(axis=0), block.data.max(axis=0)], np.float64)
+    else:
+        ends = np.array([rows.min(axis=0), rows.max(axis=0)], np.float64)
     return np.where(np.isinf(divergence.grad(ends)), ends, np.nan)

@@ -83,7 +83,7 @@ class Ball:
 
     def distances(self, Q: ArrayLike) -> Array:
         """D(q, center) for each row of Q, in float64."""
-        rows = as_rows(Q, self.divergence, "Q", allow_empty=True)
+        rows = as_rows(Q, self.divergence, "Q", allow_empty=True, sparse=True)
         check_columns(rows.n_columns, "Q", len(self.center), "the ball")
         center = prepared(self.divergence, self.center)
         return np.concatenate([np.empty(0), *rows.map(_distances_in, self.divergence, center)])

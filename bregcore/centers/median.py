@@ -1,10 +1,11 @@
 """The geometric median: the point with the least sum of Euclidean distances to the rows."""
 
 import warnings
+from collections import deque
 from dataclasses import dataclass
-from math import ldexp
 
 import numpy as np
+from numpy.linalg import norm
 from numpy.typing import ArrayLike
 
 from bregcore._kernels.pull import pull_of_rows
@@ -12,16 +13,19 @@ from bregcore._rows import Block, Rows, as_rows
 from bregcore._rows.checks import as_count, as_weights
 from bregcore._threads import single_threaded_blas
 from bregcore.centers.options import as_fraction
-from bregcore.centers.passes import points_at, prepared, spread_sample
+from bregcore.centers.passes import furthest, points_at, prepared, spread_sample
 from bregcore.divergences import Array, Divergence, get_divergence
 
 # The search starts at the column medians of this many rows, which outliers do not move.
 _SAMPLE = 255
-# A line search ends once the slope has fallen to this share, or after this many passes.
-_FLAT = 0.05
-_MOST_TRIALS = 60
-# A row is tried as the answer once it makes up this share of Σ weight/distance.
-_DOMINANT = 0.25
+_MEMORY = 10
+# A move that changes the gradient by less than this share of it says nothing of the curvature.
+_LEAST_CURVATURE = 1e-10
+# A line search takes slopes between these shares of the first, growing its step by this factor,
+# and gives up on a bracket that is this narrow.
+_FLATTER, _OVERSHOOT, _GROWTH, _NARROW = 0.9, 0.3, 8, 1e-3
+# Moves in a row that rounding alone could explain, after which the search ends.
+_PATIENCE = 3
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,11 @@ class _Site:
     held: float  # the weight of the rows at the point
     pull: Array  # the others' weighted unit vectors, added up
     nearest: int
-    distance: float  # of the nearest row
 
     @property
     def descent(self) -> Array:
         """The steepest way down. The rows at the point resist any pull up to their weight."""
-        size = np.linalg.norm(self.pull)
+        size = norm(self.pull)
         return self.pull * (1 - self.held / size) if size > self.held else 0 * self.pull
 
     def fall(self, direction: Array) -> float:
@@ -58,11 +61,8 @@ class _Field:
         center = prepared(divergence, point)
         parts = list(self.rows.map(_pull_in, divergence, center, self.weights, self.scale))
         sums = np.sum([part[0] for part in parts], axis=0)
-        distance, nearest = min(part[1:] for part in parts)
-        return _Site(point, sums[0], sums[1], sums[2], sums[3:], nearest, distance)
-
-    def weight(self, row: int) -> float:
-        return 1.0 if self.weights is None else self.weights[row]
+        _, nearest = min(part[1:] for part in parts)
+        return _Site(point, sums[0], sums[1], sums[2], sums[3:], nearest)
 
 
 def _pull_in(
@@ -100,7 +100,7 @@ def geometric_median(
 
     Notes
     -----
-    Conjugate gradients from Weiszfeld's step. The Hessian is within a factor of 2 of Weiszfeld's
+    Limited-memory BFGS from Weiszfeld's step. The Hessian is within a factor of 2 of Weiszfeld's
     bound on it in all directions but one, so a few dozen O(nd) passes suffice. X is not copied.
 
     Examples
@@ -120,10 +120,11 @@ def geometric_median(
         total, sample = weights.sum(), counted[spread_sample(len(counted), _SAMPLE)]
 
     with single_threaded_blas(), np.errstate(all="ignore"):
-        points = points_at(rows, sample)
-        start = 2 * np.median(points / 2, axis=0)
-        exponent = int(np.frexp(np.abs(points - start).max() or np.abs(start).max())[1])
-        field = _Field(rows, weights, ldexp(1, max(-1000, min(exponent, 1000))))
+        start = 2 * np.median(points_at(rows, sample) / 2, axis=0)
+        reach = furthest(rows, start).distances[0]
+        if reach == np.inf:
+            raise ValueError("the distances between the rows of X overflow. Scale the data down.")
+        field = _Field(rows, weights, max(reach, np.finfo(float).tiny))
         site, converged = _descend(field, field.at(start), tol * total, max_iter)
     if not converged:
         warnings.warn(
@@ -135,64 +136,73 @@ def geometric_median(
 
 
 def _descend(field: _Field, site: _Site, tolerance: float, max_iter: int) -> tuple[_Site, bool]:
-    if not site.cost < np.inf:
-        raise ValueError("the distances between the rows of X overflow. Scale the data down.")
-    tried: set[int] = set()
-    previous, direction = None, site.descent
+    corners: dict[int, _Site | None] = {}  # the rows looked at so far; None once visited
+    history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)  # moves, and changes of gradient
+    least, idle = np.inf, 0
     for _ in range(max_iter):
         # The cost has a corner at each row, which descent would only ever approach.
-        share = field.weight(site.nearest) / site.stiffness
-        crowded = share > _DOMINANT * site.distance or 1 / site.stiffness < 1e-3 * site.cost / (
-            field.rows.n**2
-        )
-        if crowded and not site.held and site.nearest not in tried:
-            corner = field.at(points_at(field.rows, np.array([site.nearest]))[0])
-            if corner.cost <= site.cost or not corner.descent.any():
-                tried.add(site.nearest)
-                site, previous = corner, None
+        if not site.held and site.nearest not in corners:
+            corners[site.nearest] = field.at(points_at(field.rows, np.array([site.nearest]))[0])
+        if (corner := corners.get(site.nearest)) and not site.held and _is_lower(corner, site):
+            corners[site.nearest] = None
+            site = corner
 
-        descent = site.descent
-        # Rounding the point changes the pull by up to the stiffness times that error.
-        rounding = site.stiffness * np.linalg.norm(np.spacing(site.point) / field.scale)
-        if np.linalg.norm(descent) <= tolerance + (0 if site.held else rounding / 4):
+        if norm(site.descent) <= tolerance or idle == _PATIENCE:
             return site, True
-        if previous is None or site.held:
-            direction = descent
-        else:  # Polak and Ribière's, with restarts
-            momentum = max(0.0, float(descent @ (descent - previous) / (previous @ previous)))
-            direction = descent + momentum * direction
-        if direction @ descent <= 0:
-            direction = descent
-        moved = _search(field, site, direction / np.linalg.norm(direction))
-        if moved is site and (previous is None or site.held):
-            return site, True
-        site, previous = moved, None if moved is site else descent
+        if site.held or idle:
+            history.clear()
+        moved = _search(field, site, _quasi_newton(site, history))
+        step, change = (moved.point - site.point) / field.scale, site.pull - moved.pull
+        if step @ change > _LEAST_CURVATURE * norm(step) * norm(site.pull) and not site.held:
+            history.append((step, change))
+        # Rounding a point changes its pull by up to the stiffness times that error.
+        rounding, residual = 2 * norm(np.spacing(site.point) / field.scale), norm(moved.descent)
+        noise = norm(step) <= rounding or least <= residual <= rounding * moved.stiffness
+        site, least, idle = moved, min(least, float(residual)), idle + 1 if noise else 0
     return site, False
 
 
-def _search(field: _Field, site: _Site, direction: Array) -> _Site:
-    """The least cost along a unit vector, roughly, by secants of the slope inside a bracket."""
+def _quasi_newton(site: _Site, history: deque[tuple[Array, Array]]) -> Array:
+    """The step of limited-memory BFGS, which with no history is Weiszfeld's."""
+    step, shares = site.descent, []
+    for move, change in reversed(history):
+        shares.append(move @ step / (move @ change))
+        step = step - shares[-1] * change
+    step = step / site.stiffness
+    for move, change in history:
+        step = step + (shares.pop() - change @ step / (move @ change)) * move
+    return step if step @ site.descent > 0 else site.descent / site.stiffness
+
+
+def _is_lower(corner: _Site, site: _Site) -> bool:
+    """One far row can swamp both costs, but not the slope that leads from one to the other."""
+    return corner.fall(_unit(site.point - corner.point)) <= 0 or corner.cost < site.cost
+
+
+def _search(field: _Field, site: _Site, step: Array) -> _Site:
+    """A multiple of the step that lowers the cost and flattens its slope, or the furthest safe one.
+
+    Near the median the cost is flat to within rounding, so slopes decide wherever they can.
+    """
+    direction = _unit(step)
     first = site.fall(direction)
-    best, near, near_fall, far, far_fall = site, 0.0, first, np.inf, 0.0
-    length = first / site.stiffness  # Weiszfeld's step, which never goes too far
-    for trial in range(_MOST_TRIALS):
-        point = site.point + (length * field.scale) * direction
+    best, near, far, multiple = site, 0.0, np.inf, 1.0
+    while far - near > _NARROW * far or far == np.inf:
+        point = site.point + multiple * step * field.scale
         if far < np.inf and np.array_equal(point, best.point):
             break
         reached = field.at(point)
         fall = reached.fall(direction)
-        if -_FLAT * first - 2 * reached.held <= fall <= _FLAT * first:
-            best = reached
-            break
-        if fall > 0:
-            ahead = (length - near) * fall / (near_fall - fall) if fall < near_fall else np.inf
-            best, near, near_fall = reached, length, fall
+        if fall > _FLATTER * first > 0:
+            best, near = reached, multiple
+        elif fall + 2 * reached.held >= -_OVERSHOOT * first or reached.cost < site.cost:
+            return reached
         else:
-            far, far_fall = length, fall
-        if far == np.inf:
-            length += ahead if ahead < 16 * length else 16 * length
-        else:  # every other trial halves the bracket, as the slope jumps at a corner
-            length = near + (far - near) * (
-                0.5 if trial % 2 else near_fall / (near_fall - far_fall)
-            )
-    return site if np.array_equal(best.point, site.point) else best
+            far = multiple
+        multiple = _GROWTH * near if far == np.inf else (near + far) / 2
+    return best
+
+
+def _unit(vector: Array) -> Array:
+    vector = vector / np.abs(vector).max()
+    return vector / norm(vector)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bregcore._kernels.capped import best_weights
 from bregcore.centers.dual import State, WorkingSet
+from bregcore.centers.model import LEAST_WEIGHT, model_optimum
 from bregcore.centers.passes import Indices
 from bregcore.divergences import Array
 
@@ -15,16 +15,8 @@ _MOST_STEPS = 1000
 _PATIENCE = 4
 # Beyond this multiple of the level, a row is where a quadratic model is of no use.
 _FAR = 8
-# A weight that only keeps a row off a pole falls no lower than this, where it costs nothing.
-_LEAST_WEIGHT = 1e-20
 # Step lengths. The first leaves every weight positive, and so every value finite.
 _LENGTHS = (0.9, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-12)
-# A slope under this share of the steepest is left to the next step.
-_FLAT = 1e-11
-# The greatest entry of a scaled factor: its square is in range, and its row still hardly moves.
-_STIFFEST = 1e100
-# Rows of a Gram matrix per product, so that Ctrl-C is seen between them.
-_GRAM_ROWS = 512
 
 
 def ascend(working: WorkingSet, weights: Array, tol: float) -> State:
@@ -128,12 +120,13 @@ def _admit(working: WorkingSet, state: State, chosen: Indices, far: np.ndarray) 
 
 def _newton(working: WorkingSet, state: State, chosen: Indices) -> State | None:
     weights = state.weights[chosen]
-    target, gentle = _model_optimum(working, state, chosen)
+    factor = working.factor(state, chosen)
+    target, gentle = model_optimum(factor, state.slopes[chosen], weights, working.problem.cap)
     trial = _moved(working, state, chosen, target)
     # Under KL the only row that uses a column may need a weight too small for the model to see.
     stranded = (target < weights / 2) & ~(trial.values[chosen] <= state.level + state.gap)
     if stranded.any() and not working.quadratic:
-        kept = np.maximum(gentle, np.minimum(weights, _LEAST_WEIGHT))
+        kept = np.maximum(gentle, np.minimum(weights, LEAST_WEIGHT))
         trial = _moved(working, state, chosen, np.where(stranded, kept, target))
     if _improves(working, state, trial):
         return trial
@@ -145,38 +138,3 @@ def _newton(working: WorkingSet, state: State, chosen: Indices) -> State | None:
         if length < 0.1 and length * gain < working.rounding * state.level:
             break
     return None
-
-
-def _model_optimum(working: WorkingSet, state: State, chosen: Indices) -> tuple[Array, Array]:
-    """The weights of the chosen rows that maximise the dual's quadratic model.
-
-    Also returns, for a weight that falls, the one that brings its row to the new level if the row's
-    value is linear in the logarithm of its weight, as it is near a pole.
-    """
-    weights, cap = state.weights[chosen], working.problem.cap
-    slopes = state.slopes[chosen] - state.slopes[chosen[np.argmax(weights)]]
-    steepest = slopes[weights < cap].max(initial=-np.inf) - slopes[weights > 0].min()
-    if not steepest > 0:
-        return weights, weights
-    # The programme wants a typical curvature of about 1.
-    factor = working.factor(state, chosen)
-    factor /= np.sqrt(steepest)
-    np.clip(factor, -_STIFFEST, _STIFFEST, out=factor)
-    curvature = weights @ np.einsum("ij,ij->i", factor, factor) / weights.sum() or 1.0
-    factor /= np.sqrt(curvature)
-    slopes = slopes / steepest / curvature
-    gram = _gram(factor)
-    rates = weights * np.diag(gram)
-    target = best_weights(gram, slopes, weights, cap, _FLAT / curvature)
-    slack = np.maximum(slopes[target > 0].min() - slopes, 0)
-    return target, weights * np.exp(np.fmin(target / weights - 1 - slack / rates, 0))
-
-
-def _gram(factor: Array) -> Array:
-    gram = np.empty((len(factor), len(factor)))
-    for start in range(0, len(factor), _GRAM_ROWS):
-        part = slice(start, start + _GRAM_ROWS)
-        gram[part, part] = factor[part] @ factor[part].T
-        gram[part, :start] = factor[part] @ factor[:start].T
-        gram[:start, part] = gram[part, :start].T
-    return gram

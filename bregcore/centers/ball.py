@@ -15,6 +15,7 @@ from bregcore.centers.exact import exact_ball
 from bregcore.centers.options import as_fraction
 from bregcore.centers.passes import pole_pins
 from bregcore.centers.result import Ball
+from bregcore.centers.sparse import mostly_zeros, sparse_form_of
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 from bregcore.divergences.barycenters import Mean, barycenter_of
 
@@ -183,8 +184,11 @@ def _pose(
             f'radii needs the metric "euclidean", but it is {divergence.name}. Leave radii out.'
         )
     rows = as_rows(X, divergence, argument, sparse=True)
+    sparse_form = sparse_form_of(barycenter) if mostly_zeros(rows) else None
+    barycenter = sparse_form or barycenter
     if isinstance(barycenter, Mean) and barycenter.divergence.is_reversed and divergence.form.poles:
         barycenter.pins = pole_pins(rows, barycenter.divergence)
     radii = None if radii is None else per_row(radii, "radii", rows.n)
     # With room for at most one row outside, the cap on the weights never binds.
-    return Problem(rows, barycenter, radii, nu * rows.n if nu * rows.n > 1 else 0.0)
+    outside = nu * rows.n if nu * rows.n > 1 else 0.0
+    return Problem(rows, barycenter, radii, outside, sparse_form is not None)

@@ -5,8 +5,10 @@ from math import inf
 import numpy as np
 
 from bregcore._kernels.pairwise import measure_pairs
+from bregcore._rows.checks import check_fits
+from bregcore.centers.centroid import centroids, points_at
 from bregcore.centers.dual import Problem, working_set
-from bregcore.centers.passes import Furthest, Indices, furthest, mean_point, points_at
+from bregcore.centers.passes import Furthest, Indices, furthest
 from bregcore.centers.result import Ball, Trace
 from bregcore.divergences import Array
 from bregcore.divergences.barycenters import Mean
@@ -15,11 +17,12 @@ from bregcore.divergences.barycenters import Mean
 def bbc_ball(problem: Problem, mean: Mean, start: int, tol: float, max_iter: int) -> Ball:
     """Walk the centre 1/(t + 1) of the way to the furthest row, for t = 1, 2, ..."""
     rows, radii = problem.rows, problem.radii
+    check_fits((2, max_iter, rows.n_columns), np.float64, "That is the trace. Lower max_iter.")
     center = mean.pinned(points_at(rows, np.array([start]))[0])
     found = [furthest(rows, center, 1, radii)]
     if found[0].distances[0] == inf and not mean.divergence.is_reversed:
         # A row with zeros shuts others out, and each step would let in as few as one of them.
-        center = mean_point(rows)
+        center = centroids(rows, mean.divergence.center_step(), center[None], None, None, 0.0)[0]
         found = [furthest(rows, center, 1, radii)]
 
     centers = [center]

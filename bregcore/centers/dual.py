@@ -6,12 +6,17 @@ the best objective. Its maximum over λ equals that objective.
 
 from dataclasses import dataclass
 from math import inf, sqrt
+from typing import Any
 
 import numpy as np
 
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows import Rows
+from bregcore._rows.blocks import SparseMatrixRows
 from bregcore._rows.checks import check_fits
+from bregcore._rows.sparse import SparseRows
+from bregcore.centers.centroid import points_at
+from bregcore.centers.model import Factor
 from bregcore.centers.passes import Indices, prepared, union
 from bregcore.divergences import Array, Bregman
 from bregcore.divergences.barycenters import Barycenter
@@ -29,6 +34,16 @@ class Problem:
     barycenter: Barycenter
     radii: Array | None = None
     outside: float = 0.0  # nu · n, or 0 for a hard ball
+    sparse: bool = False  # the barycentre reads `SparseRows`
+
+    def take(self, indices: Indices) -> Any:
+        """These prepared rows, in the layout that the barycentre reads."""
+        if self.sparse and isinstance(self.rows, SparseMatrixRows):
+            return self.rows.whole()[indices]
+        shape = _COPIES, len(indices), self.rows.n_columns
+        check_fits(shape, np.float64, "That is the core-set. Lower nu, or drop unused columns.")
+        rows = self.rows.take(indices)
+        return SparseRows.from_dense(rows, self.rows.divergence) if self.sparse else rows
 
     @property
     def cap(self) -> float:
@@ -67,9 +82,7 @@ class WorkingSet:
         self.divergence = problem.rows.divergence
         self.rooted = self.divergence.form.rooted
         self.unit = unit if self.rooted and unit else 1.0
-        shape = len(indices), problem.rows.n_columns
-        check_fits((_COPIES, *shape), np.float64, "Lower nu, or drop columns that are not used.")
-        self.rows = problem.rows.take(indices)
+        self.rows = problem.take(indices)
         self.points = self.divergence.points(self.rows)
         squared = self.divergence.squared()
         self.quadratic = isinstance(squared, Bregman) and squared.symmetric
@@ -85,9 +98,12 @@ class WorkingSet:
     def distances(self, center: Array) -> Array:
         return measure_pairs(self.divergence.form, self.rows, prepared(self.divergence, center))
 
-    def state(self, weights: Array) -> State:
+    def center(self, weights: Array) -> Array:
         support = np.flatnonzero(weights)
-        center = self.problem.barycenter.center(self._points(support), weights[support])
+        return self.problem.barycenter.center(self._points(support), weights[support])
+
+    def state(self, weights: Array) -> State:
+        support, center = np.flatnonzero(weights), self.center(weights)
         values, slopes, level = self._dual(self.distances(center), support, weights[support])
         return State(weights, center, values, slopes, level, self.problem.objective(values) - level)
 
@@ -97,7 +113,7 @@ class WorkingSet:
         values = self.to_values(distances)
         return values, values, float((weights * values[support]).sum() / weights.sum())
 
-    def factor(self, state: State, chosen: Indices) -> Array:
+    def factor(self, state: State, chosen: Indices) -> Factor:
         """A, where −AAᵀ is the Hessian that goes with the slopes of these rows."""
         barycenter, weights = self.problem.barycenter, state.weights
         if barycenter.needs_support:
@@ -123,7 +139,7 @@ class WorkingSet:
         before = self.distances(state.center)[support]
         change = 0.0
         # One last place toward each of a few rows, which stays inside the domain.
-        for point in self._points(support[np.argsort(-state.weights[support])[:4]]):
+        for point in points_at(self.problem.rows, self.indices[np.argsort(-state.weights)[:4]]):
             after = self.distances(np.nextafter(state.center, point))[support]
             change = max(change, np.nanmax(np.abs(after - before), initial=0))
         if self.rooted:
@@ -132,7 +148,9 @@ class WorkingSet:
             change += EPSILON * np.abs(self.rows[support, -2:]).max()
         return change + self.rounding * state.level
 
-    def _points(self, chosen: Indices) -> Array:
+    def _points(self, chosen: Indices) -> Any:
+        if self.problem.sparse:
+            return self.points[chosen]
         return np.ascontiguousarray(self.points[chosen], np.float64)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bregcore.centers.ascent import ascend
 from bregcore.centers.dual import Problem, State, WorkingSet, working_set
-from bregcore.centers.passes import Furthest, Indices, furthest, points_at, spread_sample, union
+from bregcore.centers.passes import Furthest, Indices, furthest, spread_sample, union
 from bregcore.centers.result import Ball, Trace
 from bregcore.divergences import Array
 
@@ -17,43 +17,43 @@ _POOL, _LEAST_POOL, _POOL_VALUES = 512, 16, 1 << 22
 _MARGIN = 1.25
 # Newton's last step is cheap, so a working set is solved this much more closely than was asked.
 _INNER_SHARE = 1e-5
+_ROUGH = 1e-3
 # The gap that rounding excuses, as a multiple of what one last place of the centre does.
 _LAST_PLACES = 16
 
 
 def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
     rows = problem.rows
-    pool = max(_LEAST_POOL, min(_POOL, _POOL_VALUES // rows.n_columns))
+    pool = _POOL if problem.sparse else max(_LEAST_POOL, min(_POOL, _POOL_VALUES // rows.n_columns))
     # Rows from all over give the first centre. They also join the working set, since the furthest
     # rows may all lie in one corner, and each pass would then find just one more corner.
     sample = spread_sample(rows.n, pool // 2)
-    equal = np.full(len(sample), 1 / len(sample))
-    centers = [problem.barycenter.center(points_at(rows, sample), equal)]
+    centers = [working_set(problem, sample, 1.0).center(np.full(len(sample), 1 / len(sample)))]
     found = _scan(problem, centers[0], pool)
-    leaders = [Furthest(found.indices[:1].copy(), found.distances[:1].copy())]
+    leaders = [found.first()]
     working, weights = _start(problem, found, sample)
 
+    aim = final_aim = _INNER_SHARE * tol
     while True:
-        state = ascend(working, weights, _INNER_SHARE * tol)
-        found = _scan(problem, state.center, pool + _n_free(problem, state))
+        state = ascend(working, weights, aim)
+        n_free = int(np.count_nonzero((0 < state.weights) & (state.weights < problem.cap)))
+        found = _scan(problem, state.center, pool + 2 * n_free)
         centers.append(state.center)
-        leaders.append(Furthest(found.indices[:1].copy(), found.distances[:1].copy()))
-        objective = problem.objective(working.to_values(found.distances))
-        close = objective - state.level <= tol / 2 * state.level
-        more_outside = objective - state.level > state.gap + working.rounding * state.level
-        if close or not more_outside or len(centers) > max_iter:
+        leaders.append(found.first())
+        gap = problem.objective(working.to_values(found.distances)) - state.level
+        more_outside = gap > state.gap + working.rounding * state.level
+        stuck = aim == final_aim and not more_outside
+        if gap <= tol / 2 * state.level or stuck or len(centers) > max_iter:
             return _result(working, state, found, tol, Trace.of(centers, leaders))
+        # While a large core-set is still growing, its last digits would be wasted.
+        growing = more_outside and n_free > pool / 2 and gap > _ROUGH * state.level
+        aim = max(final_aim, growing * _ROUGH)
         working, weights = _grow(working, state, found)
 
 
 def _scan(problem: Problem, center: Array, n_extra: int) -> Furthest:
     """The rows that the objective depends on, and a pool of the next furthest."""
     return furthest(problem.rows, center, ceil(_MARGIN * problem.outside) + n_extra, problem.radii)
-
-
-def _n_free(problem: Problem, state: State) -> int:
-    """The rows on the boundary, which a pass will find again."""
-    return int(np.count_nonzero((0 < state.weights) & (state.weights < problem.cap)))
 
 
 def _start(problem: Problem, found: Furthest, sample: Indices) -> tuple[WorkingSet, Array]:

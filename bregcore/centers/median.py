@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from bregcore._kernels.pull import pull_of_rows
 from bregcore._rows import Block, Rows, as_rows
-from bregcore._rows.checks import as_count, as_weights
+from bregcore._rows.checks import as_count
 from bregcore._threads import single_threaded_blas
+from bregcore.centers.centroid import points_at, share, unit_weights
 from bregcore.centers.options import as_fraction
-from bregcore.centers.passes import furthest, points_at, prepared, spread_sample
+from bregcore.centers.passes import furthest, prepared, spread_sample
 from bregcore.divergences import Array, Divergence, get_divergence
 
 # The search starts at the column medians of this many rows, which outliers do not move.
@@ -68,7 +69,7 @@ class _Field:
 def _pull_in(
     block: Block, divergence: Divergence, center: Array, weights: Array | None, scale: float
 ) -> tuple[Array, float, int]:
-    own = None if weights is None else weights[block.span]
+    own = share(weights, block)
     sums, distance, nearest = pull_of_rows(divergence.form, block.data, center, own, scale)
     return sums, distance, block.start + nearest
 
@@ -111,11 +112,10 @@ def geometric_median(
     """
     tol, max_iter = as_fraction(tol, "tol"), as_count(max_iter, "max_iter")
     rows = as_rows(X, get_divergence("euclidean"))
-    weights = as_weights(sample_weight, rows.n)
+    weights, _ = unit_weights(sample_weight, rows.n)
     if weights is None:
         total, sample = float(rows.n), spread_sample(rows.n, _SAMPLE)
     else:
-        weights /= weights.max()
         counted = np.flatnonzero(weights)
         total, sample = weights.sum(), counted[spread_sample(len(counted), _SAMPLE)]
 

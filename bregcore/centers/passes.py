@@ -10,6 +10,7 @@ from bregcore._kernels.furthest import Strips, furthest_rows
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._rows import Block, Rows
 from bregcore._rows.sparse import SparseRows
+from bregcore.centers.centroid import share
 from bregcore.divergences import Array, Bregman, Divergence
 
 Indices = NDArray[np.int64]
@@ -26,6 +27,9 @@ class Furthest(NamedTuple):
 
     indices: Indices
     distances: Array
+
+    def first(self) -> "Furthest":
+        return Furthest(self.indices[:1].copy(), self.distances[:1].copy())
 
 
 def furthest(rows: Rows, center: Array, count: int = 1, radii: Array | None = None) -> Furthest:
@@ -45,9 +49,8 @@ def furthest(rows: Rows, center: Array, count: int = 1, radii: Array | None = No
 def _furthest_in(
     block: Block, divergence: Divergence, center: Array, count: int, radii: Array | None
 ) -> Furthest:
-    own_radii = None if radii is None else radii[block.span]
     strips = _strips(block, divergence) if radii is None else None
-    found = furthest_rows(divergence.form, block.data, center, count, own_radii, strips)
+    found = furthest_rows(divergence.form, block.data, center, count, share(radii, block), strips)
     return Furthest(found[0] + block.start, found[1])
 
 
@@ -69,11 +72,6 @@ def prepared(divergence: Divergence, center: Array) -> Array:
     return divergence.tabulate(center[None], "center")
 
 
-def points_at(rows: Rows, indices: Indices) -> Array:
-    """A few rows as float64 points."""
-    return np.ascontiguousarray(rows.divergence.points(rows.take(indices)), np.float64)
-
-
 def spread_sample(n_rows: int, size: int) -> Indices:
     """About this many distinct rows, by steps of the golden ratio, which match no period."""
     if n_rows <= size:
@@ -85,15 +83,6 @@ def union(*sets: Indices) -> Indices:
     """The distinct indices, ascending. `np.union1d` hashes them, which takes ten times as long."""
     indices = np.sort(np.concatenate(sets))
     return indices[np.append(True, indices[1:] != indices[:-1])]
-
-
-def mean_point(rows: Rows) -> Array:
-    """The arithmetic mean of the points."""
-    return sum(rows.map(_share_of_mean, rows.divergence, rows.n), np.zeros(rows.n_columns))
-
-
-def _share_of_mean(block: Block, divergence: Divergence, n_rows: int) -> Array:
-    return divergence.points(block.data).sum(axis=0, dtype=np.float64) / n_rows
 
 
 def pole_pins(rows: Rows, divergence: Bregman) -> Array | None:

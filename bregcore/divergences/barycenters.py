@@ -8,6 +8,7 @@ Points are float64. Callers silence NumPy's warnings, since poles are expected h
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
@@ -87,9 +88,9 @@ class Mean(Barycenter):
             return np.zeros((len(points), 1))
         inner = gaps[basis] @ self._products(origin, gaps[basis]).T
         sizes = np.sqrt(np.abs(np.diag(inner)))
-        inner = _finite(inner / sizes / sizes[:, None])
+        inner = finite(inner / sizes / sizes[:, None])
         values, vectors = np.linalg.eigh(inner + inner.T)
-        return combinations @ (_finite(sizes)[:, None] * vectors * np.sqrt(np.abs(values) / 2))
+        return combinations @ (finite(sizes)[:, None] * vectors * np.sqrt(np.abs(values) / 2))
 
     def _products(self, origin: Array, gaps: Array) -> Array:
         """The Hessian times each gap, by differences that stay inside the points' hull."""
@@ -119,9 +120,13 @@ class ColumnMean(Mean):
     divergence: Separable
 
     def center(self, points: Array, weights: Array) -> Array:
+        return self.pinned(self.columnwise(points, weights) if len(points) > 1 else points[0])
+
+    def columnwise(self, points: Array, weights: Array) -> Array:
+        """The centre of each column by itself, to about one last place."""
         divergence = self.divergence
         center = super().center(points, weights)
-        if len(points) == 1 or divergence.symmetric:
+        if divergence.symmetric:
             return center
         least, greatest = points.min(axis=0), points.max(axis=0)
         if divergence.form.poles:  # rounding must not put the centre on one
@@ -130,9 +135,9 @@ class ColumnMean(Mean):
         if not divergence.is_reversed:
             return center
         # One Newton step restores the digits that the trip through gradient space lost.
-        root = self._root_curvature(points, center)
-        step = _finite(weights @ gradient_gaps(divergence.form, points, center) / root / root)
-        return self.pinned(np.minimum(np.maximum(center + step, least), greatest))
+        root = self.root_curvature(points, center)
+        step = finite(weights @ gradient_gaps(divergence.form, points, center) / root / root)
+        return np.minimum(np.maximum(center + step, least), greatest)
 
     def toward(self, center: Array, point: Array, share: float) -> Array:
         divergence = self.divergence
@@ -149,13 +154,13 @@ class ColumnMean(Mean):
         return center
 
     def factor(self, points: Array, weights: Array, center: Array) -> Array:
-        root = self._root_curvature(points, center)
+        root = self.root_curvature(points, center)
         if not self.divergence.is_reversed:
-            return _finite((points - center) * root)
-        factor = _finite(gradient_gaps(self.divergence.form, points, center) / root)
+            return finite((points - center) * root)
+        factor = finite(gradient_gaps(self.divergence.form, points, center) / root)
         return _along_simplex(factor, np.sqrt(center)) if self.divergence.norm else factor
 
-    def _root_curvature(self, points: Array, center: Array) -> Array:
+    def root_curvature(self, points: Array, center: Array) -> Array:
         """√f″ in each column. Gradient gaps do not cancel, so a step of one last place will do."""
         probe = np.nextafter(center, 0)
         if (at_zero := np.abs(center) < 1e-300).any():
@@ -179,24 +184,35 @@ class JensenShannonCenter(Barycenter):
             return points[0]
         center = weights @ points
         used = center > 0
-        points, part = np.ascontiguousarray(points[:, used]), center[used]
-        least, greatest = np.maximum(_NEGLIGIBLE * part, 5e-324), points.max(axis=0)
-        for _ in range(_MOST_STEPS):
+        points = np.ascontiguousarray(points[:, used])
+
+        def sums(part: Array) -> tuple[Array, Array]:
             logs, rates = self._terms(points, weights, part)
-            step = weights @ logs / rates
+            return weights @ logs, rates
+
+        center[used] = self.solve(sums, center[used], points.max(axis=0))
+        return center
+
+    def solve(
+        self, sums: Callable[[Array], tuple[Array, Array]], mean: Array, greatest: Array | float
+    ) -> Array:
+        """The centre, given Σ λᵢ log(mᵢ/c) and its rate of fall as a function of c."""
+        center, least = mean, np.maximum(_NEGLIGIBLE * mean, 5e-324)
+        for _ in range(_MOST_STEPS):
+            logs, rates = sums(center)
+            step = logs / rates
             if self.divergence.norm:
-                multiplier = (1 - part.sum() - part @ step) / (part / rates).sum()
-                step, greatest = step + np.clip(multiplier, 0, np.log(2)) / rates, np.ones(1)
-            previous, part = part, np.clip(part + part * np.expm1(_finite(step)), least, greatest)
-            if (np.abs(part - previous) <= _LAST_STEP * previous).all():
+                multiplier = (1 - center.sum() - center @ step) / (center / rates).sum()
+                step, greatest = step + np.clip(multiplier, 0, np.log(2)) / rates, 1.0
+            previous, center = center, np.clip(center * np.exp(finite(step)), least, greatest)
+            if (np.abs(center - previous) <= _LAST_STEP * previous).all():
                 break
-        center[used] = part
         return _on_simplex(center) if self.divergence.norm else center
 
     def factor(self, points: Array, weights: Array, center: Array) -> Array:
         logs, rates = self._terms(points, weights, center)
-        spread = _finite(np.sqrt(center) / np.sqrt(2 * rates))
-        factor = _finite(logs * spread)
+        spread = finite(np.sqrt(center) / np.sqrt(2 * rates))
+        factor = finite(logs * spread)
         return _along_simplex(factor, spread) if self.divergence.norm else factor
 
     def _terms(self, points: Array, weights: Array, center: Array) -> tuple[Array, Array]:
@@ -215,7 +231,7 @@ def barycenter_of(divergence: Divergence) -> Barycenter | None:
     return None
 
 
-def _finite(values: Array) -> Array:
+def finite(values: Array) -> Array:
     """Zero in place of what a pole gave: a column that sits on one does not move."""
     return np.where(np.isfinite(values), values, 0.0)
 
@@ -233,9 +249,9 @@ def _along_simplex(factor: Array, normal: Array) -> Array:
 
 def _basis(gaps: Array) -> tuple[np.ndarray, Array]:
     """Which rows span the others, and the combinations of those that give every row."""
-    scaled = _finite(gaps / np.abs(gaps).max(axis=0))
+    scaled = finite(gaps / np.abs(gaps).max(axis=0))
     sizes = np.abs(scaled).max(axis=1)
-    triangle, order = qr(_finite(scaled.T / sizes), mode="r", pivoting=True, check_finite=False)
+    triangle, order = qr(finite(scaled.T / sizes), mode="r", pivoting=True, check_finite=False)
     rank = np.count_nonzero(np.abs(np.diag(triangle)) > _RANK_TOLERANCE)
     combinations = np.zeros((len(gaps), rank))
     if rank:

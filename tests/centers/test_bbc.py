@@ -1,0 +1,86 @@
+"""The slides' walk against a plain rewrite of it, and against the exact ball."""
+
+import numpy as np
+import pytest
+
+import bregcore as bc
+from bregcore.centers import enclosing_ball
+from catalog import MAKERS, every_kind, nasty_rows
+
+WALKABLE = [name for name, make in MAKERS.items() if isinstance(make(3).squared(), bc.Bregman)]
+every_walk = pytest.mark.parametrize("name", WALKABLE)
+
+
+@every_walk
+def test_steps_and_limit(name, rng):
+    divergence = MAKERS[name](3)
+    X = np.minimum(nasty_rows("plain", divergence, 200, 3, rng), 0.99)
+    ball = enclosing_ball(X, divergence, method="bbc", max_iter=400, random_state=0)
+    trace, generator = ball.trace, divergence.squared()
+    assert ball.n_iter == len(trace.centers) - 1 == 400
+
+    points, shares = divergence.scale(X)[trace.furthest[:-1]], 1 / np.arange(2, 402)[:, None]
+    if generator.is_reversed:
+        gradients = (1 - shares) * generator.grad(trace.centers[:-1])
+        moved = generator.grad_inverse(gradients + shares * generator.grad(points))
+    else:
+        moved = (1 - shares) * trace.centers[:-1] + shares * points
+    moved /= moved.sum(1, keepdims=True) if divergence.norm else 1
+    np.testing.assert_allclose(trace.centers[1:], moved, 1e-11)
+
+    exact = enclosing_ball(X, divergence)
+    assert 0.9 * exact.radius < ball.lower_bound <= exact.radius
+    assert exact.lower_bound <= ball.radius < 1.1 * exact.radius
+    assert np.abs(ball.center - exact.center).max() < 0.05
+    assert ball.contains(X).all()
+    assert set(trace.furthest[:-1]) <= set(ball.coreset)
+
+
+@every_kind
+@pytest.mark.parametrize("d", [3, 19])
+@pytest.mark.parametrize(
+    "name", ["euclidean", "kl", "reverse_kl", "itakura_saito", "logistic", "reverse_power"]
+)
+def test_each_pass_finds_what_brute_force_does(name, kind, d, rng):
+    divergence = MAKERS[name](d)
+    X = nasty_rows(kind, divergence, 1001, d, rng)
+    trace = enclosing_ball(X, divergence, method="bbc", max_iter=12, random_state=0).trace
+    for center, radius, furthest in zip(trace.centers, trace.radii, trace.furthest, strict=True):
+        values = bc.paired(X, np.broadcast_to(center, X.shape), divergence)
+        assert (furthest, radius) == (values.argmax(), values.max())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("d", range(1, 11))
+def test_the_furthest_row_can_be_anywhere(d, dtype, rng):
+    for row in (256, 511, 512, *range(588, 600)):
+        X = rng.normal(size=(600, d)).astype(dtype)
+        X[row, row % d] = 50
+        trace = enclosing_ball(X, method="bbc", max_iter=1, random_state=1).trace
+        assert trace.furthest[0] == row
+
+
+def test_euclidean_guarantee(rng):
+    X = rng.normal(size=(500, 20))
+    exact = enclosing_ball(X)
+    centers = enclosing_ball(X, method="bbc", max_iter=200, random_state=0).trace.centers
+    errors = np.linalg.norm(centers - exact.center, axis=1)
+    assert (errors <= exact.radius / np.sqrt(np.arange(1, 202)) * (1 + 1e-9)).all()
+
+
+def test_balls(rng):
+    X, radii = rng.normal(size=(200, 3)), rng.random(200)
+    ball = enclosing_ball(X, method="bbc", radii=radii, random_state=0)
+    assert ball.lower_bound <= enclosing_ball(X, radii=radii).radius <= ball.radius
+    assert ball.radius < 1.02 * ball.lower_bound
+
+
+def test_stops_at_tol(rng):
+    ball = enclosing_ball(rng.normal(size=(500, 5)), method="bbc", tol=0.02, random_state=0)
+    assert ball.converged
+    assert ball.n_iter < 500
+    assert ball.lower_bound >= 0.98 * ball.radius
+
+
+def test_zeros_leave_the_radius_finite():
+    assert enclosing_ball(np.eye(50), "kl", method="bbc", max_iter=5).radius < np.inf

@@ -28,13 +28,13 @@ from bregcore._kernels.separable import SeparableForm
 cdef enum:
     TASK_VALUES = 1 << 16
     CHUNK = 256  # rows per call of `measure`: their values stay in the first cache
-    SPARSE_TASK_ROWS = 4 * CHUNK
+    SPARSE_CHUNK = 1024  # a call on sparse rows also pays once for every column
     AHEAD = 2048  # bytes: what memory delivers while one fetch is on its way
     SAMPLE = 15  # entries whose median is the pivot of a selection
 
 
 cdef struct Leaders:
-    # One thread's candidates, followed in memory by room for 2 · count + CHUNK of them.
+    # One thread's candidates, followed in memory by room for 2 · count and a chunk more.
     Entry last  # what a row must precede to be among the furthest
     intp n
 
@@ -84,7 +84,7 @@ cdef class _Furthest(Job):
     cdef Form form
     cdef Matrix rows, center
     cdef const double* radii
-    cdef intp count, block
+    cdef intp count, block, chunk
     cdef Strips strips
     cdef object array
     cdef const float* lifted_center
@@ -95,14 +95,14 @@ cdef class _Furthest(Job):
     def __init__(self, Form form, rows, center, intp count, radii, Strips strips):
         self.form, self.rows, self.center = form, as_matrix(rows), as_matrix(center)
         self.count, self.radii, self.strips = count, doubles(radii), strips
-        self.block = _task_rows(self.rows.width)
-        if self.rows.sparse:  # each call of `measure` then has a cost per column to spread
-            self.block = SPARSE_TASK_ROWS
+        self.block, self.chunk = _task_rows(self.rows.width), CHUNK
+        if self.rows.sparse:
+            self.block = self.chunk = SPARSE_CHUNK
         elif not self.radii:
             self._choose_screen(center)
         cdef double cost = (0.1 if self.to_cut else form.cost) * (1 + self.rows.width)
         self.plan(blocks_of(self.rows.n, self.block), self.rows.n * cost,
-                  sizeof(Leaders) + (min(2 * count, self.rows.n) + CHUNK) * sizeof(Entry))
+                  sizeof(Leaders) + (min(2 * count, self.rows.n) + self.chunk) * sizeof(Entry))
         for thread in range(self.n_threads):
             (<Leaders*>self.scratch(thread))[0] = Leaders(Entry(INFINITY, INT64_MAX), 0)
 
@@ -124,18 +124,18 @@ cdef class _Furthest(Job):
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef Leaders* leaders = <Leaders*>self.scratch(thread)
         cdef intp start, stop = min((index + 1) * self.block, self.rows.n)
-        for start from index * self.block <= start < stop by CHUNK:
+        for start from index * self.block <= start < stop by self.chunk:
             if self.to_cut:
                 self._filter(leaders, start, min(CHUNK, stop - start))
             else:
-                self._measure(leaders, start, min(CHUNK, stop - start))
+                self._measure(leaders, start, min(self.chunk, stop - start))
             if leaders.n >= 2 * self.count:
                 _keep_first(_entries(leaders), leaders.n, self.count)
                 leaders.n, leaders.last = self.count, _entries(leaders)[self.count - 1]
         return 0
 
     cdef int _measure(self, Leaders* leaders, intp start, intp n) except -1 nogil:
-        cdef double values[CHUNK + LANES]
+        cdef double values[SPARSE_CHUNK + LANES]
         cdef intp t, hit
         cdef unsigned hits
         self.form.measure(rows_from(&self.rows, start), repeated(&self.center, 0), n, values)

@@ -3,11 +3,11 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from catalog import MAKERS, every_divergence, every_kind, nasty_rows
 from scipy.special import xlogy
 
 import bregcore as bc
-from bregcore.centers import channel_capacity, enclosing_ball
-from catalog import MAKERS, every_divergence, every_kind, nasty_rows
+from bregcore import channel_capacity, enclosing_ball
 
 JENSEN_SHANNON = ("js", "jensenshannon")
 WITH_METHOD = [

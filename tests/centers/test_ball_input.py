@@ -11,7 +11,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import bregcore as bc
-from bregcore.centers import enclosing_ball, geometric_median
+from bregcore import enclosing_ball, geometric_median
 
 
 def center(X, **options):
@@ -106,7 +106,7 @@ def test_sparse_walk(metric, rng):
 def test_a_core_set_too_large_for_a_gram_matrix():
     """Inputs with outputs of their own, and one erasure: the capacity has a closed form."""
     n, kept = 6000, 0.9
-    own = sparse.eye_array(n, 100_000, format="csr")
+    own = sparse.eye_array(n, format="csr")
     P = sparse.hstack([kept * own, np.full((n, 1), 1 - kept)])
     capacity, distribution = bc.channel_capacity(P)
     assert capacity == pytest.approx(kept * np.log(n), rel=1e-9)

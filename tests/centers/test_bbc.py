@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from catalog import MAKERS, every_kind, nasty_rows
 
 import bregcore as bc
-from bregcore.centers import enclosing_ball
-from catalog import MAKERS, every_kind, nasty_rows
+from bregcore import enclosing_ball
 
 WALKABLE = [name for name, make in MAKERS.items() if isinstance(make(3).squared(), bc.Bregman)]
 every_walk = pytest.mark.parametrize("name", WALKABLE)

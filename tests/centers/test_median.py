@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bregcore.centers import geometric_median
+from bregcore import geometric_median
 
 
 def residual(X, weights, point):

@@ -8,10 +8,9 @@ where a first-order method needs few products with A.
 from collections.abc import Iterator
 from itertools import islice
 from math import sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
 
 from bregcore._kernels.capped import best_weights
 from bregcore.centers.sparse import SparseFactor
@@ -92,7 +91,7 @@ def _squares(factor: Array) -> Array:
 
 
 def _gram(factor: Factor) -> Array:
-    rows = factor.stored if isinstance(factor, SparseFactor) else factor
+    rows: Any = factor.stored if isinstance(factor, SparseFactor) else factor
     gram = np.empty((rows.shape[0], rows.shape[0]))
     for start in range(0, len(gram), _GRAM_ROWS):
         part = slice(start, start + _GRAM_ROWS)
@@ -118,7 +117,7 @@ def _by_products(
         move = trial - ahead[0]
         bend = factor @ (move @ factor)
         if (excess := move @ bend / (move @ (stiffness * move))) > 1:
-            stiffness = stiffness * max(excess, 1.5)
+            stiffness = stiffness * max(float(excess), 1.5)
             continue
         reached = trial, ahead[1] - bend
         # Momentum starts again whenever it points uphill.
@@ -131,6 +130,7 @@ def _by_products(
 
 def _project(weights: Array, slopes: Array, stiffness: Array, cap: float, total: float) -> Array:
     """Move each weight by (slope − level)/stiffness, at the level that keeps their total."""
+    from scipy.optimize import brentq  # slow to import, and rarely needed
 
     def moved(level: float) -> Array:
         return np.clip(weights + (slopes - level) / stiffness, 0, cap)

@@ -126,11 +126,9 @@ class SparseJensenShannonCenter(JensenShannonCenter):
         shares = np.repeat(weights, np.diff(stored.indptr))
 
         def sums(part: Array) -> tuple[Array, Array]:
-            logs, rates = _entry_terms(stored, part)
-            logs, rates = (
-                np.bincount(stored.indices, shares * t, len(part)) for t in (logs, rates)
-            )
-            return logs - np.log(2), rates
+            terms = _entry_terms(stored, part)
+            logs, rates = (np.bincount(stored.indices, shares * each, len(part)) for each in terms)
+            return logs - np.log(2), rates.astype(float, copy=False)
 
         center[used] = self.solve(sums, center[used], stored.data.max(initial=0))
         return center

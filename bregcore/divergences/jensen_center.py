@@ -8,16 +8,15 @@ from scipy.special import logsumexp
 
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
-from bregcore.divergences.means import CenterStep, Summary, scaled
+from bregcore.divergences.means import CenterStep, Summary, nudges, scaled
 
-_MOST_PASSES = 2000
+_MOST_STEPS = 1000
 # A column that few rows use has its centre near 2^−(n/few) of them. Stop it short of underflow.
 _FLOOR = 1e-300
-# How much further than in the last pass a step may be stretched, which keeps the secant honest.
-_TRUST = 4.0
+_LEAST_PULL = 1e-7  # a measured slope that is closer than this to 1 is mostly rounding
 # Rounding in a mean of logarithms, relative to the centre.
 _NOISE = 2e-13
-_MULTIPLIER_STEPS = 8  # of Newton's method, on a function that is nearly linear
+_MULTIPLIER_STEPS = 50  # at most, of Newton's method on a convex function
 
 
 class JensenStep(CenterStep):
@@ -49,17 +48,17 @@ class JensenStep(CenterStep):
 
     def settle(self, summarize: Callable[[Array], Summary], centers: Array, tol: float) -> Array:
         """Repeat the step until it moves no entry by more than `tol` of its scale."""
-        secant = _Secant(self.generator) if self.generator.kind else None
-        for _ in range(_MOST_PASSES):
+        newton = _Newton(self.generator, summarize) if self.generator.kind else None
+        for _ in range(_MOST_STEPS):
             summary = summarize(centers)
             moved = self(summary, centers)
-            if secant:
-                moved = summary.pinned(secant.stretch(summary, centers, moved))
+            if newton:
+                moved = summary.pinned(newton.step(summary, centers, moved))
             allowed = tol * self._scale(summary, moved) + _NOISE * np.abs(moved)
             if (np.abs(moved - centers) <= allowed).all():
                 return moved
             centers = moved
-        message = f"the Jensen centroid was still moving after {_MOST_PASSES} passes."
+        message = f"the Jensen centroid was still moving after {_MOST_STEPS} steps."
         warnings.warn(message, RuntimeWarning, stacklevel=4)
         return centers
 
@@ -72,44 +71,50 @@ class JensenStep(CenterStep):
         return size if self.generator.norm or not self.generator.kind else np.minimum(size, spread)
 
 
-class _Secant:
+class _Newton:
     """Speeds the update up for a generator that goes column by column.
 
     In gradients, each entry follows t ← g(t) with a slope between 0 and 1: a half for close rows,
-    but nearly 1 in a column that is mostly zeros. Two passes give the slope, so the fixed point.
+    but nearly 1 in a column that is mostly zeros. A second pass, from a nearby point, measures it.
     """
 
-    def __init__(self, generator: Bregman) -> None:
-        self.generator = generator
-        self.last: tuple[Array, Array] | None = None
-        self.factors: Array = np.full((), 2.0)
+    def __init__(self, generator: Bregman, summarize: Callable[[Array], Summary]) -> None:
+        self.generator, self.summarize = generator, summarize
+        # Brackets on the fixed points, in gradients.
+        self.low: Array = np.full((), -np.inf)
+        self.high: Array = np.full((), np.inf)
 
-    def stretch(self, summary: Summary, centers: Array, plain: Array) -> Array:
-        assert summary.gradients is not None
+    def step(self, summary: Summary, centers: Array, plain: Array) -> Array:
+        """Newton's step for t = g(t), or where that goes astray, the plain one."""
+        grad, nearby = self.generator.grad, centers + nudges(self.generator.domain, centers)
+        g, nearby_g = summary.gradients, self.summarize(nearby).gradients
+        assert g is not None and nearby_g is not None
         with np.errstate(all="ignore"):
-            t, g = self.generator.grad(centers), summary.gradients
-            if self.last is not None:
-                run = t - self.last[0]
-                slopes = np.clip((g - self.last[1]) / run, 0, 1 - 1 / (_TRUST * self.factors))
-                clear = np.isfinite(slopes) & (np.abs(run) > 1e-9 * np.abs(t))
-                self.factors = np.where(clear, 1 / (1 - slopes), self.factors)
-            self.last = t, g
-            free = np.isfinite(t) & np.isfinite(g)
-            aim = np.where(free, t + self.factors * (g - t), self.generator.grad(plain))
+            t = grad(centers)
+            slopes = (nearby_g - g) / (grad(nearby) - t)
+            free = np.isfinite(slopes)
+            factors = np.where(free, 1 / np.clip(1 - slopes, _LEAST_PULL, 1), 1)
             if self.generator.norm:
-                return scaled(
-                    np.maximum(self._on_simplex(aim), np.minimum(plain, _FLOOR)), 1, plain
-                )
+                logs = np.where(free, t + factors * (g - logsumexp(g, 1)[:, None] - t), grad(plain))
+                return np.maximum(_on_simplex(logs, factors), np.minimum(plain, _FLOOR))
+            self.low = np.where(free & (g > t), t, self.low)
+            self.high = np.where(free & (g < t), t, self.high)
+            aim = t + factors * (g - t)
+            if self.generator.poles():
+                aim = np.maximum(aim, np.log(_FLOOR))
             points = self.generator.grad_inverse(aim)
             # An aim outside the gradient's range does not survive the round trip.
-            sound = np.abs(self.generator.grad(points) - aim) <= 1e-3 * np.abs(aim - t)
-            inside = (points == summary.boxed(points)) & (np.abs(points) >= _FLOOR)
-        return np.where(sound & inside, points, plain)
+            sound = free & (np.abs(grad(points) - aim) <= 1e-3 * np.abs(aim - t))
+            sound &= (self.low <= aim) & (aim <= self.high) & np.isfinite(points)
+        return np.where(sound, summary.boxed(points), plain)
 
-    def _on_simplex(self, logs: Array) -> Array:
-        """The simplex takes one multiplier off every g, which is stretched like the rest."""
-        for _ in range(_MULTIPLIER_STEPS):
-            excess = logsumexp(logs, axis=1, keepdims=True)
-            slope = (np.exp(logs - excess) * self.factors).sum(axis=1, keepdims=True)
-            logs = logs - self.factors * (excess / slope)
-        return np.exp(logs)
+
+def _on_simplex(logs: Array, factors: Array) -> Array:
+    """The simplex takes one multiplier off every g, which is stretched like the rest of a step."""
+    for _ in range(_MULTIPLIER_STEPS):
+        excess = logsumexp(logs, axis=1, keepdims=True)
+        points = np.exp(logs - excess)
+        if (np.abs(excess) < 1e-14).all():
+            break
+        logs = logs - factors * (excess / (points * factors).sum(axis=1, keepdims=True))
+    return points

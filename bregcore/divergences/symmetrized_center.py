@@ -12,9 +12,8 @@ import numpy as np
 from bregcore._threads import single_threaded_blas
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
-from bregcore.divergences.means import CenterStep, GradientMean, Summary, scaled
+from bregcore.divergences.means import DIFFERENCE, CenterStep, GradientMean, Summary, nudges, scaled
 
-_DIFFERENCE = 1e-6  # the relative step of a central difference: near the cube root of the roundoff
 _BISECTIONS = 52  # ten for the exponent, and the rest for twelve digits
 _NEWTON_STEPS = 100
 _CONJUGATE_STEPS = 50
@@ -79,8 +78,7 @@ class _Cost:
 
     def curvature(self, centers: Array) -> Array:
         """The Hessian of a separable generator, as its diagonal."""
-        reach = np.minimum(centers - self.base.domain.least, self.base.domain.greatest - centers)
-        step = _DIFFERENCE * np.where(np.isfinite(reach), reach, 1.0)
+        step = nudges(self.base.domain, centers)
         above, below = centers + step, centers - step
         values = (self.base.grad(above) - self.base.grad(below)) / (above - below)
         return np.where(self.free & np.isfinite(values) & (values > 0), values, 1.0)
@@ -89,7 +87,7 @@ class _Cost:
         """Multiplication by H. A user's generator has none, so it is a difference of gradients."""
         if self.base.kind:
             return self.curvature(centers).__mul__
-        size = _DIFFERENCE * (np.abs(centers) + np.abs(self.means)).max(axis=1, keepdims=True)
+        size = DIFFERENCE * (np.abs(centers) + np.abs(self.means)).max(axis=1, keepdims=True)
 
         def multiply(vectors: Array) -> Array:
             step = (size + 1e-150) / np.maximum(np.abs(vectors).max(axis=1, keepdims=True), 1e-150)

@@ -1,0 +1,97 @@
+"""k-means and its seeding beside scikit-learn and faiss: 20 iterations from the same start."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bregcore.cluster import kmeans, kmeans_plusplus
+
+from ..harness import Case, Race, random_counts, topic_rows
+
+ITERATIONS = 20
+SHAPES = {"200,000 × 32, k = 100": (200_000, 32, 100), "1e6 × 4, k = 16": (1_000_000, 4, 16)}
+
+
+def scikit_learn(X: Any, start: Any, iterations: int = ITERATIONS) -> Any:
+    from sklearn.cluster import KMeans
+
+    return KMeans(len(start), init=start, n_init=1, max_iter=iterations, tol=0).fit(X)
+
+
+def faiss_kmeans(X: Any, start: Any) -> Any:
+    import faiss
+
+    model = faiss.Kmeans(X.shape[1], len(start), niter=ITERATIONS, max_points_per_centroid=len(X))
+    model.train(X, init_centroids=start)
+    return model.centroids
+
+
+def objective(X: Any, centers: Any, metric: str = "sqeuclidean") -> float:
+    from bregcore import knn
+
+    return float(knn(centers, X, 1, metric)[0].sum(dtype=np.float64))
+
+
+def _check_lloyd(X: Any, metric: str, ours: Any, theirs: dict[str, Any]) -> None:
+    assert ours.n_iter == ITERATIONS
+    np.testing.assert_allclose(ours.inertia, objective(X, ours.centers, metric), rtol=1e-6)
+    for answer in theirs.values() if metric == "sqeuclidean" else ():
+        centers = getattr(answer, "cluster_centers_", answer)
+        np.testing.assert_allclose(ours.inertia, objective(X, centers), rtol=1e-4)
+
+
+def _lloyd(shape: tuple[int, int, int], metric: str, dtype: type = np.float64) -> Race:
+    n, d, k = shape
+    X = topic_rows(n, d, dtype)
+    peers = {"scikit-learn, Euclidean": partial(scikit_learn, X, X[:k])}
+    if dtype is np.float32:
+        peers["faiss"] = partial(faiss_kmeans, X, X[:k])
+    ours = partial(kmeans, X, k, metric, init=X[:k], max_iter=ITERATIONS, tol=0)
+    return Race(ours, peers, partial(_check_lloyd, X, metric))
+
+
+def _seeding(shape: tuple[int, int, int]) -> Race:
+    n, d, k = shape
+    X = topic_rows(n, d)
+
+    def theirs(seed: int = 0) -> Any:
+        import sklearn.cluster
+
+        return sklearn.cluster.kmeans_plusplus(X, k, random_state=seed)
+
+    def check(ours: Any, peers: dict[str, Any]) -> str:
+        ratio = objective(X, ours[0]) / objective(X, peers["scikit-learn"][0])
+        assert ratio < 1.2  # both are one draw from the same distribution
+        return f"objective {ratio:.3f} of theirs"
+
+    return Race(partial(kmeans_plusplus, X, k, random_state=0), {"scikit-learn": theirs}, check)
+
+
+def _sparse(iterations: int = 5) -> Race:
+    """From the means of a random partition, so that neither side converges at once."""
+    X = random_counts(100_000, 50_000, 100)
+    start = np.array([X[label::50].mean(axis=0) for label in range(50)])
+    X32 = X.copy()
+    X32.indices, X32.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+
+    def check(ours: Any, peers: dict[str, Any]) -> str:
+        return f"{ours.n_iter} iterations, theirs {peers['scikit-learn, Euclidean'].n_iter_}"
+
+    ours = partial(kmeans, X32, 50, "kl_simplex", init=start, max_iter=iterations, tol=0)
+    peer = partial(scikit_learn, X32, start, iterations)
+    return Race(ours, {"scikit-learn, Euclidean": peer}, check)
+
+
+CASES = [
+    case
+    for name, shape in SHAPES.items()
+    for case in (
+        Case(f"kmeans, sqeuclidean, {name}", partial(_lloyd, shape, "sqeuclidean"), 3, shape[1] == 4),
+        Case(f"kmeans, float32, {name}", partial(_lloyd, shape, "sqeuclidean", np.float32), 2),
+        Case(f"kmeans, kl, {name}", partial(_lloyd, shape, "kl"), 2),
+        Case(f"kmeans, itakura_saito, {name}", partial(_lloyd, shape, "itakura_saito"), 2),
+        Case(f"kmeans, js, {name}", partial(_lloyd, shape, "js"), 1 / 3),
+        Case(f"kmeans_plusplus, {name}", partial(_seeding, shape), 3),
+    )
+] + [Case("kmeans, kl_simplex, sparse 100,000 × 50,000, k = 50", _sparse, 2)]

@@ -87,7 +87,9 @@ CASES = [
     case
     for name, shape in SHAPES.items()
     for case in (
-        Case(f"kmeans, sqeuclidean, {name}", partial(_lloyd, shape, "sqeuclidean"), 3, shape[1] == 4),
+        Case(
+            f"kmeans, sqeuclidean, {name}", partial(_lloyd, shape, "sqeuclidean"), 3, shape[1] == 4
+        ),
         Case(f"kmeans, float32, {name}", partial(_lloyd, shape, "sqeuclidean", np.float32), 2),
         Case(f"kmeans, kl, {name}", partial(_lloyd, shape, "kl"), 2),
         Case(f"kmeans, itakura_saito, {name}", partial(_lloyd, shape, "itakura_saito"), 2),

@@ -15,13 +15,13 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t
 
 from bregcore._kernels.arrays cimport (
-    Matrix, as_matrix, doubles, floats, indices, int32s, intp, rows_at)
+    Matrix, as_matrix, doubles, floats, indices, int32s, intp, row_of, rows_at)
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS
 from bregcore._kernels.simd cimport (
-    FLOAT_LANES, at_most_f, bits_f, less_f, load_f, lowest_bit, splat_f, store_f, vf, vmax_f,
-    vmin_f, where_f)
+    FLOAT_LANES, at_most_f, bits_f, less_f, load_f, lowest_bit, prefetch, splat_f, store_f, vf,
+    vmax_f, vmin_f, where_f)
 from bregcore._kernels.strips cimport TILE_LANES, Centers, Strips, lane_in, score_tile
 
 cdef enum:
@@ -324,6 +324,7 @@ cdef class _Own(Job):
         cdef intp t, start = index * BATCH, count = min(<intp>BATCH, self.rows.n - start)
         for t in range(count):
             rows[t] = self.order[start + t] if self.order else start + t
+            prefetch(row_of(&self.rows, rows[t]).data)
             own[t] = max(self.labels[rows[t]], 0)
         self.form.measure(rows_at(&self.rows, rows), rows_at(&self.centers, own), count, values)
         for t in range(count):

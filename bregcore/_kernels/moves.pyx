@@ -10,33 +10,40 @@ import numpy as np
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
+from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport Sparse, doubles, indices, int32s, intp
 from bregcore._kernels.elementary cimport log
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, equal, load, splat, store, vabs, vd, vmax, where)
+    LANES, lane_of, load, load_part, prefetch, splat, store, total, vabs, vd, vmax)
 
 cdef enum:
     TASK_ROWS = 64
+    AHEAD = 4  # entries between a line's prefetch and its use
     WIDEST = 8  # lanes on any instruction set, since a table may travel to another machine
 
-# A move must gain this share of the magnitudes that were added up: well above their rounding.
-cdef double LEAST_GAIN = 1e-13
-cdef double[WIDEST] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7]
+# A move must gain this share of the mass involved: above the rounding of any x log x.
+cdef double LEAST_GAIN = 1e-12
+
+
+cdef struct Price:
+    double change  # in a cluster's cost
+    double size  # the mass whose logarithms went into that
 
 
 def cluster_table(weights, sums):
     """The table of clusters with these weights (k,) and column sums (k, d)."""
     table = np.zeros((sums.shape[1] + 2, blocks_of(len(weights), WIDEST) * WIDEST))
-    table[:, :len(weights)] = np.vstack([weights, sums.sum(axis=1), sums.T])
+    k = len(weights)
+    table[0, :k], table[1, :k], table[2:, :k] = weights, sums.sum(axis=1), sums.T
     return table
 
 
 cdef class Moves(Job):
     """Moves between the k clusters of a table, which `make` changes in place."""
 
-    cdef intp k, stride, n
+    cdef intp k, stride, n, n_columns
     cdef object table
     cdef double* weights
     cdef double* totals
@@ -44,84 +51,117 @@ cdef class Moves(Job):
     cdef Sparse rows
     cdef const double* row_weights
     cdef int32_t* labels
-    cdef bint moving
+    cdef const int32_t* targets
     cdef readonly double gain  # of the moves made so far
 
     def __init__(self, table, intp k):
         self.k, self.stride, self.table, self.weights = k, table.shape[1], table, doubles(table)
+        self.n_columns = len(table) - 2
         self.totals, self.sums = self.weights + self.stride, self.weights + 2 * self.stride
 
     def propose(self, counts, weights, labels):
         """Each row's best cluster, were it the only one to move."""
-        return self._visit(counts, weights, labels, False)
+        return self._visit(counts, weights, labels, None)
 
-    def make(self, counts, weights, labels):
-        """Move each row in turn to its best cluster, and return the new labels."""
-        return self._visit(counts, weights, labels, True)
+    def make(self, counts, weights, labels, targets):
+        """Move each row in turn to its target if that still gains, and return the new labels."""
+        return self._visit(counts, weights, labels, targets)
 
-    cdef object _visit(self, counts, weights, labels, bint moving):
+    cdef object _visit(self, counts, weights, labels, targets):
         starts = counts.indptr.astype(np.int64, copy=False)
         columns, labels = counts.indices.astype(np.int32, copy=False), labels.astype(np.int32)
         self.rows = Sparse(indices(starts), int32s(columns), doubles(counts.data), NULL)
         self.n, self.row_weights, self.labels = len(labels), doubles(weights), int32s(labels)
-        self.moving = moving
-        self.plan(blocks_of(self.n, TASK_ROWS), 0 if moving else 0.5 * len(columns) * self.stride,
-                  2 * self.stride * sizeof(double))
+        self.targets = int32s(targets)
+        self.plan(blocks_of(self.n, TASK_ROWS), 0 if self.targets else len(columns) * self.k,
+                  (self.stride + self.n_columns + LANES) * sizeof(double))
         self.run()
         return labels
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef double* changes = <double*>self.scratch(thread)
-        cdef double* sizes = changes + self.stride
-        cdef intp i, c, own, best
-        cdef double weight, least
+        cdef double* buffer = <double*>self.scratch(thread)
+        cdef intp i, own, target
+        cdef double weight
+        cdef Price leaving, joining
         for i in range(index * TASK_ROWS, min((index + 1) * TASK_ROWS, self.n)):
             own, weight = self.labels[i], self.row_weights[i]
             if weight == 0 or self.weights[own] <= weight * (1 + 1e-9):  # its cluster's last row
                 continue
-            self._price(i, own, weight, changes, sizes)
-            best, least = own, INFINITY
-            for c in range(self.k):
-                if c != own and changes[c] < least:
-                    best, least = c, changes[c]
-            if least + changes[own] < -LEAST_GAIN * (sizes[own] + sizes[best]):
-                self.labels[i] = best
-                if self.moving:
-                    self.gain -= least + changes[own]
+            target = self.targets[i] if self.targets else self._cheapest(i, own, weight, buffer)
+            if target == own:
+                continue
+            leaving = self._price(i, own, -weight, buffer)
+            joining = self._price(i, target, weight, buffer)
+            if leaving.change + joining.change < -LEAST_GAIN * (leaving.size + joining.size):
+                self.labels[i] = target
+                if self.targets:
+                    self.gain -= leaving.change + joining.change
                     self._add(i, own, -weight)
-                    self._add(i, best, weight)
+                    self._add(i, target, weight)
         return 0
 
-    cdef void _price(self, intp i, intp own, double weight, double* changes,
-                     double* sizes) noexcept nogil:
-        """The change in each cluster's cost if row i joins it, or for its own, leaves it."""
-        cdef intp c, t
-        cdef vd signed_weight, before, after, change, size, mass
+    cdef intp _cheapest(self, intp i, intp own, double weight, double* changes) noexcept nogil:
+        """The other cluster whose cost grows least if row i joins it: a cluster to each lane."""
+        cdef intp c, t, best = own, stop = self.rows.starts[i + 1]
+        cdef double value, mass = 0, least = INFINITY
+        cdef const double* line
+        cdef const double* later
+        if self.k == 2:
+            return 1 - own
+        memset(changes, 0, self.stride * sizeof(double))
+        for t in range(self.rows.starts[i], stop):
+            value = weight * self.rows.values[t]
+            mass += value
+            line = self.sums + self.rows.columns[t] * self.stride
+            later = self.sums + self.rows.columns[min(t + AHEAD, stop - 1)] * self.stride
+            for c from 0 <= c < self.k by LANES:
+                prefetch(later + c)
+                store(changes + c, load(changes + c) - _growth(load(line + c), splat(value)))
         for c from 0 <= c < self.k by LANES:
-            signed_weight = where(equal(load(LANE_NUMBERS), splat(own - c)), splat(-weight),
-                                  splat(weight))
-            change = size = mass = splat(0)
-            for t in range(self.rows.starts[i], self.rows.starts[i + 1]):
-                before = load(self.sums + self.rows.columns[t] * self.stride + c)
-                after = vmax(before + signed_weight * self.rows.values[t], splat(0))
-                after, before = _times_log(after, after), _times_log(before, before)
-                change += before - after
-                size += vabs(after)
-                mass += signed_weight * self.rows.values[t]
-            before = _times_log(load(self.totals + c), load(self.weights + c))
-            after = _times_log(load(self.totals + c) + mass, load(self.weights + c) + signed_weight)
-            store(changes + c, change + (after - before))
-            store(sizes + c, size + vabs(after) + load(self.totals + c))
+            store(changes + c, load(changes + c) + _spread(
+                load(self.totals + c), load(self.weights + c), mass, weight))
+        for c in range(self.k):
+            if c != own and changes[c] < least:
+                best, least = c, changes[c]
+        return best
+
+    cdef Price _price(self, intp i, intp c, double weight, double* sums) noexcept nogil:
+        """What adding row i, at a weight of either sign, does to a cluster: an entry to a lane."""
+        cdef intp t, first = self.rows.starts[i], count = self.rows.starts[i + 1] - first
+        cdef vd before, added, growth = splat(0), mass = splat(0), sizes = splat(0)
+        for t in range(count):
+            sums[t] = self.sums[self.rows.columns[first + t] * self.stride + c]
+        for t from 0 <= t < count by LANES:
+            before = load_part(sums + t, count - t)
+            added = weight * load_part(self.rows.values + first + t, count - t)
+            growth += _growth(before, added)
+            mass += added
+            sizes += before + vabs(added)
+        cdef vd spread = _spread(splat(self.totals[c]), splat(self.weights[c]), total(mass), weight)
+        return Price(lane_of(spread, 0) - total(growth), total(sizes) + self.totals[c])
 
     cdef void _add(self, intp i, intp c, double weight) noexcept nogil:
         cdef intp t
+        cdef double mass = 0
         cdef double* cell
-        self.weights[c] += weight
         for t in range(self.rows.starts[i], self.rows.starts[i + 1]):
             cell = self.sums + self.rows.columns[t] * self.stride + c
             cell[0] = max(cell[0] + weight * self.rows.values[t], 0)
-            self.totals[c] += weight * self.rows.values[t]
+            mass += weight * self.rows.values[t]
+        self.weights[c] += weight
+        self.totals[c] += mass
 
 
 cdef inline vd _times_log(vd x, vd y) noexcept nogil:
-    return x * log(vmax(y, splat(5e-324)))
+    return x * log(vmax(y, splat(1e-307)))
+
+
+cdef inline vd _growth(vd sums, vd added) noexcept nogil:
+    """The change in S log S."""
+    cdef vd after = vmax(sums + added, splat(0))
+    return _times_log(after, after) - _times_log(sums, sums)
+
+
+cdef inline vd _spread(vd totals, vd weights, double mass, double weight) noexcept nogil:
+    """The change in T log W."""
+    return _times_log(totals + mass, weights + weight) - _times_log(totals, weights)

@@ -1,7 +1,8 @@
 """One step of k-means++: what each of a few candidate centres would save, then taking one.
 
 `closest` holds each row's divergence to its nearest centre so far. The lift marks the rows that a
-candidate may bring closer, a bit per row and a word per strip, and only those are measured.
+candidate may bring closer, a bit per row and a word per strip, and only those are measured. It also
+bounds what each candidate saves, which mostly names the best one with no measuring at all.
 
 A *potential* is two numbers, compared in order: the weight of the rows at inf, and the weighted sum
 of the finite values.
@@ -12,80 +13,130 @@ import numpy as np
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
-from bregcore._kernels.arrays cimport doubles, int32s, intp, repeated, rows_at
+from bregcore._kernels.arrays cimport doubles, int32s, intp, repeated, row_of, rows_at
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS
 from bregcore._kernels.simd cimport (
-    FLOAT_LANES, LANES, at_most_f, bits_f, equal, load_f, load_part, lowest_bit, mask,
-    narrow, splat, splat_f, total, vd, vf, vmin_f, where)
+    FLOAT_LANES, LANES, at_most_f, bits_f, equal, first_lanes, load_f, load_part, lowest_bit, mask,
+    mask_f, narrow, prefetch, splat, splat_f, total, vd, vf, vmax_f, vmin_f, where, where_f, widen)
 from bregcore._kernels.strips cimport TILE_LANES, Centers, Strips, score_tile
 
 cdef enum:
     SPAN = 1024  # rows per partial potential
+    AHEAD = 256  # values between a prefetch and its use
+    MARK = -1
+    MEASURE = -2
+
+cdef double TALLY_ROUNDING = SPAN * 2.0 ** -24
 
 SPAN_ROWS = SPAN
 
 
+cdef struct Limits:
+    # For a tile of rows: the score that a candidate must be under, and what it may be off by.
+    vf thresholds[TILE_STRIPS]
+    vf errors[TILE_STRIPS]
+    vf weights[TILE_STRIPS]
+
+
 cdef class Trials(Job):
-    """`changes[t]` is what candidate t would add to the potential; `take(t)` updates `closest`."""
+    """Candidates for the next centre. `savings[t]` holds bounds on what t takes off the finite sum.
+
+    The bounds mean nothing while some row is at inf, and are NaN if the lift gives none.
+    """
 
     cdef Strips strips
     cdef Centers candidates
-    cdef object arrays
-    cdef readonly object changes
+    cdef object arrays, part_array
+    cdef readonly object savings
     cdef double* closest
     cdef const double* weights
     cdef double* parts
     cdef int32_t* marks
-    cdef intp taken, n_strips
+    cdef intp stage, n_strips  # MARK, MEASURE, or the candidate that is being taken
     cdef double scale
 
     def __init__(self, Strips strips not None, candidates, closest, weights):
-        self.strips, self.candidates, self.taken = strips, Centers(strips, candidates), -1
+        self.strips, self.candidates = strips, Centers(strips, candidates)
         self.n_strips = strips.n_lanes // FLOAT_LANES
-        cdef intp count = self.candidates.rows.n, n_tasks = blocks_of(strips.rows.n, SPAN)
-        marks, parts = np.empty((count, self.n_strips), np.int32), np.empty((n_tasks, count, 2))
-        self.arrays = closest, weights, marks, parts
+        cdef intp count = self.candidates.rows.n
+        marks = np.empty((count, self.n_strips), np.int32)
+        self.part_array = np.empty((blocks_of(strips.rows.n, SPAN), count, 2))
+        self.arrays = closest, weights, marks
         self.closest, self.weights = doubles(closest), doubles(weights)
-        self.marks, self.parts = int32s(marks), doubles(parts)
+        self.marks, self.parts = int32s(marks), doubles(self.part_array)
+        self.savings = np.full((count, 2), np.nan)
         if strips.frame is not None:
             self.scale = (1 + 2 * strips.frame.gamma + 1e-6) / strips.form.low / strips.frame.unit
-        self.plan(n_tasks, strips.rows.n * count * (1 + 0.2 * strips.form.cost * strips.rows.width),
-                  0)
-        self.run()
-        self.changes = parts.sum(axis=0)
+            self._run(MARK, count * (0.2 + 0.02 * strips.m))
+            if strips.form.low == strips.form.high and not self.candidates.any_blind:
+                self.savings = self.part_array.sum(axis=0)
+
+    def changes(self):
+        """Exactly what each candidate would add to the potential, of shape (candidates, 2)."""
+        self._run(MEASURE, self.candidates.rows.n * (1 + 0.05 * self.strips.rows.width))
+        return self.part_array.sum(axis=0)
 
     def take(self, intp candidate):
-        self.taken = candidate
-        self.run()
+        """Update `closest`."""
+        self._run(candidate, 1 + 0.05 * self.strips.rows.width)
+
+    cdef int _run(self, intp stage, double nanoseconds_per_row) except -1:
+        self.stage = stage
+        self.plan(len(self.part_array), self.strips.rows.n * nanoseconds_per_row,
+                  2 * self.candidates.rows.n * sizeof(vf))
+        return self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp t, first, count = self.candidates.rows.n
+        cdef intp t, count = self.candidates.rows.n
         cdef intp start = index * SPAN, stop = min(start + SPAN, self.strips.rows.n)
-        if self.taken >= 0:
-            return self._measure(self.taken, start, stop, NULL)
-        for first from start <= first < stop by TILE_LANES:
-            if self.strips.m:
-                self._mark(first)
-        for t in range(count):
-            self._measure(t, start, stop, self.parts + 2 * (index * count + t))
+        cdef double* part = self.parts + 2 * index * count
+        if self.stage == MARK:
+            self._mark(start, stop, <vf*>self.scratch(thread), part)
+        elif self.stage == MEASURE:
+            for t in range(count):
+                self._measure(t, start, stop, part + 2 * t)
+        else:
+            self._measure(self.stage, start, stop, NULL)
         return 0
 
-    cdef void _mark(self, intp first) noexcept nogil:
-        cdef float limits[TILE_LANES]
-        cdef vf thresholds[TILE_STRIPS]
-        cdef intp s, i, done, n = self.strips.rows.n
+    cdef void _mark(self, intp start, intp stop, vf* tallies, double* savings) noexcept nogil:
+        """`tallies` has room for each candidate's greatest saving, and its error."""
+        cdef Limits limits
+        cdef intp t, first, done, count = self.candidates.rows.n
+        cdef double most, unit = self.strips.form.low * self.strips.frame.unit
+        for t in range(2 * count):
+            tallies[t] = splat_f(0)
+        for first from start <= first < stop by TILE_LANES:
+            self._load(&limits, first)
+            done = _mark_tile(self, first, &limits, tallies, 0, TILE_ROWS)
+            done = _mark_tile(self, first, &limits, tallies, done, 2)
+            _mark_tile(self, first, &limits, tallies, done, 1)
+        for t in range(count):
+            most = _total(tallies + 2 * t)
+            savings[2 * t] = unit * (most * (1 - TALLY_ROUNDING) - _total(tallies + 2 * t + 1))
+            savings[2 * t + 1] = unit * most * (1 + TALLY_ROUNDING)
+
+    cdef void _load(self, Limits* limits, intp first) noexcept nogil:
+        cdef intp s, i, n = self.strips.rows.n
+        cdef vd value, weight
+        cdef vf limit, slack
+        cdef float relative = 4 * self.strips.frame.gamma + 2e-6
         for i from first <= i < first + TILE_LANES by LANES:
-            narrow(limits + i - first,
-                   load_part(self.closest + i, n - i) * self.scale if i < n else splat(0))
+            value = weight = splat(0)
+            if i < n:
+                prefetch(self.closest + i + AHEAD)
+                value = load_part(self.closest + i, n - i) * self.scale
+                weight = (load_part(self.weights + i, n - i) if self.weights
+                          else where(first_lanes(n - i), splat(1), weight))
+            narrow(<float*>limits.thresholds + i - first, value)
+            narrow(<float*>limits.weights + i - first, weight)
         for s in range(TILE_STRIPS):
             i = first + s * FLOAT_LANES
-            thresholds[s] = vmin_f(load_f(limits + i - first) - load_f(self.strips.offsets + i)
-                                   + load_f(self.strips.slacks + i),
-                                   splat_f(self.strips.frame.ceiling))
-        done = _mark_tile(self, first, thresholds, 0, TILE_ROWS)
-        done = _mark_tile(self, first, thresholds, done, 2)
-        _mark_tile(self, first, thresholds, done, 1)
+            limit, slack = limits.thresholds[s], load_f(self.strips.slacks + i)
+            limits.errors[s] = slack + slack + relative * limit
+            limits.thresholds[s] = vmin_f(limit - load_f(self.strips.offsets + i) + slack,
+                                          splat_f(self.strips.frame.ceiling))
 
     cdef int _measure(self, intp candidate, intp start, intp stop, double* change) except -1 nogil:
         """Measure the marked rows, and report the change, or with no place for that, make it."""
@@ -101,6 +152,7 @@ cdef class Trials(Job):
                 hits &= self.marks[candidate * self.n_strips + first // FLOAT_LANES]
             while hits:
                 rows[count] = first + lowest_bit(hits)
+                prefetch(row_of(&self.strips.rows, rows[count]).data)
                 count += 1
                 hits &= hits - 1
         self.strips.form.measure(rows_at(&self.strips.rows, rows),
@@ -119,21 +171,33 @@ cdef class Trials(Job):
         return 0
 
 
-cdef inline intp _mark_tile(Trials trials, intp first_row, const vf* thresholds, intp first,
-                            int count) noexcept nogil:
+cdef inline intp _mark_tile(Trials trials, intp first_row, const Limits* limits, vf* tallies,
+                            intp first, int count) noexcept nogil:
     """Mark for the candidates from `first` on, `count` at a time; return the first left over."""
     cdef vf sums[TILE_SIZE]
+    cdef vf lead, most, error, own_error, zero = splat_f(0)
+    cdef mask_f marked
     cdef intp m = trials.strips.m
     cdef int32_t* marks = trials.marks + first_row // FLOAT_LANES
     cdef int r, s
     while first + count <= trials.candidates.rows.n:
         score_tile(sums, trials.strips.vectors + first_row * m, trials.candidates, first, count, m)
         for r in range(count):
+            most, error = tallies[2 * (first + r)], tallies[2 * (first + r) + 1]
+            own_error = splat_f(2 * trials.candidates.shares[2 * (first + r) + 1])
             for s in range(TILE_STRIPS):
-                marks[(first + r) * trials.n_strips + s] = bits_f(
-                    at_most_f(sums[r * TILE_STRIPS + s], thresholds[s]))
+                lead = limits.thresholds[s] - sums[r * TILE_STRIPS + s]
+                marked = at_most_f(zero, lead)
+                marks[(first + r) * trials.n_strips + s] = bits_f(marked)
+                most += limits.weights[s] * vmax_f(lead, zero)
+                error += limits.weights[s] * where_f(marked, limits.errors[s] + own_error, zero)
+            tallies[2 * (first + r)], tallies[2 * (first + r) + 1] = most, error
         first += count
     return first
+
+
+cdef inline double _total(const vf* vector) noexcept nogil:
+    return total(widen(<const float*>vector) + widen(<const float*>vector + LANES))
 
 
 def potentials(closest, weights):
@@ -160,6 +224,7 @@ cdef class _Potentials(Job):
         cdef vd value, weight, zero = splat(0), unreached = zero, finite = zero
         cdef mask infinite
         for i from index * SPAN <= i < stop by LANES:
+            prefetch(self.closest + i + AHEAD)
             value = load_part(self.closest + i, stop - i)
             weight = load_part(self.weights + i, stop - i) if self.weights else splat(1)
             infinite = equal(value, splat(INFINITY))

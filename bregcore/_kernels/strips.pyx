@@ -14,11 +14,12 @@ from bregcore._kernels.arrays cimport address, aligned, as_matrix, floats, intp,
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.lift cimport Estimate, Frame, Lifted
 from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.simd cimport FLOAT_LANES, load_f, splat_f, store_f, vf
+from bregcore._kernels.simd cimport FLOAT_LANES, load_f, prefetch, splat_f, store_f, vf
 
 cdef enum:
     TASK_VALUES = 1 << 16  # of lifted rows: long enough to hide a task's start, and within L2
     MOST_TASK_ROWS = 4096
+    AHEAD = 1024  # bytes between a prefetch and its use
 
 # A row's slack is widened by this, to cover the few float32 operations that make a threshold of it.
 cdef double THRESHOLD_ROUNDING = 1.25
@@ -92,6 +93,7 @@ cdef inline void _fill_strip(Strips strips, intp first, double* buffer) noexcept
     cdef vf column, squares = splat_f(1e-37)  # more than a square can lose to underflow
     for i in range(first, first + FLOAT_LANES):
         if i < strips.rows.n:
+            prefetch(row_of(&strips.rows, i).data + AHEAD)
             share = strips.frame.encode(row_of(&strips.rows, i), False, buffer)
         else:
             share = Estimate(0, 0)

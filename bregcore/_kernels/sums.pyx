@@ -15,7 +15,7 @@ from bregcore._kernels.arrays cimport (
 from bregcore._kernels.elementary cimport exp, log
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, lane_of, splat, store_part, vd, vmax, vmin, vsqrt, where)
+    LANES, lane_of, prefetch, splat, store_part, vd, vmax, vmin, vsqrt, where)
 from bregcore._kernels.terms cimport BURG, ENTROPY, EXPONENTIAL, LOGISTIC, ROOT, is_zero
 
 from bregcore._kernels.separable import KINDS
@@ -28,6 +28,7 @@ cdef enum:
     ROWS_PER_CLUSTER = 64  # in a part, so that its table is small beside its rows
     PART_VALUES = 1 << 16
     MOST_PARTS = 64
+    AHEAD = 2048  # bytes between a prefetch and its use
     POLL_VALUES = 1 << 20
 
 
@@ -130,6 +131,7 @@ cdef inline void _add_rows(_Sums job, int kind, vd* table, intp start, intp stop
         weight, c = weights[i] * scale if weights else scale, labels[i] if labels else 0
         row, cell = row_of(&rows, i), table + c * stride
         for j from 0 <= j < d by LANES:
+            prefetch(row.data + j * (4 if row.single else 8) + AHEAD)
             x = entries(row, j, d)
             cell[SUM] += weight * x
             cell[LEAST] = vmin(cell[LEAST], x)

@@ -12,7 +12,7 @@ from bregcore._rows import Block, Rows, as_rows
 from bregcore._rows.checks import as_weights
 from bregcore.centers.summary import Labels, summarize
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
-from bregcore.divergences.means import CenterStep, Mean, Summary
+from bregcore.divergences.means import CenterStep, Mean, SteepMean, Summary
 
 # For a centre that is found by iteration: a little above the rounding of its sums.
 _TOLERANCE = 1e-11
@@ -57,7 +57,10 @@ def centroid(
     start = points_at(rows, [0 if weights is None else int(np.argmax(weights))])
     if step.at_midpoints:
         start = centroids(rows, Mean(divergence), start, None, weights)
-    center = centroids(rows, step, start, None, weights)
+    if isinstance(step, SteepMean):
+        center = _steep_centroid(rows, step, start, weights)
+    else:
+        center = centroids(rows, step, start, None, weights)
     poles = divergence.poles()
     if poles and poles.of_row:
         prepared = divergence.tabulate(center)
@@ -80,6 +83,24 @@ def centroids(
         return reduce(add, rows.map(_summary, rows.divergence, step, present, labels, weights))
 
     return step.settle(one_pass, centers, tol)
+
+
+def _steep_centroid(rows: Rows, step: SteepMean, center: Array, weights: Array | None) -> Array:
+    """Where the mean gradient is out of range, a second pass takes the rows relative to peaks."""
+    summary = reduce(add, rows.map(_summary, rows.divergence, step, center, None, weights))
+    if summary.greatest is None or step.in_range(summary):
+        return step(summary, center)
+    peaks = step.peaks(summary.greatest)
+    relative = reduce(add, rows.map(_relative_summary, step, peaks, weights))
+    return summary.boxed(step.redo(step(relative, center), peaks))
+
+
+def _relative_summary(
+    block: Block, step: SteepMean, peaks: Array, weights: Array | None
+) -> Summary:
+    with np.errstate(over="ignore"):  # only rows of weight 0 exceed the peaks
+        rows = step.undo(block.data, peaks)
+    return summarize(rows, step.generator, step, peaks, None, share(weights, block))
 
 
 def _summary(

@@ -22,6 +22,12 @@ _FRAME_NANOSECONDS = 30_000
 _CHUNK_VALUES = 1 << 20
 
 
+class TooFewRowsError(ValueError):
+    """There are more clusters than distinct rows."""
+
+    n_distinct: int
+
+
 @dataclass(frozen=True)
 class Problem:
     """What is to be clustered. The divergence has no root, and the greatest weight is near 1."""
@@ -34,12 +40,14 @@ class Problem:
     def divergence(self) -> Divergence:
         return self.rows.divergence
 
-    def too_few_rows(self, n_distinct: int) -> ValueError:
-        return ValueError(
+    def too_few_rows(self, n_distinct: int) -> TooFewRowsError:
+        error = TooFewRowsError(
             f"n_clusters is {self.k}, but X has only {n_distinct} distinct rows"
             + " of positive weight" * (self.weights is not None)
             + f" under {self.divergence.name}. Ask for fewer."
         )
+        error.n_distinct = n_distinct
+        return error
 
 
 def kept(block: Block, key: str, make: Callable[[], T]) -> T:

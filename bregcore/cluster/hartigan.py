@@ -42,10 +42,12 @@ def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
     sums = sum(rows.map(_column_sums, poles, labels, weights, k))
     table = cluster_table(np.bincount(labels, weights, k), sums)
     while n_iter < limits.max_iter and not converged:
-        movers = np.concatenate(list(rows.map(_movers, poles, table, labels, weights, k)))
+        proposals = zip(*rows.map(_movers, poles, table, labels, weights, k), strict=True)
+        movers, targets = map(np.concatenate, proposals)
         moves = Moves(table, k)
-        for indices, counts in rows.map(_rows_at, poles, movers):
-            labels[indices] = moves.make(counts, weights[indices], labels[indices])
+        for part, counts in rows.map(_rows_at, poles, movers):
+            own = movers[part]
+            labels[own] = moves.make(counts, weights[own], labels[own], targets[part])
         n_iter, converged = n_iter + 1, moves.gain <= limits.tol * min(run.inertia, 1e300)
         limits.tick()
     centers = centroids(
@@ -65,14 +67,17 @@ def _column_sums(block: Block, poles: Poles, labels: Labels, weights: Array, k: 
 
 def _movers(
     block: Block, poles: Poles, table: Array, labels: Labels, weights: Array, k: int
-) -> NDArray[np.intp]:
+) -> tuple[NDArray[np.intp], Labels]:
+    """The rows that would gain by moving, and where to."""
     own = labels[block.span]
     proposed = Moves(table, k).propose(_counts(block, poles), weights[block.span], own)
-    return block.start + np.flatnonzero(proposed != own)
+    movers = np.flatnonzero(proposed != own)
+    return block.start + movers, proposed[movers]
 
 
 def _rows_at(
     block: Block, poles: Poles, indices: NDArray[np.intp]
-) -> tuple[NDArray[np.intp], sparse.csr_array]:
-    own = indices[(block.span.start <= indices) & (indices < block.span.stop)]
-    return own, _counts(block, poles)[own - block.start]
+) -> tuple[slice, sparse.csr_array]:
+    """Which of these ascending indices are the block's, and their rows."""
+    part = slice(*np.searchsorted(indices, [block.span.start, block.span.stop]))
+    return part, _counts(block, poles)[indices[part] - block.start]

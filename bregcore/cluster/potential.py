@@ -124,9 +124,19 @@ def draw_each(block: Block, seeds: Seeds, kind: int, certain: float, key: int) -
     return block.start + np.flatnonzero(rng.random(len(amounts)) * certain < amounts)
 
 
+def savings(block: Block, seeds: Seeds, candidates: Array) -> Array:
+    """Bounds on what each candidate would take off the finite total, of shape (candidates, 2)."""
+    return _trials(block, seeds, candidates).savings
+
+
 def changes(block: Block, seeds: Seeds, candidates: Array) -> Array:
-    """What each candidate would add to the block's totals, of shape (candidates, 2)."""
+    """Exactly what each candidate would add to both totals, of shape (candidates, 2)."""
+    return _trials(block, seeds, candidates).changes()
+
+
+def _trials(block: Block, seeds: Seeds, candidates: Array) -> Trials:
     state, strips = _state(block, seeds), strips_of(block, seeds.divergence, candidates)
-    trials = Trials(strips, candidates, state.closest, share(seeds.weights, block))
-    state.tried = candidates, trials
-    return trials.changes
+    if state.tried is None:
+        trials = Trials(strips, candidates, state.closest, share(seeds.weights, block))
+        state.tried = candidates, trials
+    return state.tried[1]

@@ -103,11 +103,22 @@ def plusplus(problem: Problem, rng: np.random.Generator, n_trials: int | None = 
         owners, targets = potential.locate(totals, rng.random(n_trials) * totals.sum())
         drawn = np.concatenate(list(rows.map(potential.draw, seeds, kind, starts[owners], targets)))
         candidates = np.asarray(rows.take(drawn), np.float64)
-        unreached, finite = np.sum(list(rows.map(potential.changes, seeds, candidates)), axis=0).T
-        best = np.lexsort((finite, unreached))[0]
+        best = _best(rows, seeds, kind, candidates)
         chosen.append(drawn[best])
         seeds = seeds.plus(candidates[best : best + 1])
     return np.array(chosen, np.int64)
+
+
+def _best(rows: Rows, seeds: Seeds, kind: int, candidates: Array) -> int:
+    """The candidate that leaves the least potential: by its bounds, or else by measuring."""
+    if kind == potential.FINITE:
+        with np.errstate(invalid="ignore"):
+            least, most = np.sum(list(rows.map(potential.savings, seeds, candidates)), axis=0).T
+        best = int(np.argmax(most))
+        if (np.delete(most, best) < least[best]).all():
+            return best
+    unreached, finite = np.sum(list(rows.map(potential.changes, seeds, candidates)), axis=0).T
+    return int(np.lexsort((finite, unreached))[0])
 
 
 def parallel(problem: Problem, rng: np.random.Generator) -> Indices:

@@ -40,10 +40,10 @@ class JensenStep(CenterStep):
             points = np.maximum(points, np.minimum(summary.means, _FLOOR))
         # A centre on a pole that it shares with any row would stay there, so restart that column.
         points = np.where(np.isfinite(summary.gradients), points, summary.means)
+        if self.generator.kind and self.generator.domain.least == 0:
+            points[summary.means == 0] = 0  # which halving would only approach
         if self.generator.norm:
             points = scaled(points, 1, centers)
-        elif self.generator.kind:
-            points = summary.boxed(points)
         return summary.pinned(points)
 
     def settle(self, summarize: Callable[[Array], Summary], centers: Array, tol: float) -> Array:
@@ -64,11 +64,15 @@ class JensenStep(CenterStep):
 
     def _scale(self, summary: Summary, centers: Array) -> Array:
         """An entry's size, but not far under its rows' if it may be 0, nor over their spread."""
-        if summary.least is None or summary.greatest is None:
-            return np.abs(centers) + np.abs(summary.means) / 100
-        spread = summary.greatest - summary.least
-        size = np.abs(centers) + (self.generator.domain.least <= 0) * spread / 100
-        return size if self.generator.norm or not self.generator.kind else np.minimum(size, spread)
+        generator, size = self.generator, np.abs(centers)
+        spread = np.abs(summary.means)
+        if summary.least is not None and summary.greatest is not None:
+            spread = summary.greatest - summary.least
+        if generator.poles():  # an entry far under its rows is a stiff root, with fewer digits
+            size = size + np.minimum(spread / 100, 1e4 * size)
+        elif generator.domain.least <= 0:
+            size = size + spread / 100
+        return size if generator.norm or not generator.kind else np.minimum(size, spread)
 
 
 class _Newton:
@@ -92,7 +96,7 @@ class _Newton:
         with np.errstate(all="ignore"):
             t = grad(centers)
             slopes = (nearby_g - g) / (grad(nearby) - t)
-            free = np.isfinite(slopes)
+            free = np.isfinite(slopes) & (plain != 0)
             factors = np.where(free, 1 / np.clip(1 - slopes, _LEAST_PULL, 1), 1)
             if self.generator.norm:
                 logs = np.where(free, t + factors * (g - logsumexp(g, 1)[:, None] - t), grad(plain))

@@ -125,6 +125,25 @@ class GradientMean(CenterStep):
         return summary.pinned(scaled(points, 1, centers) if self.unit_sums else points)
 
 
+class SteepMean(GradientMean):
+    """The same, for a gradient that can leave the range of floats while the centre does not.
+
+    The mean commutes with a shift (for eˣ) or a scaling (for a power): `undo`, then `redo`.
+    """
+
+    def __init__(self, generator: "Bregman", *, shifts: bool) -> None:
+        super().__init__(generator)
+        self.shifts = shifts
+        self.undo, self.redo = (np.subtract, np.add) if shifts else (np.divide, np.multiply)
+
+    def in_range(self, summary: Summary) -> bool:
+        assert summary.gradients is not None
+        return bool(((1e-280 < summary.gradients) & (summary.gradients < np.inf)).all())
+
+    def peaks(self, greatest: Array) -> Array:
+        return greatest if self.shifts else np.where(greatest > 0, greatest, 1)
+
+
 class Direction(CenterStep):
     """The mean at unit length, which is the centre under the cosine divergence."""
 

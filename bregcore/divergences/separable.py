@@ -10,6 +10,7 @@ from bregcore._kernels.prepare import least_and_greatest
 from bregcore._kernels.separable import SeparableForm
 from bregcore.divergences.bregman import BuiltIn
 from bregcore.divergences.domain import NON_NEGATIVE, POSITIVE, UNIT_INTERVAL, Array
+from bregcore.divergences.means import CenterStep, Mean, SteepMean
 from bregcore.divergences.poles import Poles
 
 
@@ -144,6 +145,9 @@ class Exponential(Separable):
     def grad_inverse(self, gradients: Array) -> Array:
         return np.log(gradients)
 
+    def center_step(self) -> CenterStep:
+        return SteepMean(self, shifts=True) if self.is_reversed else Mean(self)
+
 
 class Logistic(Separable):
     generator_name = kind = "logistic"
@@ -200,3 +204,6 @@ class Power(Separable):
 
     def grad_inverse(self, gradients: Array) -> Array:
         return gradients ** (1 / (self.p - 1))
+
+    def center_step(self) -> CenterStep:
+        return SteepMean(self, shifts=False) if self.is_reversed else Mean(self)

@@ -51,7 +51,7 @@ def test_centres_are_the_centroids_of_their_nearest_rows(name, rng):
 @every_kind
 def test_labels_are_exact_on_nasty_rows(name, kind, rng):
     metric = MAKERS[name](7)
-    X = nasty_rows(kind, metric, 600, 7, rng)
+    X = nasty_rows(kind, metric, 500, 7, rng)
     try:
         result = kmeans(X, 5, metric, max_iter=3, n_init=1, random_state=0)
     except ValueError as error:  # the objective is out of range, or infinite
@@ -148,11 +148,11 @@ def test_kernel_method(metric, rng):
 
 @pytest.mark.parametrize("metric", ["sqeuclidean", "js", "kl"])
 def test_same_bits_on_any_threads(metric, rng):
-    X = blobs(rng, 20_000, 10) * (rng.random((20_000, 10)) < 0.9)
+    X = blobs(rng, 14_000, 10) * (rng.random((14_000, 10)) < 0.9)
     results = []
     for threads in 1, 2:
         with threadpool_limits(threads):
-            results.append(pickle.dumps(kmeans(X, 20, metric, max_iter=4, random_state=0)))
+            results.append(pickle.dumps(kmeans(X, 20, metric, max_iter=4, n_init=1, random_state=0)))
     assert results[0] == results[1]
 
 

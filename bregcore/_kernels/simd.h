@@ -113,7 +113,8 @@ INLINE vd where(mask m, vd a, vd b) { return _mm256_blendv_pd(b, a, (vd)m); }
 INLINE vf where_f(mask_f m, vf a, vf b) { return _mm256_blendv_ps(b, a, (vf)m); }
 INLINE vd widen(const float *p) { return _mm256_cvtps_pd(_mm_loadu_ps(p)); }
 INLINE vd load_part(const double *p, ptrdiff_t n) {
-    return n >= LANES ? load(p) : _mm256_maskload_pd(p, (__m256i)first_lanes(n));
+    if (n >= LANES) return load(p);
+    return _mm256_maskload_pd(p, (__m256i)first_lanes(n));
 }
 INLINE vd widen_part(const float *p, ptrdiff_t n) {
     if (n >= LANES) return widen(p);

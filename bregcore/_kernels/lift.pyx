@@ -7,8 +7,9 @@ and adding up m products costs (m + 4)ε of that sum; computing them in float64 
 `rounding` and one unit per column. So the error is at most γ (wₓ + w_y + L), with γ their total.
 
 The range. Columns are scaled by powers of two, so that u and v are alike and typical values are
-near 1. Non-zero entries are raised to a `floor`, which moves L by at most floor · Σ(|u| + |v|) and
-keeps subnormals out. A pole (an infinite gradient) becomes the finite `pole`, so it still gives 0
+near 1. Non-zero entries are raised to a `floor`, which keeps subnormals out and moves L by at most
+floor · Σ(|u| + |v|), or twice that once those products are rounded.
+A pole (an infinite gradient) becomes the finite `pole`, so it still gives 0
 with a zero; with anything else it gives floor · pole or more, which is past the `ceiling` that
 finite values stay under. A row with an entry above `limit` is not lifted, and always refined.
 """
@@ -113,7 +114,7 @@ cdef class Frame:
         if self.form.coupled:
             weight += 0.5 * total(squares)
         # The last term covers whatever underflowed in float64, before the scaling.
-        cdef double slack = (self.gamma * weight + self.floor * (total(sizes) + self.floor * m)
+        cdef double slack = (self.gamma * weight + 2 * self.floor * (total(sizes) + self.floor * m)
                              + 1e-300 * (1 + total(raw_sizes)) * per_unit)
         slack = slack * self.amplification + offset.noise * per_unit
         if fits == (1 << LANES) - 1 and weight + slack < self.ceiling / 8:

@@ -5,8 +5,8 @@ is the form without its root if it is a sum of one function over all columns, an
 """
 
 from libc.float cimport DBL_MAX
-from libc.math cimport NAN, sqrt
-from libc.stdint cimport int32_t
+from libc.math cimport INFINITY, NAN, sqrt
+from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport free, malloc
 
 from bregcore._kernels.arrays cimport Matrix, Row, entry, picked, repeated, row_of, wrap
@@ -27,6 +27,7 @@ cdef struct Rest:
     double fill, value
 
 cdef enum:
+    REST_BLOCK = 2048  # columns added at a time, so that the error of a wide sum grows slowly
     N_RESTS = 256  # remembered within a call, so that a set of centres pays for each once
 
 
@@ -141,15 +142,22 @@ cdef double _against_dense(Form form, Form raw, const Picks* x, const Picks* y, 
     cdef Entries row = _entries(y if flip else x, t)
     cdef intp j, i = picked(other, t), width = other.matrix.width
     cdef Row dense = row_of(other.matrix, i)
-    cdef Rest* rest = rests + i % N_RESTS
+    cdef Rest* rest = rests + (i + (<uint64_t*>&row.fill)[0] * 0x9E3779B97F4A7C15ULL
+                               // (1ULL << 40)) % N_RESTS
     if rest.row != i or rest.fill != row.fill:
         _expand(other, t, b)
-        rest[0] = Rest(i, row.fill, _ordered(raw, _filled(a, row.fill, width), b, width, flip))
+        rest[0] = Rest(i, row.fill, 0)
+        _filled(a, row.fill, min(width, REST_BLOCK))
+        for j from 0 <= j < width by REST_BLOCK:
+            rest.value += _ordered(raw, a, b + j, min(REST_BLOCK, width - j), flip)
     for j in range(row.count):
         b[j] = entry(dense, row.columns[j])
-    cdef double value = _ordered(raw, row.values, b, row.count, flip) + (
-        rest.value - _ordered(raw, _filled(a, row.fill, row.count), b, row.count, flip))
-    cdef double error = 2 * (raw.rounding + width // LANES * UNIT_ROUNDOFF) * rest.value
+    cdef double value = _ordered(raw, row.values, b, row.count, flip)
+    if value == INFINITY and not form.rooted:
+        return value
+    value += rest.value - _ordered(raw, _filled(a, row.fill, row.count), b, row.count, flip)
+    cdef intp n_additions = min(width, REST_BLOCK) // LANES + width // REST_BLOCK
+    cdef double error = 2 * (raw.rounding + n_additions * UNIT_ROUNDOFF) * rest.value
     if not (error <= 5e-11 * value and 1e-290 < value <= DBL_MAX):
         return NAN
     return sqrt(value) if form.rooted else value

@@ -45,6 +45,8 @@ cdef class _Paired(Job):
         self.form, self.X, self.Y = form, as_matrix(X), as_matrix(Y)
         self.out, self.n = doubles(out), len(out)
         self.block = blocks_of(TASK_VALUES, self.X.width)
+        if (self.X.sparse and self.Y.n == 1) or (self.Y.sparse and self.X.n == 1):
+            self.block = max(self.block, 1024)  # each call pays once for the lone row's columns
         self.plan(blocks_of(self.n, self.block), self.n * (1 + form.cost * self.X.width), 0)
 
     cdef int task(self, intp index, int thread) except -1 nogil:

@@ -16,9 +16,11 @@ from bregcore._kernels.arrays cimport doubles, indices, intp
 from bregcore._kernels.collect cimport Entry
 from bregcore._kernels.edges cimport Edge, edge, find_root, lighter
 from bregcore._kernels.parallel cimport Job, blocks_of
+from bregcore._kernels.simd cimport prefetch
 
 cdef enum:
     TASK_ROWS = 1 << 13
+    ENTRIES_PER_LINE = 8  # of the cache
 
 
 cdef struct Exit:
@@ -30,8 +32,8 @@ cdef struct Exit:
 cdef class Forest(Job):
     """The components so far. Its tasks move the leads on, a block of rows each.
 
-    `distances` and `neighbors` are ascending lists (n, k). An index of −1 ends a list, and the
-    distance beside it is a floor for every row that is not listed.
+    `distances` and `neighbors` are ascending lists (n, k). An index of −1 or a distance of inf
+    ends a list, and that entry's distance is a floor for every row that is not listed.
     """
 
     cdef readonly intp n_components, n_edges
@@ -94,7 +96,7 @@ cdef class Forest(Job):
         cdef intp t, count = len(rows)
         with nogil:
             for t in range(count):
-                if found[t] < 0:
+                if found[t] < 0 or values[t] == INFINITY:
                     self.leads[asked[t]].value = nextafter(reach[t], INFINITY)
                 else:
                     self.leads[asked[t]] = Entry(values[t], found[t])
@@ -166,7 +168,8 @@ cdef class Forest(Job):
                     lead.index = -1
                     break
                 at = row * self.k + self.cursors[row]
-                lead = Entry(self.distances[at], self.neighbors[at])
+                lead.value = self.distances[at]
+                lead.index = self.neighbors[at] if lead.value < INFINITY else -1
                 self.cursors[row] = self.k if lead.index < 0 else self.cursors[row] + 1
             self.leads[row] = lead
         return 0
@@ -186,7 +189,8 @@ cdef class Forest(Job):
 
 def lists_within(distances, neighbors, sample, intp k):
     """The first k entries of the sample's lists that are in the sample too, numbered as in it."""
-    cdef intp m = len(sample), length = distances.shape[1], t, at, count
+    cdef intp m = len(sample), length = distances.shape[1], t, at, first, count
+    cdef intp* kept
     numbers = np.full(len(distances) + 1, -1, np.int64)
     numbers[sample + 1] = np.arange(m)
     kept_distances, kept_neighbors = np.empty((m, k)), np.full((m, k), -1, np.int64)
@@ -198,12 +202,16 @@ def lists_within(distances, neighbors, sample, intp k):
     cdef double* out_values = doubles(kept_distances)
     with nogil:
         for t in range(m):
-            count = 0
-            for at in range(rows[t] * length, (rows[t] + 1) * length):
-                out[t * k + count], out_values[t * k + count] = number[listed[at]], values[at]
+            count, first, kept = 0, rows[t] * length, out + t * k
+            for at from 0 <= at < length by ENTRIES_PER_LINE:
+                prefetch(listed + rows[min(t + 2, m - 1)] * length + at)
+            for at in range(first, first + length):
+                kept[count] = at
                 count += number[listed[at]] >= 0
                 if count == k:
                     break
-            else:
-                out[t * k + count], out_values[t * k + count] = -1, values[at]
+            for at in range(count):
+                out_values[t * k + at], kept[at] = values[kept[at]], number[listed[kept[at]]]
+            if count < k:
+                out_values[t * k + count], kept[count] = values[first + length - 1], -1
     return kept_distances, kept_neighbors

@@ -25,10 +25,20 @@ def landmark_distances(
     An infinite distance stands as twice the longest finite one.
     """
     parts = graphs.gaps, rows.lengths
-    longest = max(float(part.max(initial=0, where=part < np.inf)) for part in parts) or 1.0
-    gaps, lengths = (np.minimum(part / longest, 2).astype(np.float32) for part in parts)
+    longest = max(map(_longest_finite, parts)) or 1.0
+    gaps, lengths = (_in_units(part, longest) for part in parts)
     rows = Hung(rows.places, lengths)
     return pooled(gaps, rows[landmarks], rows, pooling, np.float64), longest
+
+
+def _longest_finite(lengths: Array) -> float:
+    longest = lengths.max()
+    return float(longest if longest < np.inf else lengths[lengths < np.inf].max(initial=0))
+
+
+def _in_units(lengths: Array, longest: float) -> Array:
+    shares = np.divide(lengths, longest, out=np.empty(lengths.shape, np.float32))
+    return np.minimum(shares, 2, out=shares)
 
 
 def singular_vectors(distances: Array, k: int, rng: np.random.Generator) -> Array:

@@ -7,18 +7,17 @@ import numpy as np
 from bregcore._kernels.collect import Nearest
 from bregcore._kernels.walk import walk
 from bregcore._rows import Block
-from bregcore._rows.inverted import index_pays
 from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Divergence
 from bregcore.neighbors.index import Index
-from bregcore.neighbors.scan import Indices, Neighbors, scan_block, scan_rows
+from bregcore.neighbors.scan import Indices, Neighbors, scan_block, scan_rows, uses_index
 
 # A longer list costs more to make than the later searches of Borůvka that it spares.
 LIST_LENGTH = 8
+# From this many columns on, components grow together along nearer neighbours.
+_SHORTER_FROM, _SHORTER_LENGTH = 4, 5
 # With fewer queries or rows than this, a scan is over before a tree is built.
 _FEWEST_FOR_A_TREE = 400
-# Per pair and column of a tree's search, where it prunes as little as on mostly-zero rows.
-_COLUMN_NANOSECONDS = 0.02
 
 
 class Searcher:
@@ -36,7 +35,8 @@ class Searcher:
     def short_lists(self, known: Neighbors | None) -> Neighbors:
         """Lists for a `Forest`, by position. Those that are `known` already go by id."""
         every = np.arange(len(self.rows))
-        return known or self.outside(every, every, min(LIST_LENGTH, len(every) - 1), None)
+        length = LIST_LENGTH if self.rows.shape[1] < _SHORTER_FROM else _SHORTER_LENGTH
+        return known or self.outside(every, every, min(length, len(every) - 1), None)
 
     def outside(self, labels: Indices, asked: Indices, k: int, reach: Array | None) -> Neighbors:
         """For the rows at these positions, the positions of the k nearest with another label."""
@@ -85,16 +85,16 @@ class TreeSearcher(Searcher):
     def _run(self, found: Nearest, queries: Array, labels: Indices) -> Neighbors:
         tree, in_order = self.index.tree, np.arange(len(queries))
         walk(tree, found, self.index.lift_for(queries), in_order, tree.node_labels(labels))
-        return found.distances, self._positions[found.indices]
+        return found.distances, self._positions.take(found.indices, out=found.indices, mode="wrap")
 
 
-def searcher_for(rows: Array, queries: Array, divergence: Divergence) -> Searcher:
-    """The quickest searcher for these queries, and others like them."""
+def searcher_for(rows: Array, queries: Array, divergence: Divergence) -> type[Searcher]:
+    """The quickest kind for these rows and queries, and others like them."""
     if (
         min(len(rows), len(queries)) < _FEWEST_FOR_A_TREE
         or isinstance(rows, SparseRows)
         or isinstance(queries, SparseRows)
-        or index_pays(queries, rows, divergence, _COLUMN_NANOSECONDS)
+        or uses_index(queries, rows, divergence)
     ):
-        return Searcher(rows, divergence)
-    return TreeSearcher(rows, divergence)
+        return Searcher
+    return TreeSearcher

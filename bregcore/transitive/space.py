@@ -1,7 +1,8 @@
 """Rows under a symmetric divergence, or their precomputed distances, behind one interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from math import isqrt
 
 import numpy as np
@@ -13,6 +14,7 @@ from bregcore._kernels.parallel import max_threads
 from bregcore._kernels.prim import prim
 from bregcore._rows import as_rows, check_columns
 from bregcore._rows.checks import as_floats, as_matrix, float_type, real_array
+from bregcore._threads import single_threaded_kernels
 from bregcore.divergences import Array, Divergence, Metric, symmetric_divergence
 from bregcore.neighbors.scan import Indices, Neighbors
 from bregcore.transitive.boruvka import Tree, boruvka
@@ -21,6 +23,8 @@ from bregcore.transitive.search import LIST_LENGTH, searcher_for
 # Borůvka's cost for small inputs, which is mostly that of setting its searches up.
 _BORUVKA_NANOSECONDS = 200_000
 _BORUVKA_NANOSECONDS_PER_ROW = 500
+# A quarter of a sample's time holds the GIL. A large sample keeps all threads busy by itself.
+_MOST_PYTHON_THREADS, _LARGEST_SIDE_BY_SIDE = 4, 10_000
 # How far a matrix may be from symmetric, by bytes per entry: ten times the rounding of `cdist`.
 _ASYMMETRY = {8: 1e-9, 4: 1e-4}
 _BLOCK = 256  # rows of a matrix handled at a time, so that a tile's transpose stays in the cache
@@ -34,7 +38,7 @@ class Space(ABC):
 
     @abstractmethod
     def points(self, indices: Indices) -> Array:
-        """Some of the points, as queries."""
+        """These ascending points, as queries. Never change them."""
 
     @abstractmethod
     def admit(self, X: ArrayLike, argument: str) -> Array:
@@ -72,7 +76,7 @@ class Measured(Space):
         self.n, self.dtype = len(rows), dtype
 
     def points(self, indices: Indices) -> Array:
-        return self.rows[indices]
+        return self.rows if len(indices) == self.n else self.rows[indices]
 
     def admit(self, X: ArrayLike, argument: str) -> Array:
         rows = as_rows(X, self.divergence, argument, allow_empty=True, sparse=True)
@@ -83,7 +87,8 @@ class Measured(Space):
         return Measured(self.rows[indices], self.divergence, self.dtype, self.n_columns)
 
     def nearest(self, queries: Array, k: int) -> Neighbors:
-        return searcher_for(self.rows, queries, self.divergence).nearest(queries, k)
+        searcher = searcher_for(self.rows, queries, self.divergence)
+        return searcher(self.rows, self.divergence).nearest(queries, k)
 
     def square(self) -> Array:
         # By the direct form, so that these are the very numbers that the trees hold.
@@ -93,12 +98,15 @@ class Measured(Space):
 
     def trees(self, samples: Indices, lists: Neighbors | None = None) -> Iterator[Tree]:
         if self._prim_is_quicker(*samples.shape):
-            yield from _prim_trees(prim(self.divergence.form, self.rows, samples), samples)
-            return
-        for sample in samples:
-            rows = self.rows if len(sample) == self.n else self.rows[sample]
+            return _prim_trees(prim(self.divergence.form, self.rows, samples), samples)
+        typical = self.points(samples[0])
+        searcher = searcher_for(typical, typical, self.divergence)
+
+        def tree_of(sample: Indices) -> Tree:
             known = lists and lists_within(*lists, sample, 2 * LIST_LENGTH)
-            yield boruvka(searcher_for(rows, rows, self.divergence), known)
+            return boruvka(searcher(self.points(sample), self.divergence), known)
+
+        return _side_by_side(tree_of, samples)
 
     def _prim_is_quicker(self, n_trees: int, size: int) -> bool:
         pair = 2 + self.divergence.form.cost * self.rows.shape[1]
@@ -114,7 +122,8 @@ class Precomputed(Space):
         self.n, self.dtype = len(members), float_type(matrix.dtype)
 
     def points(self, indices: Indices) -> Array:
-        return self.matrix[self.members[indices]]
+        every = len(indices) == len(self.matrix)
+        return self.matrix if every else self.matrix[self.members[indices]]
 
     def admit(self, X: ArrayLike, argument: str) -> Array:
         distances = as_matrix(X, argument)
@@ -142,6 +151,19 @@ class Precomputed(Space):
     def trees(self, samples: Indices, lists: Neighbors | None = None) -> Iterator[Tree]:
         samples = self.members[samples]
         return _prim_trees(prim(None, self.matrix, samples), samples)
+
+
+def _side_by_side(tree_of: Callable[[Indices], Tree], samples: Indices) -> Iterator[Tree]:
+    """One sample's searches are too short to share out, so each thread takes whole samples."""
+    n_threads = min(max_threads(), len(samples), _MOST_PYTHON_THREADS)
+    if n_threads == 1 or samples.shape[1] > _LARGEST_SIDE_BY_SIDE:
+        yield from map(tree_of, samples)
+        return
+    executor = ThreadPoolExecutor(n_threads, initializer=single_threaded_kernels)
+    try:
+        yield from executor.map(tree_of, samples)
+    finally:
+        executor.shutdown(wait=False, cancel_futures=True)
 
 
 def _prim_trees(trees: Tree, samples: Indices) -> Iterator[Tree]:

@@ -134,10 +134,10 @@ def test_a_single_row():
 
 
 def test_octd_is_the_same_on_any_number_of_threads(rng):
-    X, results = rng.normal(size=(700, 5)), []
+    X, results = rng.normal(size=(900, 40)), []
     for threads in 1, 2:
         with threadpool_limits(threads):
-            results.append(octd(X, n_graphs=70, pooling="mean", random_state=3))
+            results.append(octd(X, sampling_rate=0.7, n_graphs=9, pooling="mean", random_state=3))
     np.testing.assert_array_equal(*results)
 
 

@@ -130,9 +130,9 @@ cdef class _ActiveSet(Job):
 
     cdef double _solve(self) noexcept nogil:
         """Find the step that gives all free rows one slope, and return that slope."""
-        cdef intp a, greatest = 0, f = self.n_free
+        cdef intp a, softest = 0, f = self.n_free
         cdef double* step = self.step
-        cdef double drift = 0, first = self.slopes[self.free[0]]
+        cdef double others = 0, first = self.slopes[self.free[0]]
         for a in range(f):
             step[a] = self.slopes[self.free[a]] - first
         self._forward(step)
@@ -141,11 +141,14 @@ cdef class _ActiveSet(Job):
         for a in reversed(range(f)):
             step[a] /= self.factor[a * self.m + a]
             _subtract(step, step[a], self.factor + a * self.m, a)
-        # A long step loses its zero sum to rounding. Its greatest entry can best absorb that.
+        # Rounding spoils the step's zero sum, most of all in the row with the least curvature.
         for a in range(f):
-            drift += step[a]
-            greatest = a if abs(step[a]) > abs(step[greatest]) else greatest
-        step[greatest] -= drift
+            if self.M[self.free[a] * (self.m + 1)] < self.M[self.free[softest] * (self.m + 1)]:
+                softest = a
+        step[softest] = 0
+        for a in range(f):
+            others += step[a]
+        step[softest] = -others
         return first + level
 
     cdef intp _advance(self) noexcept nogil:

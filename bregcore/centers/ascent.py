@@ -13,6 +13,8 @@ _BATCH, _SOFT_BATCH = 32, 128
 _MOST_STEPS = 1000
 # Steps in a row that set no record, after which they are only following the noise.
 _PATIENCE = 4
+# A long ascent checks this often whether rounding the centre is all that is left of the gap.
+_STEPS_PER_LOOK = 12
 # Beyond this multiple of the level, a row is where a quadratic model is of no use.
 _FAR = 8
 # Step lengths. The first leaves every weight positive, and so every value finite.
@@ -23,8 +25,10 @@ def ascend(working: WorkingSet, weights: Array, tol: float) -> State:
     """Raise the level until the gap is within `tol` of it, or rounding hides any further gain."""
     state = working.state(weights)
     highest, closest, idle = state.level, state.gap, 0
-    for _ in range(_MOST_STEPS):
+    for step in range(1, _MOST_STEPS):
         if idle > _PATIENCE or not state.gap > max(tol, working.rounding) * state.level:
+            break
+        if step % _STEPS_PER_LOOK == 0 and state.gap <= working.resolution(state):
             break
         better = _trade(working, state) or _step(working, state)
         if better is None:
@@ -62,6 +66,12 @@ def _improves(working: WorkingSet, old: State, new: State) -> bool:
     """Near the top the level is flat to within rounding, and then the gap decides."""
     noise = working.rounding * old.level
     if not np.isfinite(new.level):
+        return False
+    # A weight that is cut too far costs the level little, but takes many steps to grow back.
+    furthest = new.values[new.weights > 0].max()
+    if not working.quadratic and furthest > _FAR * max(
+        new.level, old.values[old.weights > 0].max()
+    ):
         return False
     if new.level > old.level + noise:
         return True

@@ -19,7 +19,7 @@ from bregcore.centers.centroid import points_at
 from bregcore.centers.model import Factor
 from bregcore.centers.passes import Indices, prepared, union
 from bregcore.divergences import Array, Bregman
-from bregcore.divergences.barycenters import Barycenter
+from bregcore.divergences.barycenters import Barycenter, finite
 
 EPSILON = float(np.finfo(float).eps)
 # A Newton step holds about this many arrays the size of the working set.
@@ -139,9 +139,10 @@ class WorkingSet:
         before = self.distances(state.center)[support]
         change = 0.0
         # One last place toward each of a few rows, which stays inside the domain.
-        for point in points_at(self.problem.rows, self.indices[np.argsort(-state.weights)[:4]]):
+        few = np.append(np.argsort(-state.weights)[:3], state.values.argmax())
+        for point in points_at(self.problem.rows, self.indices[few]):
             after = self.distances(np.nextafter(state.center, point))[support]
-            change = max(change, np.nanmax(np.abs(after - before), initial=0))
+            change = max(change, np.abs(finite(after - before)).max())
         if self.rooted:
             change *= 2 * before.max() / self.unit / self.unit if self.quadratic else 2 / self.unit
         elif self.divergence.form.coupled:

@@ -110,6 +110,14 @@ def test_hard_rows(name, kind, nu, rng):
 
 
 @every_ball
+@pytest.mark.parametrize(("n", "d", "nu"), [(3, 9, 0), (200, 3, 0), (200, 3, 0.02)])
+def test_rows_in_the_corners_of_the_simplex(name, n, d, nu, rng):
+    for _ in range(3):
+        X = 0.999 * rng.dirichlet(np.full(d, 0.02), n) + 1e-60
+        check_proof(enclosing_ball(X, MAKERS[name](d), nu=nu), X, nu=nu)
+
+
+@every_ball
 @pytest.mark.parametrize("n", [1, 9])
 def test_copies_have_radius_zero(name, n):
     ball = enclosing_ball([[0.2, 0.7]] * n, MAKERS[name](2))

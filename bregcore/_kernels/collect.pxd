@@ -72,6 +72,7 @@ cdef class Nearest(Collector):
     cdef double* out_distances
     cdef intp* out_indices
     cdef const double* reach
+    cdef const intp* places
 
     cdef void _tighten(self, Bundle* bundle, const Hits* hits) noexcept nogil
     cdef intp _rank_pending(self, Slot* slot, double* distances, intp* ids) except -1 nogil

@@ -137,11 +137,11 @@ cdef class Nearest(Collector):
     """The k least values of each query, at most its `reach`, ascending, with ties to the lowest id.
 
     Places that no finite row fills hold inf and −1. With `n_parts` > 1 a scan divides the rows, and
-    the results have one block of rows per part.
+    the results have one block of rows per part. `places` may give each query another row of them.
     """
 
     def __init__(self, Form form, queries, rows, intp k, *, ids=None, query_labels=None,
-                 row_labels=None, reach=None, intp n_parts=1):
+                 row_labels=None, reach=None, intp n_parts=1, places=None):
         Collector.__init__(self, form, queries, rows, ids, query_labels, row_labels)
         self.k, self.n_parts, self.capacity = k, n_parts, 2 * k + SPARE
         self.wanted, self.bundle_bytes = k, (k + 1) * 2 * sizeof(vd) if k <= LANE_LISTS else 0
@@ -149,15 +149,19 @@ cdef class Nearest(Collector):
         self.distances = np.empty((n_parts * self.queries.n, k))
         self.indices = np.empty((n_parts * self.queries.n, k), np.int64)
         self.out_distances, self.out_indices = doubles(self.distances), indices(self.indices)
-        self.reach = doubles(reach)
-        self.arrays.append(reach)
+        self.reach, self.places = doubles(reach), indices(places)
+        self.arrays += reach, places
 
     cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil:
         Collector.open(self, slot, query, part, memory)
         slot.found = slot.pending + self.capacity
         slot.uppers = <double*>(slot.found + self.k)
-        prefetch(self.out_distances + slot.output * self.k)
-        prefetch(self.out_indices + slot.output * self.k)
+        if self.places:
+            slot.output = self.places[query]
+        cdef intp end
+        for end in range(2):
+            prefetch(self.out_distances + slot.output * self.k + end * (self.k - 1))
+            prefetch(self.out_indices + slot.output * self.k + end * (self.k - 1))
         if self.reach and self.reach[query] < INFINITY:
             slot.worst.value, slot.limit = self.reach[query], self.limit_for(self.reach[query])
         return 0

@@ -74,8 +74,9 @@ def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bo
 
 def mostly_zeros(queries: Array, rows: Array, divergence: Divergence) -> bool:
     """Whether the scan would use an inverted index, which then beats any tree."""
-    cost = scan_costs[divergence.form.has_midpoints]
-    return len(queries) > _QUERIES_WORTH_A_LIFT and index_pays(queries, rows, divergence, cost)
+    return len(queries) > _QUERIES_WORTH_A_LIFT and index_pays(
+        queries, rows, divergence, scan_costs[divergence.form.has_midpoints]
+    )
 
 
 class Index:
@@ -143,8 +144,23 @@ class Index:
         tree = self.tree
         found = Nearest(self.divergence.form, queries, tree.rows, k, ids=tree.ids, query_labels=own)
         self._search(found, queries)
+        return self._completed(found, k, own)
+
+    def nearest_others(self, k: int) -> Neighbors:
+        """Each row's k nearest other rows, in ascending order of id."""
+        form, rows, ids = self.divergence.form, self.tree.rows, self.tree.ids
+        if self._has_gaps or ids.max() >= len(ids):
+            rows, ids = self.by_id()
+            return self.nearest(rows, k, ids)
+        # The rows are in a good order as they are, and their ids say where their results go.
+        found = Nearest(form, rows, rows, k, ids=ids, query_labels=ids, places=ids)
+        in_order = np.arange(len(ids))
+        self._search(found, rows, in_order)
+        return self._completed(found, k, in_order)
+
+    def _completed(self, found: Nearest, k: int, own: Indices | None) -> Neighbors:
         if found.fell_short:
-            ids = tree.ids[self.positions()]
+            ids = self.tree.ids[self.positions()]
             lowest = np.partition(ids, min(k, len(ids) - 1))[: k + 1]
             fill_unreached(found.indices, np.sort(lowest), own)
         return found.distances, found.indices
@@ -180,11 +196,11 @@ class Index:
         else:
             self._search(found, queries)
 
-    def _search(self, found: Collector, queries: Array) -> None:
+    def _search(self, found: Collector, queries: Array, order: Indices | None = None) -> None:
         if not self._has_gaps and mostly_zeros(queries, self.tree.rows, self.divergence):
             scan_rows(found, queries, self.tree.rows, self.divergence)
         else:
-            walk(self.tree, found, self.lift_for(queries))
+            walk(self.tree, found, self.lift_for(queries), order)
 
 
 def _check_room(n_neighbors: int) -> None:

@@ -53,7 +53,10 @@ def knn(X: ArrayLike, queries: ArrayLike | None, k: int, metric: Metric = "eucli
     k = check_k(k, rows.n, asked.n, others=own is not None)
     in_memory = isinstance(rows, ArrayRows) and isinstance(asked, ArrayRows)
     if in_memory and tree_pays(rows.whole(), asked.whole(), k, divergence):
-        distances, indices = Index.build(rows.whole(), divergence).nearest(asked.whole(), k, own)
+        index = Index.build(rows.whole(), divergence)
+        distances, indices = (
+            index.nearest(asked.whole(), k) if own is None else index.nearest_others(k)
+        )
     else:
         distances, indices = scan_all(rows, asked, k, own is not None)
         fill_unreached(indices, np.arange(min(k + 1, rows.n)), own)

@@ -155,9 +155,15 @@ class BallTree:
         """
         with self._gate:
             index = self._live.index
-            queries, own, dtype = self._queries(Q)
-            k = check_k(k, len(index.tree), len(queries), others=own is not None)
-            distances, indices = index.nearest(queries, k, own)
+            n = len(index.tree)
+            if Q is None:
+                dtype = self._dtype.type
+                distances, indices = index.nearest_others(check_k(k, n, n, others=True))
+            else:
+                queries, _, dtype = self._queries(Q)
+                distances, indices = index.nearest(
+                    queries, check_k(k, n, len(queries), others=False)
+                )
         return rounded(distances, dtype), indices
 
     def visits(self, Q: ArrayLike, k: int = 1) -> Visits:

@@ -18,6 +18,9 @@ from bregcore._kernels.simd cimport (
     LANES, at_most, bits, count_bits, equal, less, load, lowest_bit, prefetch, splat, store, vd,
     vmax, vmin, where)
 
+# Looked up once: a search for one query takes only a few microseconds.
+cdef object _empty = np.empty, _INDEX = np.dtype(np.int64)
+
 cdef enum:
     BATCH = 32  # rows measured between two looks at the limit
     SPARE = 96  # pending rows beyond 2k: enough that a sharp filter settles only once
@@ -146,8 +149,8 @@ cdef class Nearest(Collector):
         self.k, self.n_parts, self.capacity = k, n_parts, 2 * k + SPARE
         self.wanted, self.bundle_bytes = k, (k + 1) * 2 * sizeof(vd) if k <= LANE_LISTS else 0
         self.slot_bytes = (self.capacity + k) * sizeof(Entry) + k * sizeof(double)
-        self.distances = np.empty((n_parts * self.queries.n, k))
-        self.indices = np.empty((n_parts * self.queries.n, k), np.int64)
+        shape = n_parts * self.queries.n, k
+        self.distances, self.indices = _empty(shape), _empty(shape, _INDEX)
         self.out_distances, self.out_indices = doubles(self.distances), indices(self.indices)
         self.reach, self.places = doubles(reach), indices(places)
         self.arrays += reach, places

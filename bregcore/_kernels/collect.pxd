@@ -55,6 +55,7 @@ cdef class Collector:
     cdef intp wanted  # the rows that it takes to lower a limit, or 0 if limits never fall
     cdef readonly intp n_parts
 
+    cdef int _bind(self, Form form, queries, rows, ids, query_labels, row_labels) except -1
     cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil
     cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil

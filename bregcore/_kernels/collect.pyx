@@ -37,6 +37,9 @@ cdef class Collector:
 
     def __init__(self, Form form not None, queries, rows, ids=None, query_labels=None,
                  row_labels=None):
+        self._bind(form, queries, rows, ids, query_labels, row_labels)
+
+    cdef int _bind(self, Form form, queries, rows, ids, query_labels, row_labels) except -1:
         self.form, self.queries, self.rows = form, as_matrix(queries), as_matrix(rows)
         self.arrays = [queries, rows, ids, query_labels, row_labels]
         self.ids, self.query_labels = indices(ids), indices(query_labels)
@@ -45,6 +48,7 @@ cdef class Collector:
         self.margin = 1 + 4 * (form.rounding + self.rows.width * UNIT_ROUNDOFF)
         self.capacity, self.n_parts = SPARE, 1
         self.slot_bytes = self.capacity * sizeof(Entry)
+        return 0
 
     cdef double limit_for(self, double value) noexcept nogil:
         """A raw form above this measures more than `value`. Infinite rows never pass."""
@@ -143,9 +147,9 @@ cdef class Nearest(Collector):
     the results have one block of rows per part. `places` may give each query another row of them.
     """
 
-    def __init__(self, Form form, queries, rows, intp k, *, ids=None, query_labels=None,
+    def __init__(self, Form form not None, queries, rows, intp k, *, ids=None, query_labels=None,
                  row_labels=None, reach=None, intp n_parts=1, places=None):
-        Collector.__init__(self, form, queries, rows, ids, query_labels, row_labels)
+        self._bind(form, queries, rows, ids, query_labels, row_labels)
         self.k, self.n_parts, self.capacity = k, n_parts, 2 * k + SPARE
         self.wanted, self.bundle_bytes = k, (k + 1) * 2 * sizeof(vd) if k <= LANE_LISTS else 0
         self.slot_bytes = (self.capacity + k) * sizeof(Entry) + k * sizeof(double)

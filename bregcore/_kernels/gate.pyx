@@ -14,18 +14,28 @@ cdef class Gate:
     """
 
     cdef readonly object turn, idle
+    cdef object writer_waits, claim, release  # bound once, as a lookup costs more than the call
     cdef Py_ssize_t n_readers
 
     def __init__(self):
         self.turn, self.idle = Lock(), Lock()
+        self.writer_waits = self.turn.locked
+        self.claim, self.release = self.idle.acquire, self.idle.release
 
     def __enter__(self):
-        with self.turn:
-            if not self.n_readers:
-                self.idle.acquire()  # never waits: a writer takes it only during its turn
-            self.n_readers += 1
+        if self.writer_waits():
+            with self.turn:
+                self._count_in()
+        else:
+            self._count_in()
+
+    cdef int _count_in(self) except -1:
+        if not self.n_readers:
+            self.claim()  # never waits: a writer holds it only during its turn
+        self.n_readers += 1
+        return 0
 
     def __exit__(self, kind, error, traceback):
         self.n_readers -= 1
         if not self.n_readers:
-            self.idle.release()
+            self.release()

@@ -10,7 +10,8 @@ from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcpy
 
 from bregcore._kernels.arrays cimport address, doubles, indices, intp, row_of
-from bregcore._kernels.balls cimport enclose, joint_radius, log_growth, log_sum, log_volume
+from bregcore._kernels.balls cimport (
+    enclose, joint_radius, log_growth, log_sum, log_volume, separation)
 from bregcore._kernels.collect cimport Entry, replace_top, sort_entries
 from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.simd cimport LANES, load_part, splat, total, vd, vmax
@@ -176,7 +177,7 @@ cdef class Insertion(Hierarchy):
         """Branch and bound: a place below a node costs at least the growth down to and with it."""
         cdef Entry* stack = self.keys  # of nodes to go below, each with that growth
         cdef Entry[2] below
-        cdef double[2] costs
+        cdef double cost
         cdef intp side, d = self.d, depth = 1
         cdef double radius = joint_radius(self.ball(self.root), new, d), own = log_volume(new[d], d)
         cdef Entry above, best = Entry(log_volume(radius, d), self.root)
@@ -191,13 +192,15 @@ cdef class Insertion(Hierarchy):
             below[0].index, below[1].index = node.left, node.right
             for side in range(2):
                 radius = joint_radius(self.ball(below[side].index), new, d)
-                costs[side] = log_sum(above.value, log_volume(radius, d))
+                cost = log_sum(above.value, log_volume(radius, d))
                 below[side].value = log_sum(
                     above.value, log_growth(self.ball(below[side].index)[d], radius, d))
-                if costs[side] < best.value:
-                    best = Entry(costs[side], below[side].index)
-            side = (costs[1] < costs[0] if below[0].value == below[1].value
-                    else below[1].value < below[0].value)
+                if cost < best.value:
+                    best = Entry(cost, below[side].index)
+            side = below[1].value < below[0].value
+            if below[0].value == below[1].value:  # going by size here would tangle the branches
+                side = (separation(self.ball(node.right), new, d)
+                        < separation(self.ball(node.left), new, d))
             if not self.greedy:
                 stack[depth] = below[1 - side]
                 depth += 1
@@ -207,7 +210,7 @@ cdef class Insertion(Hierarchy):
 
 
 cdef class CheapInsertion(Insertion):
-    """The same cost, along the one path that always enters the child that grows less."""
+    """The same cost, along one path: into the child that grows less, or else is nearer."""
 
     def __cinit__(self):
         self.greedy = True

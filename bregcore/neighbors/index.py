@@ -13,11 +13,9 @@ from bregcore._kernels.tree import Tree, outline
 from bregcore._kernels.walk import walk
 from bregcore._kernels.within import Count, Within
 from bregcore._rows.checks import check_fits
-from bregcore._rows.inverted import index_pays
 from bregcore.divergences import Array, Divergence
 from bregcore.neighbors.constructions import Nodes, construct
-from bregcore.neighbors.scan import _COLUMN_NANOSECONDS as scan_costs
-from bregcore.neighbors.scan import Indices, Neighbors, fill_unreached, scan_rows
+from bregcore.neighbors.scan import Indices, Neighbors, fill_unreached, scan_rows, uses_index
 
 # Up to this many nanoseconds per pair, float64 tiles of the direct form beat a float32 lift.
 _CHEAP_PAIR = 0.45
@@ -69,14 +67,7 @@ def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bo
     build = _SETUP_NANOSECONDS + n * (_LEVEL_NANOSECONDS * log2(n) + 0.2 * width * rows.itemsize)
     sure_to_prune = 2 * width < log2(n) + _STRUCTURE_BITS
     margin = 1 if sure_to_prune else _SCANS_AT_RISK
-    return scan > margin * build and not mostly_zeros(queries, rows, divergence)
-
-
-def mostly_zeros(queries: Array, rows: Array, divergence: Divergence) -> bool:
-    """Whether the scan would use an inverted index, which then beats any tree."""
-    return len(queries) > _QUERIES_WORTH_A_LIFT and index_pays(
-        queries, rows, divergence, scan_costs[divergence.form.has_midpoints]
-    )
+    return scan > margin * build and not uses_index(queries, rows, divergence)
 
 
 class Index:
@@ -197,7 +188,9 @@ class Index:
             self._search(found, queries)
 
     def _search(self, found: Collector, queries: Array, order: Indices | None = None) -> None:
-        if not self._has_gaps and mostly_zeros(queries, self.tree.rows, self.divergence):
+        # Among rows that are mostly zeros, the scan's inverted index beats any tree.
+        many = len(queries) > _QUERIES_WORTH_A_LIFT
+        if many and not self._has_gaps and uses_index(queries, self.tree.rows, self.divergence):
             scan_rows(found, queries, self.tree.rows, self.divergence)
         else:
             walk(self.tree, found, self.lift_for(queries), order)

@@ -65,6 +65,8 @@ def knn(X: ArrayLike, queries: ArrayLike | None, k: int, metric: Metric = "eucli
 
 def check_k(k: int, n_rows: int, n_queries: int, *, others: bool) -> int:
     """k, if there are that many rows (or other rows) to find and room for the result."""
+    if type(k) is int and 0 < k < n_rows and n_queries == 1:  # the call whose overhead shows
+        return k
     k = as_count(k, "k")
     if k > n_rows - others:
         raise ValueError(

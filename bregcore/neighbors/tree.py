@@ -161,9 +161,8 @@ class BallTree:
                 distances, indices = index.nearest_others(check_k(k, n, n, others=True))
             else:
                 queries, _, dtype = self._queries(Q)
-                distances, indices = index.nearest(
-                    queries, check_k(k, n, len(queries), others=False)
-                )
+                k = check_k(k, n, len(queries), others=False)
+                distances, indices = index.nearest(queries, k)
         return rounded(distances, dtype), indices
 
     def visits(self, Q: ArrayLike, k: int = 1) -> Visits:
@@ -291,6 +290,15 @@ class BallTree:
         self._start(live, state.dtype)
 
     def _checked(self, X: ArrayLike, argument: str) -> Array:
+        # The usual input is recognised in a fifth of the time that converting it takes.
+        if (
+            type(X) is np.ndarray
+            and X.dtype is self._dtype
+            and X.ndim == 2
+            and X.flags.carray
+            and X.shape[1] == self._n_columns
+        ):
+            return X
         X = as_matrix(X, argument)
         check_columns(X.shape[1], argument, self._n_columns, "the tree")
         return X

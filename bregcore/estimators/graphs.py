@@ -1,0 +1,189 @@
+"""Neighbours, and their graphs for the estimators that take precomputed distances."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_matrix
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from bregcore._rows.checks import as_choice
+from bregcore.divergences import Metric
+from bregcore.divergences.names import symmetric_divergence
+from bregcore.estimators.search import MODES, NeighborsAdapter
+from bregcore.transitive import minimum_spanning_tree
+
+
+class NearestNeighbors(NeighborsAdapter):
+    """Exact neighbours under any divergence, measured from the query to the fitted row.
+
+    Parameters
+    ----------
+    n_neighbors : int
+    radius : float
+        The default for `radius_neighbors`. It is inclusive.
+    metric : str or Divergence
+    algorithm : {"auto", "ball_tree", "kd_tree", "brute"}
+        "brute" builds nothing in `fit` and calls `knn`, as sparse input always does. The others all
+        build a `BallTree`. The answers are the same.
+    leaf_size : int, optional
+
+    Attributes
+    ----------
+    n_samples_fit_, n_features_in_ : int
+
+    Examples
+    --------
+    >>> from bregcore.estimators import NearestNeighbors
+    >>> search = NearestNeighbors(n_neighbors=1, metric="kl").fit([[0.25], [2.25]])
+    >>> search.kneighbors([[1.0]], return_distance=False)
+    array([[1]])
+    """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        radius: float = 1.0,
+        metric: Metric = "euclidean",
+        algorithm: str = "auto",
+        leaf_size: int | None = None,
+    ) -> None:
+        self.n_neighbors, self.radius, self.metric = n_neighbors, radius, metric
+        self.algorithm, self.leaf_size = algorithm, leaf_size
+
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Store a copy of the rows."""
+        with self._input(X, reset=True) as rows:
+            return self._store(rows)
+
+    def radius_neighbors(
+        self,
+        X: ArrayLike | None = None,
+        radius: float | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """The distances and indices within the radius, as an array of arrays each.
+
+        They are ascending whatever `sort_results` is. With no X, they are each fitted row's others.
+        """
+        distances, indices = self._within(X, radius)
+        return (_ragged(distances), _ragged(indices)) if return_distance else _ragged(indices)
+
+    def radius_neighbors_graph(
+        self,
+        X: ArrayLike | None = None,
+        radius: float | None = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> csr_matrix:
+        """`radius_neighbors` as a matrix of ones or distances."""
+        as_choice(mode, "mode", MODES)
+        distances, indices = self._within(X, radius)
+        starts = np.cumsum([0, *map(len, indices)])
+        return self._graph(np.concatenate(distances), np.concatenate(indices), starts, mode)
+
+    def _within(self, X: ArrayLike | None, radius: float | None) -> Any:
+        check_is_fitted(self)
+        radius = self.radius if radius is None else radius
+        if not (isinstance(radius, Real) and radius >= 0):
+            raise ValueError(f"radius must be a number that is at least 0, but it is {radius!r}.")
+        return self._search("radius_neighbors", X, radius)
+
+
+def _ragged(arrays: list[NDArray[Any]]) -> NDArray[np.object_]:
+    return np.fromiter(arrays, object, len(arrays))
+
+
+class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsAdapter):
+    """Rows to a sparse graph of their nearest fitted rows, for ``metric="precomputed"``.
+
+    A fitted row is its own neighbour, with a stored 0.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}
+        As in scikit-learn, "distance" keeps ``n_neighbors + 1`` entries in a row, to allow for the
+        row itself.
+    n_neighbors : int
+    metric : str or Divergence
+    graph : {"directed", "symmetric", "connected"}
+        What `fit_transform` returns. "symmetric" adds the reverse of each edge. "connected" also
+        adds the minimum spanning tree and puts equal rows a vanishing distance apart, as HDBSCAN
+        needs. Both need a symmetric metric. `transform` takes its rows to be new ones, and so is
+        always directed.
+    algorithm, leaf_size
+        As in `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> from sklearn.cluster import DBSCAN
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from bregcore.estimators import KNeighborsTransformer
+    >>> graph = KNeighborsTransformer(n_neighbors=2, metric="jensenshannon")
+    >>> steps = make_pipeline(graph, DBSCAN(0.1, min_samples=2, metric="precomputed"))
+    >>> steps.fit_predict([[9, 1], [80, 10], [1, 7], [2, 20]])
+    array([0, 0, 1, 1])
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        metric: Metric = "euclidean",
+        graph: str = "directed",
+        algorithm: str = "auto",
+        leaf_size: int | None = None,
+    ) -> None:
+        self.mode, self.n_neighbors, self.metric, self.graph = mode, n_neighbors, metric, graph
+        self.algorithm, self.leaf_size = algorithm, leaf_size
+
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Store a copy of the rows."""
+        as_choice(self.mode, "mode", MODES)
+        if as_choice(self.graph, "graph", ("directed", "symmetric", "connected")) != "directed":
+            symmetric_divergence(self.metric, f"graph={self.graph!r}")
+        with self._input(X, reset=True) as rows:
+            self._n_features_out = rows.shape[0]
+            return self._store(rows)
+
+    def transform(self, X: ArrayLike) -> csr_matrix:
+        """The graph from these rows to the fitted ones. Each row's entries are nearest first."""
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+    def fit_transform(self, X: ArrayLike, y: None = None) -> csr_matrix:
+        """The square graph among the rows."""
+        directed = self.fit(X).transform(X)
+        if self.graph == "directed":
+            return directed
+        edges = directed.tocoo(copy=False)
+        values, ends = edges.data, np.column_stack([edges.row, edges.col]).astype(np.int64)
+        if self.graph == "connected":
+            with self._input(X) as rows:
+                weights, links = minimum_spanning_tree(rows, self.metric)
+            values, ends = np.append(values, weights.astype(values.dtype)), np.vstack([ends, links])
+            # HDBSCAN's spanning tree loses edges of length 0, and it then never returns. It also
+            # sums inverse lengths, which this stand-in leaves room for.
+            stand_in = values.min(where=values > 0, initial=np.finfo(values.dtype).tiny ** 0.5)
+            values[(values == 0) & (ends[:, 0] != ends[:, 1])] = stand_in
+
+        # By hand, since SciPy's arithmetic on sparse matrices drops stored zeros.
+        n = self.n_samples_fit_
+        pairs, first = np.unique(ends.min(axis=1) * n + ends.max(axis=1), return_index=True)
+        low, high = np.divmod(pairs, n)
+        proper = low != high
+        sources, targets = np.append(high[proper], low), np.append(low[proper], high)
+        values = np.append(values[first][proper], values[first])
+        order = np.lexsort((values, sources))
+        starts = np.append(0, np.bincount(sources, minlength=n).cumsum())
+        return self._graph(values[order], targets[order], starts, self.mode)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

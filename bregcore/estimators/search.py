@@ -1,0 +1,115 @@
+"""The stored rows behind the neighbour estimators: a tree if they are dense, else the rows."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_matrix, issparse
+from sklearn.utils.validation import check_is_fitted
+
+from bregcore._rows import as_rows
+from bregcore._rows.checks import as_choice, as_count, check_fits
+from bregcore.divergences import Array, Metric, get_divergence
+from bregcore.estimators.base import Adapter
+from bregcore.neighbors import BallTree, knn
+from bregcore.neighbors.scan import Indices, Neighbors
+
+MODES = ("connectivity", "distance")
+
+# Without a tree, each round of a radius search asks for this many times more neighbours.
+_GROWTH = 16
+
+
+class Scan:
+    """`BallTree`'s searches by `knn`, which also takes sparse rows."""
+
+    def __init__(self, X: Any, metric: Metric) -> None:
+        self._divergence = get_divergence(metric)
+        as_rows(X, self._divergence, sparse=True)  # so that bad rows are refused now
+        self._X = X.copy()
+
+    def query(self, Q: Any, k: int) -> Neighbors:
+        return knn(self._X, Q, k, self._divergence)
+
+    def radius_neighbors(self, Q: Any, r: Any) -> tuple[list[Array], list[Indices]]:
+        n, queries = self._X.shape[0], self._X if Q is None else Q
+        radii, waiting, k = np.broadcast_to(r, queries.shape[0]), np.arange(queries.shape[0]), 1
+        distances: list[Any] = [None] * len(waiting)
+        indices = distances.copy()
+        while waiting.size:
+            k = min(k * _GROWTH, n)
+            values, rows = self.query(queries[waiting], k)
+            inside = values <= radii[waiting, None]
+            done = ~inside[:, -1] | (k == n)
+            if Q is None:
+                inside &= rows != waiting[:, None]
+            for i in np.flatnonzero(done):
+                distances[waiting[i]], indices[waiting[i]] = (
+                    values[i, inside[i]],
+                    rows[i, inside[i]],
+                )
+            waiting = waiting[~done]
+        return distances, indices
+
+
+class NeighborsAdapter(Adapter):
+    """An estimator that stores its rows and finds their nearest."""
+
+    n_neighbors: int
+    algorithm: str = "auto"
+    leaf_size: int | None = None
+
+    def _store(self, X: Any) -> Self:
+        as_count(self.n_neighbors, "n_neighbors")
+        as_choice(self.algorithm, "algorithm", ("auto", "ball_tree", "kd_tree", "brute"))
+        self._index: BallTree | Scan
+        if issparse(X) or self.algorithm == "brute":
+            self._index = Scan(X, self.metric)
+        else:
+            self._index = BallTree(X, self.metric, leaf_size=self.leaf_size)
+        self.n_samples_fit_, self.effective_metric_ = X.shape[0], self.metric
+        return self
+
+    def _search(self, method: str, X: ArrayLike | None, argument: Any) -> Any:
+        search = getattr(self._index, method)
+        if X is None:
+            return search(None, argument)
+        with self._input(X) as rows:
+            if issparse(rows) and isinstance(self._index, BallTree):
+                check_fits(rows.shape, np.float64, "Fit on sparse rows too.")
+                rows = rows.toarray()
+            return search(rows, argument)
+
+    def kneighbors(
+        self,
+        X: ArrayLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> Any:
+        """The distances and indices of each row's nearest fitted rows, ascending.
+
+        With no X, they are each fitted row's nearest others.
+        """
+        check_is_fitted(self)
+        k = as_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
+        if k > (most := self.n_samples_fit_ - (X is None)):
+            raise ValueError(
+                f"{k} neighbours are needed, but n_samples_fit = {self.n_samples_fit_} allows only "
+                f"{most}. Lower n_neighbors."
+            )
+        distances, indices = self._search("query", X, k)
+        return (distances, indices) if return_distance else indices
+
+    def kneighbors_graph(
+        self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> csr_matrix:
+        """`kneighbors` as a matrix of ones or distances. Each row's entries are nearest first."""
+        as_choice(mode, "mode", MODES)
+        distances, indices = self.kneighbors(X, n_neighbors)
+        starts = np.arange(0, indices.size + 1, indices.shape[1])
+        return self._graph(distances.ravel(), indices.ravel(), starts, mode)
+
+    def _graph(self, distances: Array, indices: Indices, starts: Indices, mode: str) -> csr_matrix:
+        """Distances of 0 are stored, since a missing entry means no neighbour."""
+        values = distances if mode == "distance" else np.ones_like(distances)
+        return csr_matrix((values, indices, starts), shape=(len(starts) - 1, self.n_samples_fit_))

@@ -1,0 +1,85 @@
+"""Transitive clustering as an estimator."""
+
+from typing import Self
+
+from numpy.typing import ArrayLike
+from sklearn.base import ClusterMixin
+from sklearn.utils import Tags
+
+from bregcore._rows.checks import RandomState
+from bregcore.divergences import Array, Metric
+from bregcore.estimators.base import Adapter
+from bregcore.neighbors.scan import Indices
+from bregcore.transitive import transitive_clustering
+
+
+class TransitiveClustering(ClusterMixin, Adapter):
+    """Clusters of any shape, by `transitive_clustering`.
+
+    Parameters
+    ----------
+    n_clusters : int
+    metric : str or Divergence
+        A symmetric one, or "precomputed" for a dense matrix of distances.
+    sampling_rate, n_graphs, pooling, svd, refine, random_state
+        As in `transitive_clustering`.
+    verbose : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    labels_ : array of shape (n,)
+    embedding_ : array
+        The rows that k-means saw.
+    sampling_rate_ : float
+        As given or chosen.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> from sklearn.metrics import rand_score
+    >>> from bregcore.estimators import TransitiveClustering
+    >>> X, y = make_circles(400, factor=0.3, noise=0.03, random_state=0)
+    >>> float(rand_score(y, TransitiveClustering(2, random_state=0).fit_predict(X)))
+    1.0
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 2,
+        *,
+        metric: Metric = "euclidean",
+        sampling_rate: float | str = "auto",
+        n_graphs: int | None = None,
+        pooling: str = "min",
+        svd: bool = True,
+        refine: bool = True,
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_clusters, self.metric, self.sampling_rate = n_clusters, metric, sampling_rate
+        self.n_graphs, self.pooling, self.svd, self.refine = n_graphs, pooling, svd, refine
+        self.random_state, self.verbose = random_state, verbose
+
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Cluster the rows."""
+        options = self.get_params(deep=False)
+        options["progress"] = bool(options.pop("verbose"))
+        with self._input(X, reset=True) as rows:
+            self._result = transitive_clustering(rows, **options)
+        self.labels_, self.sampling_rate_ = self._result.labels, self._result.sampling_rate
+        return self
+
+    @property
+    def embedding_(self) -> Array:
+        return self._result.embedding
+
+    def predict(self, X: ArrayLike) -> Indices:
+        """The label of each row's nearest fitted row."""
+        with self._input(X) as rows:
+            return self._result.predict(rows)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not tags.input_tags.pairwise
+        return tags

@@ -177,10 +177,13 @@ def _principal_scores(points: Any) -> Array:
     n = points.shape[0]
     if (points.max(axis=0) != points.min(axis=0)).sum() == 0:
         return np.zeros((n, 2))
-    points = points / abs(points).max()
+    unit = abs(points).max()  # so that no square overflows
+    points = points / unit
     mean = points.mean(axis=0)
     if n < 3:  # too few for an iterative solver, and they lie on a line
-        return np.column_stack([np.linalg.norm(points - mean, axis=1) * [-1, 1], np.zeros(n)])
+        return unit * np.column_stack(
+            [np.linalg.norm(points - mean, axis=1) * [-1, 1], np.zeros(n)]
+        )
     centered = LinearOperator(
         points.shape,
         matvec=lambda v: points @ v - mean @ v,
@@ -190,7 +193,7 @@ def _principal_scores(points: Any) -> Array:
     start = np.random.default_rng(0).normal(size=min(points.shape))
     with single_threaded_blas():
         left, sizes, _ = svds(centered, 2, tol=1e-4, v0=start)
-    return (left * sizes)[:, np.argsort(-sizes)]
+    return (unit * left * sizes)[:, np.argsort(-sizes)]
 
 
 def _per_row(values: ArrayLike, argument: str, n: int) -> NDArray[Any]:

@@ -72,7 +72,9 @@ class Simplex(Plane):
         if not ax.axison:  # an earlier call drew the triangle
             return
         ax.add_patch(self.outline(ax))
-        for corner, title, rise in zip(_CORNERS, self._titles(columns), (-9, -9, 8), strict=True):
+        for corner, title, rise in zip(
+            _CORNERS, self._titles(columns), (-12, -12, 12), strict=True
+        ):
             ax.annotate(
                 title, corner, (0, rise), textcoords="offset points", ha="center", va="center"
             )

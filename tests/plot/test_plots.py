@@ -112,7 +112,7 @@ def test_wide_rows_are_drawn_by_principal_components(ax, form, n):
     centered = X - X.mean(axis=0)
     scores = np.abs(centered @ np.linalg.svd(centered)[2][:2].T)
     drawn = np.abs(ax.collections[0].get_offsets())
-    np.testing.assert_allclose(drawn * scores.max(), scores * drawn.max(), atol=1e-4)
+    np.testing.assert_allclose(drawn, scores, atol=1e-4)
 
 
 def test_a_matrix_is_sorted_by_cluster(ax):

@@ -18,6 +18,7 @@ LINE_STYLES = ("-", "--", "-.", ":")
 RAMP = "viridis"  # even in lightness, so it also reads in grey
 
 _MOST_VECTOR_DOTS = 5000  # past this, a PDF or SVG is slow to open
+_MOST_LINEAR_ROWS = 1000  # past this, only a logarithmic histogram shows a lone outlier
 _LONGEST_LABEL = 30
 _MOST_OBLONG = 4  # a box that is longer than this is stretched to be seen at all
 
@@ -72,5 +73,6 @@ def histogram(ax: Axes, values: Array, title: str) -> None:
     """A histogram of divergences from 0 up. Its label counts the infinite ones."""
     finite = values[np.isfinite(values)]
     n_infinite = values.size - finite.size
-    ax.hist(finite, bins=50, range=(0, float(finite.max(initial=0)) or 1), color=BLUE)
+    span = 0, float(finite.max(initial=0)) or 1
+    ax.hist(finite, bins=50, range=span, color=BLUE, log=finite.size > _MOST_LINEAR_ROWS)
     ax.set(xlabel=title + f" ({n_infinite:,} more are infinite)" * bool(n_infinite), ylabel="rows")

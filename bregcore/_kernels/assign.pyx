@@ -26,6 +26,7 @@ from bregcore._kernels.strips cimport TILE_LANES, Centers, Strips, lane_in, scor
 
 cdef enum:
     BATCH = 1024  # pairs per call of the form
+    LINE_FLOATS = 16
     WHOLE_STRIP = 0xffff
     # Costs per row, in multiply-adds of the tile. Ranking a score takes RANK; keeping a gap takes
     # GAP; moving an entry into a tile of its own takes MOVE.
@@ -218,12 +219,16 @@ cdef class Assignment(Job):
 
         for s in range(TILE_STRIPS):
             lane = s * FLOAT_LANES
+            prefetch(tile.offsets + lane + 4 * TILE_LANES)
+            prefetch(tile.slacks + lane + 4 * TILE_LANES)
+            prefetch(tile.labels + lane + 4 * TILE_LANES)
             offset, slack = load_f(tile.offsets + lane), load_f(tile.slacks + lane)
             upper = (ranking.best[s] + offset) + (slack + splat_f(2) * load_f(own_slacks + lane))
             # Past the ceiling lie only the centres at inf.
             thresholds[s] = vmin_f(self.ratio * vmax_f(zero, upper) - offset + slack, ceiling)
             gap = vmin_f(ranking.second[s], ceiling) - thresholds[s]
-            store_f(tile.gaps + lane, gap)
+            if self.work > GAP:
+                store_f(tile.gaps + lane, gap)
             doubtful[s] = WHOLE_STRIP if self.centers.any_blind else bits_f(at_most_f(gap, zero))
             any_doubt |= doubtful[s]
         return self._refine(tile, scores, thresholds, doubtful) if any_doubt else 0
@@ -280,7 +285,11 @@ cdef inline intp _rank(Ranking* ranking, const Tile* tile, Centers centers, intp
     cdef vf sums[TILE_SIZE]
     cdef vf score, best, second, label
     cdef int r, s
+    # The next tile is fetched a little with each centre, so that reading overlaps the arithmetic.
+    cdef intp j, portion = blocks_of(m * TILE_LANES, centers.rows.n * LINE_FLOATS) * LINE_FLOATS
     while first + count <= centers.rows.n:
+        for j from first * portion <= j < (first + count) * portion by LINE_FLOATS:
+            prefetch(tile.vectors + m * TILE_LANES + j)
         score_tile(sums, tile.vectors, centers, first, count, m)
         for s in range(TILE_STRIPS):
             best, second, label = ranking.best[s], ranking.second[s], ranking.label[s]

@@ -81,12 +81,14 @@ cdef class _Sums(Job):
                 table[c + j + GREATEST] = splat(-INFINITY)
         for first from start <= first < stop by step:
             last = min(first + step, stop)
-            if self.kind == NO_GRADIENT:
-                _add_rows(self, NO_GRADIENT, table, first, last)
+            if self.kind == NO_GRADIENT and self.rows.width <= LANES:
+                _add_rows(self, NO_GRADIENT, True, table, first, last)
+            elif self.kind == NO_GRADIENT:
+                _add_rows(self, NO_GRADIENT, False, table, first, last)
             elif self.kind == ENTROPY:
-                _add_rows(self, ENTROPY, table, first, last)
+                _add_rows(self, ENTROPY, False, table, first, last)
             else:
-                _add_rows(self, self.kind, table, first, last)
+                _add_rows(self, self.kind, False, table, first, last)
             if self.poll(thread):
                 break
         return 0
@@ -116,11 +118,14 @@ cdef class _Sums(Job):
         return (weights, *fields)
 
 
-cdef inline void _add_rows(_Sums job, int kind, vd* table, intp start, intp stop) noexcept nogil:
+cdef inline void _add_rows(_Sums job, int kind, bint narrow, vd* table, intp start,
+                           intp stop) noexcept nogil:
+    """`narrow` is a constant that says that a row fits one vector."""
     cdef Matrix rows = job.rows, centers = job.centers
     cdef const int32_t* labels = job.labels
     cdef const double* weights = job.weights
-    cdef intp i, j, c, d = rows.width, stride = job.stride
+    cdef intp i, j, c, d = min(rows.width, <intp>LANES) if narrow else rows.width
+    cdef intp stride = 4 if narrow else job.stride
     cdef double weight, scale = job.scale
     cdef Row row
     cdef vd* cell
@@ -130,7 +135,7 @@ cdef inline void _add_rows(_Sums job, int kind, vd* table, intp start, intp stop
             continue
         weight, c = weights[i] * scale if weights else scale, labels[i] if labels else 0
         row, cell = row_of(&rows, i), table + c * stride
-        for j from 0 <= j < d by LANES:
+        for j from 0 <= j < (1 if narrow else d) by LANES:
             prefetch(row.data + j * (4 if row.single else 8) + AHEAD)
             x = entries(row, j, d)
             cell[SUM] += weight * x

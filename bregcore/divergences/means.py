@@ -134,7 +134,8 @@ class SteepMean(GradientMean):
     def __init__(self, generator: "Bregman", *, shifts: bool) -> None:
         super().__init__(generator)
         self.shifts = shifts
-        self.undo, self.redo = (np.subtract, np.add) if shifts else (np.divide, np.multiply)
+        self.undo: np.ufunc = np.subtract if shifts else np.divide
+        self.redo: np.ufunc = np.add if shifts else np.multiply
 
     def in_range(self, summary: Summary) -> bool:
         assert summary.gradients is not None

@@ -152,7 +152,9 @@ def test_same_bits_on_any_threads(metric, rng):
     results = []
     for threads in 1, 2:
         with threadpool_limits(threads):
-            results.append(pickle.dumps(kmeans(X, 20, metric, max_iter=4, n_init=1, random_state=0)))
+            results.append(
+                pickle.dumps(kmeans(X, 20, metric, max_iter=4, n_init=1, random_state=0))
+            )
     assert results[0] == results[1]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bregcore.cluster import kmeans, kmeans_plusplus
+from bregcore import kmeans, kmeans_plusplus, knn
 
 from ..harness import Case, Race, random_counts, topic_rows
 
@@ -28,8 +28,6 @@ def faiss_kmeans(X: Any, start: Any) -> Any:
 
 
 def objective(X: Any, centers: Any, metric: str = "sqeuclidean") -> float:
-    from bregcore import knn
-
     return float(knn(centers, X, 1, metric)[0].sum(dtype=np.float64))
 
 

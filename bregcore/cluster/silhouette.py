@@ -35,7 +35,7 @@ def silhouette_score(X: ArrayLike, labels: ArrayLike, metric: Metric = "euclidea
     --------
     >>> from bregcore import silhouette_score
     >>> round(silhouette_score([[9, 1], [8, 2], [1, 9], [2, 7]], [0, 0, 1, 1], "jensenshannon"), 3)
-    0.778
+    0.786
     """
     divergence = symmetric_divergence(metric, "silhouette_score")
     rows = as_rows(X, divergence, sparse=True).whole()

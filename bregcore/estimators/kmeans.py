@@ -1,6 +1,5 @@
 """k-means as an estimator, for a whole array or a stream of batches."""
 
-import re
 import warnings
 from dataclasses import replace
 from typing import Any, Self
@@ -15,7 +14,7 @@ from bregcore._rows import as_rows
 from bregcore._rows.checks import RandomState, as_weights, check_fits
 from bregcore.centers.centroid import as_result
 from bregcore.cluster import kmeans
-from bregcore.cluster.assignment import Problem
+from bregcore.cluster.assignment import Problem, TooFewRowsError
 from bregcore.cluster.lloyd import measure
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.estimators.base import Adapter
@@ -92,11 +91,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ad
         with self._input(X, reset=True) as rows:
             try:
                 result = kmeans(rows, self.n_clusters, self.metric, init=self.init, **options)
-            except ValueError as error:
-                if not (distinct := re.search(r"only (\d+) distinct rows", str(error))):
-                    raise
+            except TooFewRowsError as error:
                 warnings.warn(str(error), ConvergenceWarning, stacklevel=2)
-                result = kmeans(rows, int(distinct[1]), self.metric, **options)
+                result = kmeans(rows, error.n_distinct, self.metric, **options)
         spare = np.repeat(result.centers[:1], self.n_clusters - len(result.centers), axis=0)
         self._result, self.cluster_centers_ = result, np.vstack([result.centers, spare])
         self.labels_, self.inertia_, self.n_iter_ = result.labels, result.inertia, result.n_iter

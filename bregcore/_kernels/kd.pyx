@@ -75,14 +75,14 @@ cdef class _Split(Job):
 
     cdef list round(self, list pending):
         """Split these leaves, and return those of their children that are left to split."""
-        cdef intp index, first, side
+        cdef intp first, side
         cdef const Node* node
         pairs = np.array(pending, np.int64)
         self.pending = indices(pairs)
         self.plan(len(pending), 20.0 * len(pending) * self.nodes[self.pending[0]].size, 0)
         self.run()
         later = []
-        for index, first in pending:
+        for _, first in pending:
             for side in range(2):
                 node = &self.nodes[first + side]
                 if node.left < 0 and node.size > self.leaf_size:

@@ -131,7 +131,8 @@ cdef class _Walk(Search):
             self.row_cost = 0.5 + 0.15 * lifted.frame.lifted_width
             if lifted.frame.lifted_width >= WIDE_FROM and n >= TILE_STRIPS * PACKET * max_threads():
                 size *= TILE_STRIPS
-        cdef double rows_met = tree.layout.nodes.size * min(1.0, width / 256.0)  # a guess, to choose threads
+        # A guess at the rows that a query meets, only to choose the threads.
+        cdef double rows_met = tree.layout.nodes.size * min(1.0, width / 256.0)
         return self._start(collector, lifted, order, size,
                            n * (1000 + self.row_cost * rows_met / PACKET))
 

@@ -32,6 +32,7 @@ MAKERS = {
     name: lambda d, divergence=divergence: divergence
     for name, divergence in NAMED.items()
     if divergence.name == name
+    and "logdet" not in name  # its samples are matrices: see its own file
 } | {
     "smoothed_kl": lambda d: bc.KullbackLeibler(smoothing=0.5, normalize=True),
     "power": lambda d: bc.Power(3),

@@ -26,8 +26,6 @@ cdef struct Gap:
 cdef class TabulatedForm(Form):
     """D(x, y) if `forward`, plus D(y, x) if `backward`."""
 
-    cdef bint forward, backward
-
     def __init__(self, bint forward, bint backward):
         self.forward, self.backward = forward, backward
         self.bounded = self.liftable = self.coupled = True

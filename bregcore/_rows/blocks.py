@@ -51,6 +51,7 @@ class Rows(ABC):
     """The rows of one argument, prepared for one divergence."""
 
     default_init = "k-means++"  # the seeding that suits what a pass costs
+    sample_shape: tuple[int, ...] = (-1,)  # as given, before any flattening
 
     def __init__(self, X: Any, divergence: Divergence, argument: str) -> None:
         self.n: int = X.shape[0]

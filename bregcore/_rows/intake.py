@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 from bregcore._rows.blocks import ArrayRows, MappedRows, Rows, SparseMatrixRows
 from bregcore._rows.checks import check_shape, is_dask, real_array
 from bregcore._rows.dask import DaskRows, check_dask_array
-from bregcore.divergences import Divergence
+from bregcore.divergences import Array, Divergence
 
 # A memory map with no more entries than this is treated as any other array.
 _SMALL_MAP = 1 << 22
@@ -41,12 +41,20 @@ def as_rows(
     else:
         array = real_array(X, argument)
         kind = MappedRows if isinstance(X, np.memmap) and array.size > _SMALL_MAP else ArrayRows
+    given_shape, array = array.shape, divergence.flat(array)
     check_shape(array.shape, argument)
     if like is not None:
         check_columns(array.shape[1], argument, like.n_columns, like.argument)
     if not (allow_empty or array.shape[0]):
         raise ValueError(f"{argument} has no rows.")
-    return kind(array, divergence, argument)
+    rows = kind(array, divergence, argument)
+    rows.sample_shape = given_shape[1:]
+    return rows
+
+
+def shaped(points: Array, rows: Rows) -> Array:
+    """Points, each in the shape that the rows' samples were given in."""
+    return points.reshape(*points.shape[:-1], *rows.sample_shape)
 
 
 def check_columns(n_columns: int, argument: str, expected: int, other: str) -> None:

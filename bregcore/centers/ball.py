@@ -1,12 +1,13 @@
 """Smallest enclosing balls, and the capacity of a channel, which is one."""
 
 import warnings
+from dataclasses import replace
 from math import inf
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bregcore._rows import as_rows
+from bregcore._rows import as_rows, shaped
 from bregcore._rows.checks import RandomState, as_choice, as_count, as_generator, per_row
 from bregcore._threads import single_threaded_blas
 from bregcore.centers.bbc import bbc_ball
@@ -167,7 +168,8 @@ def _solve(
             RuntimeWarning,
             stacklevel=3,
         )
-    return ball
+    trace = replace(ball.trace, centers=shaped(ball.trace.centers, problem.rows))
+    return replace(ball, center=shaped(ball.center, problem.rows), trace=trace)
 
 
 def _pose(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bregcore._kernels.pairwise import measure_pairs
-from bregcore._rows import Block, Rows, as_rows
+from bregcore._rows import Block, Rows, as_rows, shaped
 from bregcore._rows.checks import as_weights
 from bregcore.centers.summary import Labels, summarize
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
@@ -66,7 +66,7 @@ def centroid(
         prepared = divergence.tabulate(center)
         if any(rows.map(_any_unreached, divergence, prepared, weights)):
             raise no_finite_center(divergence)
-    return as_result(center, divergence, rows.dtype)[0]
+    return shaped(as_result(center, divergence, rows.dtype)[0], rows)
 
 
 def centroids(

@@ -84,8 +84,8 @@ class Ball:
     def distances(self, Q: ArrayLike) -> Array:
         """D(q, center) for each row of Q, in float64."""
         rows = as_rows(Q, self.divergence, "Q", allow_empty=True, sparse=True)
-        check_columns(rows.n_columns, "Q", len(self.center), "the ball")
-        center = prepared(self.divergence, self.center)
+        check_columns(rows.n_columns, "Q", self.center.size, "the ball")
+        center = prepared(self.divergence, self.center.ravel())
         return np.concatenate([np.empty(0), *rows.map(_distances_in, self.divergence, center)])
 
     def contains(self, Q: ArrayLike) -> NDArray[np.bool_]:

@@ -11,8 +11,15 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
 from bregcore._progress import Progress
-from bregcore._rows import Block, as_rows, check_columns
-from bregcore._rows.checks import RandomState, as_choice, as_count, as_generator, as_matrix
+from bregcore._rows import Block, as_rows, check_columns, shaped
+from bregcore._rows.checks import (
+    RandomState,
+    as_choice,
+    as_count,
+    as_generator,
+    as_matrix,
+    real_array,
+)
 from bregcore.centers.centroid import no_finite_center, overflow, points_at
 from bregcore.cluster import seeding
 from bregcore.cluster.assignment import Problem, nearest
@@ -65,10 +72,12 @@ class Clustering:
         among those, the least finite part.
         """
         rows = as_rows(X, self.divergence, allow_empty=True, sparse=True)
-        check_columns(rows.n_columns, "X", self.centers.shape[1], "centers")
+        check_columns(rows.n_columns, "X", self.centers[0].size, "centers")
         if not rows.n:
             return np.empty(0, np.int64)
-        centers = self.divergence.tabulate(np.ascontiguousarray(self.centers, np.float64))
+        centers = self.divergence.tabulate(
+            np.ascontiguousarray(self.divergence.flat(self.centers), np.float64)
+        )
         return np.concatenate(list(rows.map(_labels, self.divergence, centers)))
 
     def __repr__(self) -> str:
@@ -171,7 +180,9 @@ def kmeans(
         raise (no_finite_center if divergence.poles() else overflow)(divergence)
     centers, labels = best.centers.astype(problem.rows.dtype), best.labels.astype(np.int64)
     inertia = best.inertia * weight_unit
-    return Clustering(centers, labels, inertia, best.n_iter, best.converged, divergence)
+    return Clustering(
+        shaped(centers, problem.rows), labels, inertia, best.n_iter, best.converged, divergence
+    )
 
 
 def _run(problem: Problem, centers: Array, method: str, limits: Limits) -> Run:
@@ -215,7 +226,8 @@ def _as_start(init: Any, problem: Problem, rng: np.random.Generator) -> Callable
         choose = _SEEDINGS[as_choice(init, "init", tuple(_SEEDINGS))]
         return lambda: points_at(problem.rows, choose(problem, rng))
     divergence, shape = problem.divergence, (problem.k, problem.rows.n_columns)
-    points: Array = as_matrix(init.toarray() if issparse(init) else init, "init").astype(np.float64)
+    given = real_array(init.toarray() if issparse(init) else init, "init")
+    points: Array = as_matrix(divergence.flat(given), "init").astype(np.float64)
     if points.shape != shape:
         raise ValueError(f"init must have shape {shape}, but it has {points.shape}.")
     divergence.prepare(points, "init")  # for its checks

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bregcore._kernels.assign import MOST_CENTERS
-from bregcore._rows import Block, Rows, as_rows
+from bregcore._rows import Block, Rows, as_rows, shaped
 from bregcore._rows.checks import RandomState, as_count, as_generator, check_fits
 from bregcore.centers.centroid import as_result, overflow, points_at, share, unit_weights
 from bregcore.cluster import potential
@@ -73,7 +73,7 @@ def kmeans_plusplus(
         n_local_trials = as_count(n_local_trials, "n_local_trials")
     indices = plusplus(problem, as_generator(random_state), n_local_trials)
     rows = problem.rows
-    return as_result(points_at(rows, indices), rows.divergence, rows.dtype), indices
+    return shaped(as_result(points_at(rows, indices), rows.divergence, rows.dtype), rows), indices
 
 
 def as_problem(

@@ -1,6 +1,6 @@
 """What a divergence is, and the ones that have names."""
 
-from bregcore.divergences import metrics, separable
+from bregcore.divergences import logdet, metrics, separable
 from bregcore.divergences.base import Divergence
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
@@ -33,6 +33,7 @@ register(separable.ItakuraSaito())
 register(separable.Csiszar())
 register(separable.Exponential())
 register(separable.Logistic())
+register(logdet.LogDet())
 register(JensenBregman("kl"), "js")
 register(metrics.Root(JensenBregman("kl_simplex"), "jensenshannon"))
 register(metrics.Root(metrics.SquaredHellinger(), "hellinger"))

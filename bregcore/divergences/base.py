@@ -48,6 +48,10 @@ class Divergence(ABC):
         """The form under the square root, which centres minimise; itself if there is no root."""
         return self
 
+    def flat(self, X: Any) -> Any:
+        """An array of samples with each sample as one row, if it comes in another shape."""
+        return X
+
     def center_step(self) -> CenterStep:
         """How to find the point with the least mean divergence from a cluster's rows."""
         raise ValueError(
@@ -76,7 +80,7 @@ class Divergence(ABC):
             )
         self.domain.check(X, self.name, argument, first_row)
         if not (self.smoothing or self.norm):
-            return X
+            return self.conform(X, argument, first_row)
         points, zero_row = scaled_rows(X, self.smoothing, self.norm)
         if zero_row >= 0:
             raise ValueError(
@@ -84,6 +88,10 @@ class Divergence(ABC):
                 "zeros. Drop that row."
             )
         return points
+
+    def conform(self, X: Array, argument: str, first_row: int) -> Array:
+        """Check any part of the domain that is about whole rows, and settle their rounding."""
+        return X
 
     def tabulate(self, points: Array, argument: str = "X", first_row: int = 0) -> Array:
         """Prepared rows from points."""
@@ -136,6 +144,12 @@ class Derived(Divergence):
 
     def tabulate(self, points: Array, argument: str = "X", first_row: int = 0) -> Array:
         return self.base.tabulate(points, argument, first_row)
+
+    def flat(self, X: Any) -> Any:
+        return self.base.flat(X)
+
+    def conform(self, X: Array, argument: str, first_row: int) -> Array:
+        return self.base.conform(X, argument, first_row)
 
     def points(self, rows: Array) -> Array:
         return self.base.points(rows)

@@ -14,6 +14,7 @@ from bregcore.divergences.base import Derived
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
 from bregcore.divergences.jensen_center import JensenStep
+from bregcore.divergences.logdet import LogDet
 from bregcore.divergences.mahalanobis import SquaredMahalanobis, factorize, symmetric_part
 from bregcore.divergences.means import CenterStep, Mean
 from bregcore.divergences.names import get_divergence
@@ -74,9 +75,9 @@ class JensenBregman(Derived):
     def has_metric_root(self) -> bool:
         """Whether the square root is proved to be a metric. It is not for a user's generator."""
         base = self.base
-        return (
-            base.symmetric or base.kind in _METRIC_KINDS or (base.kind == "power" and base.p <= 2)
-        )
+        if base.symmetric or isinstance(base, LogDet):  # the latter was proved by Sra
+            return True
+        return base.kind in _METRIC_KINDS or (base.kind == "power" and base.p <= 2)
 
     def kernel(
         self, X: ArrayLike, Y: ArrayLike | None = None, *, anchor: ArrayLike | None = None

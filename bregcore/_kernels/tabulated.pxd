@@ -1,0 +1,5 @@
+from bregcore._kernels.form cimport Form
+
+
+cdef class TabulatedForm(Form):
+    cdef bint forward, backward

@@ -7,6 +7,7 @@ Set BREGCORE_DATA to a folder of the public data sets to include the cases that 
 
 import argparse
 import json
+import os
 import platform
 import re
 import sys
@@ -17,6 +18,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 import bregcore
+from bregcore._kernels import AVAILABLE
 
 sys.path.append(str(Path(__file__).parent.parent))  # last, so the installed package still wins
 
@@ -81,6 +83,9 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
 
+    # The OpenBLAS inside faiss does not know newer CPUs, and would fall back to a slow kernel.
+    if core := {"avx2": "Haswell", "avx512": "SkylakeX"}.get(AVAILABLE[-1]):
+        os.environ["OPENBLAS_CORETYPE"] = core
     results = []
     with threadpool_limits(options.threads):
         bregcore.show_config()

@@ -20,3 +20,24 @@ plugins:
             heading_level: 3
 nav:
   - index.md
+  - divergences.md
+  - Tasks:
+      - distances.md
+      - balls.md
+      - neighbors.md
+      - kmeans.md
+      - transitive.md
+      - interpolation.md
+      - learning.md
+      - scale.md
+  - Interfaces:
+      - scikit-learn.md
+      - plots.md
+      - command-line.md
+      - migrating.md
+  - Reference:
+      - api.md
+      - limits.md
+      - benchmarks.md
+      - file-format.md
+      - architecture.md

@@ -10,6 +10,7 @@ from bregcore import kmeans, kmeans_plusplus, knn
 from ..harness import Case, Race, random_counts, topic_rows
 
 ITERATIONS = 20
+DRAWS, SEEDED_ROWS = 30, 10_000
 SHAPES = {"200,000 × 32, k = 100": (200_000, 32, 100), "1e6 × 4, k = 16": (1_000_000, 4, 16)}
 
 
@@ -49,36 +50,47 @@ def _lloyd(shape: tuple[int, int, int], metric: str, dtype: type = np.float64) -
     return Race(ours, peers, partial(_check_lloyd, X, metric))
 
 
+def scikit_learn_seeds(X: Any, k: int, random_state: int) -> Any:
+    import sklearn.cluster
+
+    return sklearn.cluster.kmeans_plusplus(X, k, random_state=random_state)
+
+
 def _seeding(shape: tuple[int, int, int]) -> Race:
     n, d, k = shape
     X = topic_rows(n, d)
 
-    def theirs(seed: int = 0) -> Any:
-        import sklearn.cluster
-
-        return sklearn.cluster.kmeans_plusplus(X, k, random_state=seed)
-
     def check(ours: Any, peers: dict[str, Any]) -> str:
-        ratio = objective(X, ours[0]) / objective(X, peers["scikit-learn"][0])
-        assert ratio < 1.2  # both are one draw from the same distribution
-        return f"objective {ratio:.3f} of theirs"
+        """One draw says little, so compare the means of many, on a sample of the rows."""
+        sample = X[:SEEDED_ROWS]
+        mine, theirs = (
+            np.array([objective(sample, seeds(sample, k, random_state=s)[0]) for s in range(DRAWS)])
+            for seeds in (kmeans_plusplus, scikit_learn_seeds)
+        )
+        ratio = mine.mean() / theirs.mean()
+        error = np.sqrt((mine.var(ddof=1) + theirs.var(ddof=1)) / DRAWS) / theirs.mean()
+        assert ratio < 1 + 3 * error
+        return f"mean objective of {DRAWS} draws: {ratio:.3f} ± {error:.3f} of theirs"
 
-    return Race(partial(kmeans_plusplus, X, k, random_state=0), {"scikit-learn": theirs}, check)
+    ours = partial(kmeans_plusplus, X, k, random_state=0)
+    return Race(ours, {"scikit-learn": partial(scikit_learn_seeds, X, k, 0)}, check)
 
 
-def _sparse(iterations: int = 5) -> Race:
-    """From the means of a random partition, so that neither side converges at once."""
+def _sparse(iterations: int = 3) -> Race:
+    """From rows with a floor, so that both sides take every iteration, and then label the rows."""
     X = random_counts(100_000, 50_000, 100)
-    start = np.array([X[label::50].mean(axis=0) for label in range(50)])
-    X32 = X.copy()
-    X32.indices, X32.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # for scikit-learn
+    start = X[:50].toarray() + 100 / 50_000
 
     def check(ours: Any, peers: dict[str, Any]) -> str:
-        return f"{ours.n_iter} iterations, theirs {peers['scikit-learn, Euclidean'].n_iter_}"
+        assert ours.n_iter == peers["scikit-learn, Euclidean"].n_iter_ == iterations
+        assert np.isfinite(ours.inertia)
+        return f"{iterations} iterations each"
 
-    ours = partial(kmeans, X32, 50, "kl_simplex", init=start, max_iter=iterations, tol=0)
-    peer = partial(scikit_learn, X32, start, iterations)
-    return Race(ours, {"scikit-learn, Euclidean": peer}, check)
+    ours = partial(kmeans, X, 50, "kl_simplex", init=start, max_iter=iterations, tol=0)
+    return Race(
+        ours, {"scikit-learn, Euclidean": partial(scikit_learn, X, start, iterations)}, check
+    )
 
 
 CASES = [

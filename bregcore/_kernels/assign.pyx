@@ -32,7 +32,8 @@ cdef enum:
     # GAP; moving an entry into a tile of its own takes MOVE.
     RANK = 5
     GAP = 256
-    MOVE = 24
+    MOVE = 40
+    MOST_AHEAD = 256  # rows; those of a scattered tile mostly lie within this many
 
 MOST_CENTERS = 1 << 24  # a lane holds its label as a float32
 
@@ -46,12 +47,18 @@ cdef struct Tile:
     const float* slacks
     int32_t* labels
     float* gaps
+    # What the next tile will read. `portion` floats of it are fetched with each centre, so that
+    # reading overlaps the arithmetic.
+    const float* ahead
+    intp portion
 
 
 cdef struct Ranking:
     vf best[TILE_STRIPS]
     vf second[TILE_STRIPS]
     vf label[TILE_STRIPS]
+    vf threshold[TILE_STRIPS]
+    unsigned doubtful[TILE_STRIPS]  # a bit per lane
 
 
 cdef struct Doubts:
@@ -72,7 +79,8 @@ cdef class Assignment(Job):
     cdef float* gaps
     cdef float* drifts  # per centre, what a gap loses: per unit of ‖u‖, and outright
     cdef bint skipping
-    cdef float ratio, ceiling
+    cdef readonly bint any_unreached  # whether the last update gave a −1
+    cdef float ratio, ceiling, widest_slack
     cdef intp work
 
     def __init__(self, Strips strips not None):
@@ -95,9 +103,10 @@ cdef class Assignment(Job):
         """
         cdef Centers before = self.centers, now = Centers(self.strips, centers)
         cdef intp k = now.rows.n, m = self.strips.m, n = self.strips.rows.n
-        self.centers, self.work = now, k * (m + RANK)
+        self.centers, self.work, self.any_unreached = now, k * (m + RANK), False
         self.skipping = (m and self.work > GAP and before is not None and before.rows.n == k
                          and not (before.any_blind or now.any_blind))
+        self.widest_slack = now.share_array[:, 1].max() if m else 0
         try:
             if self.skipping:
                 self._measure_drifts(before)
@@ -138,6 +147,7 @@ cdef class Assignment(Job):
         cdef vf* scores = <vf*>self.scratch(thread)
         cdef float* spare = <float*>scores + self.centers.rows.n * TILE_LANES
         cdef intp* stale = <intp*>(spare + (m + 2) * TILE_LANES)
+        cdef intp portion = self._portion(TILE_LANES)
         cdef Tile tile
         if self.skipping:
             count = self._spend_gaps(start, stop, stale)
@@ -149,7 +159,8 @@ cdef class Assignment(Job):
         for first from start <= first < stop by TILE_LANES:
             tile = Tile(first, min(stop - first, <intp>TILE_LANES), NULL,
                         self.strips.vectors + first * m, self.strips.offsets + first,
-                        self.strips.slacks + first, self.labels + first, self.gaps + first)
+                        self.strips.slacks + first, self.labels + first, self.gaps + first,
+                        self.strips.vectors + (first + TILE_LANES) * m, portion)
             if m:
                 self._label(&tile, scores)
             else:
@@ -157,6 +168,10 @@ cdef class Assignment(Job):
             if (not m or self.work > 1 << 16) and self.poll(thread):
                 break
         return 0
+
+    cdef intp _portion(self, intp n_rows) noexcept nogil:
+        """Each centre's share of fetching this many lifted rows, in whole cache lines."""
+        return blocks_of(self.strips.m * n_rows, self.centers.rows.n * LINE_FLOATS) * LINE_FLOATS
 
     cdef intp _spend_gaps(self, intp start, intp stop, intp* stale) noexcept nogil:
         """Take the drifts off the gaps, and list the rows that have none left."""
@@ -190,7 +205,8 @@ cdef class Assignment(Job):
             for j in range(m):
                 target[j * FLOAT_LANES] = source[j * FLOAT_LANES]
             offsets[lane], slacks[lane] = self.strips.offsets[i], self.strips.slacks[i]
-        cdef Tile tile = Tile(0, count, rows, spare, offsets, slacks, &labels[0], &gaps[0])
+        cdef Tile tile = Tile(0, count, rows, spare, offsets, slacks, &labels[0], &gaps[0], source,
+                              self._portion(min(i + FLOAT_LANES - rows[0], <intp>MOST_AHEAD)))
         self._label(&tile, scores)
         for lane in range(count):
             self.labels[rows[lane]], self.gaps[rows[lane]] = labels[lane], gaps[lane]
@@ -199,39 +215,31 @@ cdef class Assignment(Job):
     cdef int _label(self, const Tile* tile, vf* scores) except -1 nogil:
         cdef Ranking ranking
         cdef float own_slacks[TILE_LANES]
-        cdef vf thresholds[TILE_STRIPS]
-        cdef unsigned doubtful[TILE_STRIPS]
-        cdef unsigned any_doubt = 0
-        cdef vf offset, slack, upper, gap, zero = splat_f(0), ceiling = splat_f(self.ceiling)
         cdef const float* shares = self.centers.shares
+        cdef int32_t* labels = tile.labels
         cdef intp s, lane, done
-        cdef int32_t label
         for s in range(TILE_STRIPS):
             ranking.best[s] = splat_f(INFINITY)
             ranking.second[s] = splat_f(INFINITY)
-            ranking.label[s] = zero
+            ranking.label[s] = splat_f(0)
+            store_f(own_slacks + s * FLOAT_LANES, splat_f(self.widest_slack))
+            prefetch(tile.offsets + s * FLOAT_LANES + 4 * TILE_LANES)
+            prefetch(tile.slacks + s * FLOAT_LANES + 4 * TILE_LANES)
+            prefetch(labels + s * FLOAT_LANES + 4 * TILE_LANES)
         done = _rank(&ranking, tile, self.centers, 0, TILE_ROWS, self.strips.m, scores)
         done = _rank(&ranking, tile, self.centers, done, 2, self.strips.m, scores)
         _rank(&ranking, tile, self.centers, done, 1, self.strips.m, scores)
         for lane in range(TILE_LANES):
-            label = <int32_t>(<float*>ranking.label)[lane]
-            tile.labels[lane], own_slacks[lane] = label, shares[2 * label + 1]
+            labels[lane] = <int32_t>(<float*>ranking.label)[lane]
 
-        for s in range(TILE_STRIPS):
-            lane = s * FLOAT_LANES
-            prefetch(tile.offsets + lane + 4 * TILE_LANES)
-            prefetch(tile.slacks + lane + 4 * TILE_LANES)
-            prefetch(tile.labels + lane + 4 * TILE_LANES)
-            offset, slack = load_f(tile.offsets + lane), load_f(tile.slacks + lane)
-            upper = (ranking.best[s] + offset) + (slack + splat_f(2) * load_f(own_slacks + lane))
-            # Past the ceiling lie only the centres at inf.
-            thresholds[s] = vmin_f(self.ratio * vmax_f(zero, upper) - offset + slack, ceiling)
-            gap = vmin_f(ranking.second[s], ceiling) - thresholds[s]
-            if self.work > GAP:
-                store_f(tile.gaps + lane, gap)
-            doubtful[s] = WHOLE_STRIP if self.centers.any_blind else bits_f(at_most_f(gap, zero))
-            any_doubt |= doubtful[s]
-        return self._refine(tile, scores, thresholds, doubtful) if any_doubt else 0
+        # Where scoring is cheap, looking up each lane's own slack would cost half as much again.
+        if self.work <= GAP and not _find_doubts(self, tile, &ranking, own_slacks):
+            return 0
+        for lane in range(TILE_LANES):
+            own_slacks[lane] = shares[2 * <intp>labels[lane] + 1]
+        if _find_doubts(self, tile, &ranking, own_slacks):
+            self._refine(tile, scores, ranking.threshold, ranking.doubtful)
+        return 0
 
     cdef int _refine(self, const Tile* tile, const vf* scores, const vf* thresholds,
                      const unsigned* doubtful) except -1 nogil:
@@ -259,7 +267,11 @@ cdef class Assignment(Job):
                     hits &= hits - 1
                 if doubts.count > BATCH - FLOAT_LANES:
                     self._settle(tile, &doubts)
-        return self._settle(tile, &doubts)
+        self._settle(tile, &doubts)
+        for lane in range(tile.count):
+            if tile.labels[lane] < 0:
+                self.any_unreached = True
+        return 0
 
     cdef int _settle(self, const Tile* tile, Doubts* doubts) except -1 nogil:
         cdef intp rows[BATCH]
@@ -279,17 +291,36 @@ cdef class Assignment(Job):
         return 0
 
 
+cdef inline bint _find_doubts(Assignment job, const Tile* tile, Ranking* ranking,
+                              const float* own_slacks) noexcept nogil:
+    """Set the thresholds and gaps, given at least the slack of each lane's best centre."""
+    cdef vf offset, slack, upper, gap, zero = splat_f(0), ceiling = splat_f(job.ceiling)
+    cdef intp s, lane
+    cdef unsigned any_doubt = 0
+    for s in range(TILE_STRIPS):
+        lane = s * FLOAT_LANES
+        offset, slack = load_f(tile.offsets + lane), load_f(tile.slacks + lane)
+        upper = (ranking.best[s] + offset) + (slack + splat_f(2) * load_f(own_slacks + lane))
+        # Past the ceiling lie only the centres at inf.
+        ranking.threshold[s] = vmin_f(job.ratio * vmax_f(zero, upper) - offset + slack, ceiling)
+        gap = vmin_f(ranking.second[s], ceiling) - ranking.threshold[s]
+        if job.work > GAP:
+            store_f(tile.gaps + lane, gap)
+        ranking.doubtful[s] = WHOLE_STRIP if job.centers.any_blind else bits_f(at_most_f(gap, zero))
+        any_doubt |= ranking.doubtful[s]
+    return any_doubt != 0
+
+
 cdef inline intp _rank(Ranking* ranking, const Tile* tile, Centers centers, intp first, int count,
                        intp m, vf* scores) noexcept nogil:
     """Score the centres from `first` on, `count` at a time, and return the first one left over."""
     cdef vf sums[TILE_SIZE]
     cdef vf score, best, second, label
     cdef int r, s
-    # The next tile is fetched a little with each centre, so that reading overlaps the arithmetic.
-    cdef intp j, portion = blocks_of(m * TILE_LANES, centers.rows.n * LINE_FLOATS) * LINE_FLOATS
+    cdef intp j, portion = tile.portion
     while first + count <= centers.rows.n:
         for j from first * portion <= j < (first + count) * portion by LINE_FLOATS:
-            prefetch(tile.vectors + m * TILE_LANES + j)
+            prefetch(tile.ahead + j)
         score_tile(sums, tile.vectors, centers, first, count, m)
         for s in range(TILE_STRIPS):
             best, second, label = ranking.best[s], ranking.second[s], ranking.label[s]

@@ -96,6 +96,7 @@ cdef class SparseAssignment(Job):
     cdef _Table table
     cdef int32_t* labels
     cdef double pivot
+    cdef readonly bint any_unreached
 
     def __init__(self, Form form not None, data):
         self.form, self.data, self.rows = form, data, as_matrix(data)
@@ -112,7 +113,7 @@ cdef class SparseAssignment(Job):
         self.plan(blocks_of(self.rows.n, TASK_ROWS), (3 + 0.2 * k) * len(self.data.values),
                   (3 * self.rows.width + 2 * (k + LANES)) * sizeof(double) + k * TASK_ROWS)
         self.run()
-        self.table = None
+        self.table, self.any_unreached = None, labels.min() < 0
         return labels
 
     cdef int task(self, intp index, int thread) except -1 nogil:

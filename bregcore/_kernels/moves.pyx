@@ -4,6 +4,7 @@ A cluster with weight W, column sums S and total T = ΣS costs T log W − Σ S 
 a constant per row. That stays finite when a row brings a new column, so zeros block no move.
 
 Rows are CSR. The table has a line per column, with the clusters side by side, padded to vectors.
+A *mirrored* table goes on with as many columns again, for 1 − x, which costs a row O(d).
 """
 
 import numpy as np
@@ -32,8 +33,16 @@ cdef struct Price:
     double size  # the mass whose logarithms went into that
 
 
-def cluster_table(weights, sums):
+cdef struct Entries:
+    intp count
+    const int32_t* columns
+    const double* values
+
+
+def cluster_table(weights, sums, bint mirrored):
     """The table of clusters with these weights (k,) and column sums (k, d)."""
+    if mirrored:
+        sums = np.hstack([sums, np.maximum(weights[:, None] - sums, 0)])
     table = np.zeros((sums.shape[1] + 2, blocks_of(len(weights), WIDEST) * WIDEST))
     k = len(weights)
     table[0, :k], table[1, :k], table[2:, :k] = weights, sums.sum(axis=1), sums.T
@@ -44,6 +53,7 @@ cdef class Moves(Job):
     """Moves between the k clusters of a table, which `make` changes in place."""
 
     cdef intp k, stride, n, n_columns
+    cdef intp n_mirrored  # the table's columns past those of the rows
     cdef object table
     cdef double* weights
     cdef double* totals
@@ -72,9 +82,10 @@ cdef class Moves(Job):
         columns, labels = counts.indices.astype(np.int32, copy=False), labels.astype(np.int32)
         self.rows = Sparse(indices(starts), int32s(columns), doubles(counts.data), NULL)
         self.n, self.row_weights, self.labels = len(labels), doubles(weights), int32s(labels)
-        self.targets = int32s(targets)
-        self.plan(blocks_of(self.n, TASK_ROWS), 0 if self.targets else len(columns) * self.k,
-                  (self.stride + self.n_columns + LANES) * sizeof(double))
+        self.targets, self.n_mirrored = int32s(targets), self.n_columns - counts.shape[1]
+        self.plan(blocks_of(self.n, TASK_ROWS),
+                  0 if self.targets else (len(columns) + self.n * self.n_mirrored) * self.k,
+                  (self.stride + self.n_columns + 3 * self.n_mirrored) * sizeof(double))
         self.run()
         return labels
 
@@ -82,38 +93,57 @@ cdef class Moves(Job):
         cdef double* buffer = <double*>self.scratch(thread)
         cdef intp i, own, target
         cdef double weight
+        cdef Entries row
         cdef Price leaving, joining
         for i in range(index * TASK_ROWS, min((index + 1) * TASK_ROWS, self.n)):
             own, weight = self.labels[i], self.row_weights[i]
             if weight == 0 or self.weights[own] <= weight * (1 + 1e-9):  # its cluster's last row
                 continue
-            target = self.targets[i] if self.targets else self._cheapest(i, own, weight, buffer)
+            if self.poll(thread):
+                break
+            row = self._entries(i, buffer + self.stride + self.n_columns)
+            target = self.targets[i] if self.targets else self._cheapest(row, own, weight, buffer)
             if target == own:
                 continue
-            leaving = self._price(i, own, -weight, buffer)
-            joining = self._price(i, target, weight, buffer)
+            leaving = self._price(row, own, -weight, buffer)
+            joining = self._price(row, target, weight, buffer)
             if leaving.change + joining.change < -LEAST_GAIN * (leaving.size + joining.size):
                 self.labels[i] = target
                 if self.targets:
                     self.gain -= leaving.change + joining.change
-                    self._add(i, own, -weight)
-                    self._add(i, target, weight)
+                    self._add(row, own, -weight)
+                    self._add(row, target, weight)
         return 0
 
-    cdef intp _cheapest(self, intp i, intp own, double weight, double* changes) noexcept nogil:
-        """The other cluster whose cost grows least if row i joins it: a cluster to each lane."""
-        cdef intp c, t, best = own, stop = self.rows.starts[i + 1]
+    cdef Entries _entries(self, intp i, double* values) noexcept nogil:
+        """Row i, with its mirror image if the table has one."""
+        cdef intp t, d = self.n_mirrored, first = self.rows.starts[i]
+        cdef Entries row = Entries(self.rows.starts[i + 1] - first, self.rows.columns + first,
+                                   self.rows.values + first)
+        if not d:
+            return row
+        cdef int32_t* columns = <int32_t*>(values + 2 * d)
+        for t in range(d):
+            columns[t], values[t] = d + t, 1
+        for t in range(row.count):
+            columns[d + t], values[d + t] = row.columns[t], row.values[t]
+            values[row.columns[t]] -= row.values[t]
+        return Entries(d + row.count, columns, values)
+
+    cdef intp _cheapest(self, Entries row, intp own, double weight, double* changes) noexcept nogil:
+        """The other cluster whose cost grows least if the row joins it: a cluster to each lane."""
+        cdef intp c, t, best = own
         cdef double value, mass = 0, least = INFINITY
         cdef const double* line
         cdef const double* later
         if self.k == 2:
             return 1 - own
         memset(changes, 0, self.stride * sizeof(double))
-        for t in range(self.rows.starts[i], stop):
-            value = weight * self.rows.values[t]
+        for t in range(row.count):
+            value = weight * row.values[t]
             mass += value
-            line = self.sums + self.rows.columns[t] * self.stride
-            later = self.sums + self.rows.columns[min(t + AHEAD, stop - 1)] * self.stride
+            line = self.sums + row.columns[t] * self.stride
+            later = self.sums + row.columns[min(t + AHEAD, row.count - 1)] * self.stride
             for c from 0 <= c < self.k by LANES:
                 prefetch(later + c)
                 store(changes + c, load(changes + c) - _growth(load(line + c), splat(value)))
@@ -125,29 +155,29 @@ cdef class Moves(Job):
                 best, least = c, changes[c]
         return best
 
-    cdef Price _price(self, intp i, intp c, double weight, double* sums) noexcept nogil:
-        """What adding row i, at a weight of either sign, does to a cluster: an entry to a lane."""
-        cdef intp t, first = self.rows.starts[i], count = self.rows.starts[i + 1] - first
+    cdef Price _price(self, Entries row, intp c, double weight, double* sums) noexcept nogil:
+        """What adding a row, at a weight of either sign, does to a cluster: an entry to a lane."""
+        cdef intp t, count = row.count
         cdef vd before, added, growth = splat(0), mass = splat(0), sizes = splat(0)
         for t in range(count):
-            sums[t] = self.sums[self.rows.columns[first + t] * self.stride + c]
+            sums[t] = self.sums[row.columns[t] * self.stride + c]
         for t from 0 <= t < count by LANES:
             before = load_part(sums + t, count - t)
-            added = weight * load_part(self.rows.values + first + t, count - t)
+            added = weight * load_part(row.values + t, count - t)
             growth += _growth(before, added)
             mass += added
             sizes += before + vabs(added)
         cdef vd spread = _spread(splat(self.totals[c]), splat(self.weights[c]), total(mass), weight)
         return Price(lane_of(spread, 0) - total(growth), total(sizes) + self.totals[c])
 
-    cdef void _add(self, intp i, intp c, double weight) noexcept nogil:
+    cdef void _add(self, Entries row, intp c, double weight) noexcept nogil:
         cdef intp t
         cdef double mass = 0
         cdef double* cell
-        for t in range(self.rows.starts[i], self.rows.starts[i + 1]):
-            cell = self.sums + self.rows.columns[t] * self.stride + c
-            cell[0] = max(cell[0] + weight * self.rows.values[t], 0)
-            mass += weight * self.rows.values[t]
+        for t in range(row.count):
+            cell = self.sums + row.columns[t] * self.stride + c
+            cell[0] = max(cell[0] + weight * row.values[t], 0)
+            mass += weight * row.values[t]
         self.weights[c] += weight
         self.totals[c] += mass
 

@@ -7,14 +7,15 @@ every pair is measured.
 
 import numpy as np
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport address, aligned, as_matrix, floats, intp, row_of
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.lift cimport Estimate, Frame, Lifted
 from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.simd cimport FLOAT_LANES, load_f, prefetch, splat_f, store_f, vf
+from bregcore._kernels.simd cimport (
+    FLOAT_LANES, LANES, load_f, narrow, prefetch, splat_f, store_f, vf, vsqrt, widen)
 
 cdef enum:
     TASK_VALUES = 1 << 16  # of lifted rows: long enough to hide a task's start, and within L2
@@ -76,7 +77,7 @@ cdef class _Transpose(Job):
         self.strips = strips
         self.plan(blocks_of(strips.rows.n, strips.task_rows),
                   strips.rows.n * (10 + 2 * strips.form.cost * strips.rows.width),
-                  strips.frame.buffer_size * sizeof(double))
+                  (FLOAT_LANES * (strips.m + LANES) + strips.frame.buffer_size) * sizeof(double))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp first, start = index * self.strips.task_rows
@@ -87,23 +88,26 @@ cdef class _Transpose(Job):
 
 
 cdef inline void _fill_strip(Strips strips, intp first, double* buffer) noexcept nogil:
-    cdef intp i, j, m = strips.m
+    """All of its rows are lifted before any is read back, so that their latencies overlap."""
+    cdef intp i, j, m = strips.m, stride = blocks_of(m, LANES) * LANES
     cdef float* strip = strips.vectors + first * m
     cdef Estimate share
     cdef vf column, squares = splat_f(1e-37)  # more than a square can lose to underflow
     for i in range(first, first + FLOAT_LANES):
         if i < strips.rows.n:
             prefetch(row_of(&strips.rows, i).data + AHEAD)
-            share = strips.frame.encode(row_of(&strips.rows, i), False, buffer)
+            share = strips.frame.encode(row_of(&strips.rows, i), False,
+                                        buffer + (i - first) * stride)
         else:
             share = Estimate(0, 0)
-            memset(buffer, 0, m * sizeof(double))
+            memset(buffer + (i - first) * stride, 0, m * sizeof(double))
         strips.offsets[i], strips.slacks[i] = share.offset, share.slack * THRESHOLD_ROUNDING
-        for j in range(m):
-            strip[j * FLOAT_LANES + i - first] = <float>buffer[j]
+    for j in range(m):
+        for i in range(FLOAT_LANES):
+            strip[j * FLOAT_LANES + i] = <float>buffer[i * stride + j]
     for j in range(m):
         column = load_f(strip + j * FLOAT_LANES)
         squares += column * column
     store_f(strips.norms + first, squares)
-    for i in range(first, first + FLOAT_LANES):
-        strips.norms[i] = sqrt(strips.norms[i])
+    for i from first <= i < first + FLOAT_LANES by LANES:
+        narrow(strips.norms + i, vsqrt(widen(strips.norms + i)))

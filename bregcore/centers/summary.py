@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bregcore._kernels.sums import cluster_sums, scattered_sums
+from bregcore._kernels.tally import Tally
 from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Divergence
 from bregcore.divergences.means import CenterStep, Summary
@@ -27,8 +28,7 @@ def summarize(
 ) -> Summary:
     """Summarise prepared rows for a step from these centres. No labels means one cluster."""
     k, n = len(centers), len(rows)
-    # Weights that add up to at most 1 keep the sums in range, and a power of two costs no digits.
-    scale = 2.0 ** -np.frexp(n * (1.0 if weights is None else max(weights.max(), 1e-290)))[1]
+    scale = _scale(n, weights)
     if isinstance(rows, SparseRows):
         labels = np.zeros(n, np.int32) if labels is None else labels
         weights = np.full(n, scale) if weights is None else weights * scale
@@ -48,6 +48,27 @@ def summarize(
     sums /= divisors
     gradients = None if gradients is None else gradients / divisors
     return Summary(totals / scale, sums, least, greatest, gradients)
+
+
+class RunningSummary:
+    """Summaries of the same dense rows, with no gradients, at the cost of those that change label.
+
+    The means can be three digits short of `summarize`'s, and the boxes wider.
+    """
+
+    def __init__(self, rows: Array, divergence: Divergence, weights: Array | None, k: int) -> None:
+        self._points, self._scale = divergence.points, _scale(len(rows), weights)
+        self._tally = Tally(rows, weights, self._scale, k)
+
+    def __call__(self, labels: Labels) -> Summary:
+        totals, sums, *box = self._tally.update(labels)
+        sums /= np.where(totals > 0, totals, 1.0)[:, None]
+        return Summary(totals / self._scale, *map(self._points, (sums, *box)))
+
+
+def _scale(n: int, weights: Array | None) -> float:
+    """Weights that add up to at most 1 keep sums in range, and a power of two costs no digits."""
+    return 2.0 ** -np.frexp(n * (1.0 if weights is None else max(weights.max(), 1e-290)))[1]
 
 
 def _gradients(

@@ -79,8 +79,9 @@ def nearest(block: Block, divergence: Divergence, centers: Array) -> Labels:
             return SparseAssignment(divergence.form, block.data)
         return Assignment(strips_of(block, divergence, centers))
 
-    labels = kept(block, "assignment", make).update(centers)
-    if labels.min() < 0:
+    assignment = kept(block, "assignment", make)
+    labels = assignment.update(centers)
+    if assignment.any_unreached:
         _place_unreached(block.data, divergence, centers, labels)
     return labels
 

@@ -4,6 +4,8 @@ Lloyd's iteration cannot move a row to a centre that is zero in one of its colum
 that is nearly every other centre. A move here is priced with both centres following the row.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -11,7 +13,6 @@ from scipy import sparse
 from bregcore._kernels.moves import Moves, cluster_table
 from bregcore._kernels.sums import scattered_sums
 from bregcore._rows import Block
-from bregcore._rows.blocks import SparseMatrixRows
 from bregcore._rows.sparse import SparseRows
 from bregcore.centers.centroid import centroids
 from bregcore.centers.summary import Labels
@@ -22,11 +23,9 @@ from bregcore.divergences.poles import Poles
 
 
 def can_move(problem: Problem) -> bool:
-    """Whether the divergence is KL(x, c) on counts that are no larger than the rows."""
+    """Whether the divergence is KL(x, c) on counts that may have zeros."""
     poles = problem.divergence.poles()
-    if poles is None or poles.of_row or problem.divergence.smoothing:
-        return False
-    return not (poles.mirrored and isinstance(problem.rows, SparseMatrixRows))
+    return not (poles is None or poles.of_row or problem.divergence.smoothing)
 
 
 def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
@@ -40,7 +39,7 @@ def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
     labels, n_iter, converged = run.labels.copy(), run.n_iter, False
     weights = np.ones(rows.n) if problem.weights is None else problem.weights
     sums = sum(rows.map(_column_sums, poles, labels, weights, k))
-    table = cluster_table(np.bincount(labels, weights, k), sums)
+    table = cluster_table(np.bincount(labels, weights, k), sums, poles.mirrored)
     while n_iter < limits.max_iter and not converged:
         proposals = zip(*rows.map(_movers, poles, table, labels, weights, k), strict=True)
         movers, targets = map(np.concatenate, proposals)
@@ -58,7 +57,7 @@ def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
 
 def _counts(block: Block, poles: Poles) -> sparse.csr_array:
     rows = block.data.stored if isinstance(block.data, SparseRows) else block.data
-    return kept(block, "counts", lambda: poles.counts(rows))
+    return kept(block, "counts", lambda: replace(poles, mirrored=False).counts(rows))
 
 
 def _column_sums(block: Block, poles: Poles, labels: Labels, weights: Array, k: int) -> Array:

@@ -214,7 +214,7 @@ def _as_method(method: str, problem: Problem) -> str:
         )
     if method == "hartigan" and not can_move(problem):
         raise ValueError(
-            'method="hartigan" is for "kl", "kl_simplex" and dense "logistic", but the metric is '
+            'method="hartigan" is for "kl", "kl_simplex" and "logistic", but the metric is '
             f'{name}. Use method="auto".'
         )
     return method

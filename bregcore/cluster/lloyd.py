@@ -11,12 +11,17 @@ from numpy.typing import NDArray
 
 from bregcore._kernels.assign import measure_own
 from bregcore._kernels.pairwise import measure_pairs
+from bregcore._kernels.tally import LEAST_ROWS_PER_CLUSTER
 from bregcore._rows import Block
+from bregcore._rows.blocks import ArrayRows
 from bregcore.centers.centroid import as_result, centroids, points_at, share
-from bregcore.centers.summary import Labels, summarize
+from bregcore.centers.summary import Labels, RunningSummary, summarize
 from bregcore.cluster.assignment import Problem, nearest, nearest_with_values
 from bregcore.divergences import Array, Divergence
 from bregcore.divergences.means import CenterStep, Summary
+
+# Rows per cluster in a sample that misses only clusters under a hundredth of the mean size.
+_SAMPLE = 500
 
 
 @dataclass(frozen=True)
@@ -42,22 +47,40 @@ class Run:
 def lloyd(problem: Problem, centers: Array, limits: Limits) -> Run:
     """Label the rows and move the centres in turn, until that saves under `tol` of the inertia."""
     divergence, step = problem.divergence, problem.divergence.center_step()
+    running = _running_summary(problem, step)
+
+    def conclude() -> Run:
+        """Centres that are returned come from a whole pass."""
+        exact = step(_summarize(problem, step, before)[1], before) if running else centers
+        return finish(problem, exact, n_iter, converged=True)
+
     inertia = inf  # as last measured; it falls, so it is measured again only when it might decide
     for n_iter in range(1, limits.max_iter + 1):
-        before, summary = _summarize(problem, step, centers)
+        running = running if n_iter < limits.max_iter else None
+        before, summary = _summarize(problem, step, centers, running)
         centers = np.ascontiguousarray(step(summary, before))
         limits.tick()
         if np.array_equal(centers, before):
-            return finish(problem, centers, n_iter, converged=True)
+            return conclude()
         # For a Bregman divergence this is exactly what the move saved.
         moves = measure_pairs(divergence.form, *map(divergence.tabulate, (centers, before)))
         saved = _weighted_sum(moves, summary.weights)
         if limits.tol and saved < limits.tol * inertia:
-            run = finish(problem, centers, n_iter, converged=True)
+            run = conclude()
             inertia = run.inertia
             if saved < limits.tol * inertia < inf:
                 return _settle(problem, step, run, limits.tol)
     return finish(problem, centers, limits.max_iter, converged=False)
+
+
+def _running_summary(problem: Problem, step: CenterStep) -> RunningSummary | None:
+    """One for rows in memory whose clusters are large enough to repay it, if the step allows."""
+    rows, poles = problem.rows, problem.divergence.poles()
+    if not isinstance(rows, ArrayRows) or rows.n < LEAST_ROWS_PER_CLUSTER * problem.k:
+        return None
+    if step.generator or (poles and poles.mirrored):  # it cannot tell when a mean is exactly 1
+        return None
+    return RunningSummary(rows.whole(), problem.divergence, problem.weights, problem.k)
 
 
 def _settle(problem: Problem, step: CenterStep, run: Run, tol: float) -> Run:
@@ -73,10 +96,19 @@ def finish(problem: Problem, centers: Array, n_iter: int, *, converged: bool) ->
     for _ in range(problem.k + 1):
         centers = rounded(problem, centers)
         labels, inertia = measure(problem, centers)
-        if (filled := np.bincount(labels, problem.weights, problem.k) > 0).all():
+        if (filled := _filled(problem, labels)).all():
             return Run(centers, labels, inertia, n_iter, converged)
         centers = _refill(problem, centers, filled)
     raise problem.too_few_rows(int(filled.sum()))  # they differ by less than the rounding
+
+
+def _filled(problem: Problem, labels: Labels) -> NDArray[np.bool_]:
+    """Which clusters have a row that counts. A sample of the rows mostly shows that all do."""
+    for rows in slice(None, None, 1 + len(labels) // (_SAMPLE * problem.k)), slice(None):
+        weights = None if problem.weights is None else problem.weights[rows]
+        if (filled := np.bincount(labels[rows], weights, problem.k) > 0).all():
+            break
+    return filled
 
 
 def rounded(problem: Problem, centers: Array) -> Array:
@@ -90,10 +122,12 @@ def measure(problem: Problem, centers: Array, labels: Labels | None = None) -> t
     return parts[0] if len(parts) == 1 else np.concatenate(parts), sum(costs)
 
 
-def _summarize(problem: Problem, step: CenterStep, centers: Array) -> tuple[Array, Summary]:
+def _summarize(
+    problem: Problem, step: CenterStep, centers: Array, running: RunningSummary | None = None
+) -> tuple[Array, Summary]:
     """The centres, with any that attract no row moved, and the summary of their clusters."""
     for _ in range(problem.k + 1):
-        options = problem.divergence, step, centers, problem.weights
+        options = problem.divergence, step, centers, problem.weights, running
         summary = reduce(add, problem.rows.map(_summarize_block, *options))
         if (filled := summary.weights > 0).all():
             return centers, summary
@@ -118,9 +152,16 @@ def _refill(problem: Problem, centers: Array, filled: NDArray[np.bool_]) -> Arra
 
 
 def _summarize_block(
-    block: Block, divergence: Divergence, step: CenterStep, centers: Array, weights: Array | None
+    block: Block,
+    divergence: Divergence,
+    step: CenterStep,
+    centers: Array,
+    weights: Array | None,
+    running: RunningSummary | None,
 ) -> Summary:
     labels = nearest(block, divergence, divergence.tabulate(centers))
+    if running:
+        return running(labels)
     return summarize(block.data, divergence, step, centers, labels, share(weights, block))
 
 

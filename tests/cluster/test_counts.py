@@ -29,8 +29,9 @@ def real_counts(data):
 
 
 @pytest.mark.parametrize(("name", "of_the_classes"), [("bow_pcmac", 6585.9), ("hmp_otu", 2751.1)])
-def test_defaults_match_the_true_classes(name, of_the_classes, dataset):
-    result = kmeans(real_counts(dataset(name)), 2, "kl_simplex", random_state=0)
+@pytest.mark.parametrize("seed", range(3))
+def test_defaults_match_the_true_classes(name, of_the_classes, seed, dataset):
+    result = kmeans(real_counts(dataset(name)), 2, "kl_simplex", random_state=seed)
     assert result.inertia <= of_the_classes
     assert set(result.labels) == {0, 1}
 
@@ -85,7 +86,7 @@ def test_sparse_rows_give_the_dense_answer(name, rng):
     if name in ("jeffreys", "symmetrized_kl", "reverse_kl_simplex"):  # finite on equal supports
         X = np.where(np.arange(30) % 3, 0, X + rng.random(X.shape))
     options = {"sample_weight": rng.integers(0, 3, len(X)), "n_init": 1, "random_state": 0}
-    options |= {"max_iter": 8, "method": "lloyd" if name == "logistic" else "auto"}
+    options["max_iter"] = 8
     expected, result = (kmeans(rows, 3, metric, **options) for rows in (X, sparse.coo_array(X)))
     np.testing.assert_array_equal(result.labels, expected.labels)
     np.testing.assert_allclose(result.centers, expected.centers, rtol=1e-6, atol=1e-12)

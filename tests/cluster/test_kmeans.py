@@ -76,6 +76,28 @@ def test_skipping_changes_nothing(metric, dtype, rng):
     assert_exact(X, rounded)
 
 
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine", "kl", "itakura_saito"])
+@pytest.mark.parametrize("kind", ["plain", "weights", "zeros", "spread", "constant"])
+@pytest.mark.parametrize("d", [3, 11])
+def test_running_sums_follow_whole_passes(metric, kind, d, rng):
+    """The last iteration of a call sums all rows, so one at a time keeps no running sums."""
+    X, weights = rng.gamma(1, size=(3001, d)), None
+    if kind == "weights":
+        weights = rng.integers(0, 2, len(X)) * 10 ** rng.uniform(-20, 0, len(X))
+    elif kind == "zeros" and metric != "itakura_saito":
+        X[:, 0] *= rng.random(len(X)) < 0.003
+    elif kind == "spread":
+        X[:, 0] = 10 ** (7 * rng.normal(size=len(X)))
+    elif kind == "constant" and metric != "cosine":
+        X[:, 0] = 1e20 / 3
+    options = {"sample_weight": weights, "tol": 0, "method": "lloyd"}
+    centers = X[:5] + 0.1
+    result = kmeans(X, 5, metric, init=centers, max_iter=15, **options)
+    for _ in range(result.n_iter):
+        centers = kmeans(X, 5, metric, init=centers, max_iter=1, **options).centers
+    np.testing.assert_array_equal(result.centers, centers)
+
+
 def test_agrees_with_scikit_learn(rng):
     X, weights = rng.normal(size=(3000, 6)), rng.random(3000)
     theirs = KMeans(11, init=X[:11], n_init=1, max_iter=15, tol=0).fit(X, sample_weight=weights)

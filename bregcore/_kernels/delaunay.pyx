@@ -7,7 +7,7 @@ all rows on one side, and tries those first; see memo.pxd. Only then does it piv
 import numpy as np
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport fabs
+from libc.math cimport fabs, isnan
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
@@ -28,11 +28,15 @@ cdef double SLAB = 1000
 
 cdef enum:
     MEMO_WIDTH = 8  # with more columns, queries hardly ever share a simplex
+    MEMO_SIZE = 256  # when queries are dense: the simplices around a few rows, or along a line
+    PLANE_MEMO_SIZE = 1024  # those that one plane of a grid of queries meets
     N_TASKS = 64
+    N_GRID_TASKS = 8  # each task has to find a plane's simplices afresh
     LARGEST_TASK = 1 << 15
 
-# The simplices that are remembered when queries are dense: those around a few rows.
-MEMO_SIZE = 256
+# By the number of columns, the most rows for which the memo lasts from one line or plane of a grid
+# to the next. With s rows along a side, a line meets 2s triangles, and a plane 8s² tetrahedra.
+GRID_ROWS = {1: float("inf"), 2: (MEMO_SIZE / 2.0) ** 2, 3: (PLANE_MEMO_SIZE / 8.0) ** 1.5}
 
 
 def interpolate(Cloud cloud not None, queries, order, noise, bint project, values, fill):
@@ -75,9 +79,12 @@ cdef class _Locate(Pivoting):
         cdef intp n_rows = cloud.tree.rows.n
         self._start(cloud, noise, project)
         self.queries, self.order, self.n_queries = doubles(queries), indices(order), len(queries)
-        self.task_size = max(1, min(self.n_queries // N_TASKS, <intp>LARGEST_TASK))
-        if self.width <= MEMO_WIDTH:
+        cdef intp n_tasks = N_TASKS
+        if self.width == 3 and order is None and self.n_queries > n_rows:
+            self.memo_size, n_tasks = PLANE_MEMO_SIZE, N_GRID_TASKS
+        elif self.width <= MEMO_WIDTH:
             self.memo_size = MEMO_SIZE if self.n_queries > n_rows else LANES
+        self.task_size = max(1, min(self.n_queries // n_tasks, <intp>LARGEST_TASK))
         cdef char* end = self._lay_out(&walker, NULL)
         self.plan(blocks_of(self.n_queries, self.task_size),
                   200.0 * self.n_queries * self.width ** 2,
@@ -140,7 +147,7 @@ cdef inline int _answer(_Locate job, Walker* walker, Memo* memo, intp first, int
 cdef inline void _report(_Locate job, intp query, const intp* ids, const double* weights, intp step,
                          intp size, bint inside) noexcept nogil:
     cdef intp i, k, place = query * (job.width + 1)
-    cdef double blend
+    cdef double blend, value
     if job.vertices:
         job.inside[query] = inside
         for i in range(size):
@@ -150,7 +157,9 @@ cdef inline void _report(_Locate job, intp query, const intp* ids, const double*
     for k in range(job.n_values):
         blend = 0
         for i in range(size):
-            blend += max(weights[i * step], 0.0) * job.values[ids[i] * job.n_values + k]
+            value = job.values[ids[i] * job.n_values + k]
+            if not isnan(value) or weights[i * step] > WEIGHT_ROUNDING:
+                blend += max(weights[i * step], 0.0) * value
         job.out[query * job.n_values + k] = blend
 
 

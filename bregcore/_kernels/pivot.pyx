@@ -60,14 +60,19 @@ cdef class Pivoting(Job):
         """Find the face for `walker.query`. Outside the hull, it is the nearest if projecting."""
         cdef Face* face = &walker.face
         cdef const double* slope = walker.sphere.slope
+        cdef intp i
         self._search(walker)
+        # A query may carry the rounding of rows far larger than its neighbours. Allowing for that
+        # only now leaves the walk all its digits where rows are close together.
+        for i in range(self.width):
+            walker.tolerance += DISTANCE_ROUNDING * self.cloud.spans[i] * fabs(
+                walker.sphere.direction[i])
         if (arrived(walker) or not self.project
                 or sqrt(dot(slope, slope, face.stride)) <= SLIVER * walker.extent):
             return 0
         # On a flat side of the hull, the nearest face joins whichever rows rounding has pushed out
         # furthest. A search for the nearest point itself stops at the small face around it.
         cdef double distance = walker.distance, tolerance = walker.tolerance
-        cdef intp i
         memset(walker.query, 0, face.stride * sizeof(double))
         for i in range(face.size):
             add_scaled(walker.query, walker.query, face.weights[i], corner(face, i), face.stride)

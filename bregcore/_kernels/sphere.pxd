@@ -30,6 +30,7 @@ cdef class Cloud:
     cdef Layout tree
     cdef const vd* strips
     cdef const double* tilt
+    cdef const double* spans  # of the bulk of the rows, in each column
     cdef object arrays
 
     cdef intp nearest(self, const Sphere* sphere, intp k, Entry* found) noexcept nogil

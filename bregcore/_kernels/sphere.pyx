@@ -25,6 +25,8 @@ from bregcore._kernels.tree cimport MAX_DEPTH, Node, Tree, lower_of, upper_of
 cdef double TILT = 2.0 ** -30
 # A power or a rate under this share of the terms that it is made of may be rounding alone.
 cdef double DOUBT = 2.0 ** -48
+# Enough rows to show the order of magnitude of a column's spread.
+cdef intp SPAN_ROWS = 256
 
 
 cdef struct Reading:
@@ -153,7 +155,10 @@ cdef class Cloud:
         # Cosines of distinct whole numbers have no rational relation.
         tilt[:width] = sqrt(TILT) * (1 + 0.5 * np.cos(np.arange(1, width + 1) ** 2))
         self.tree, self.strips, self.tilt = tree.layout, <vd*>address(memory), doubles(tilt)
-        self.arrays = tree, memory, tilt
+        # A tenth of a sample is trimmed from each end, so that no outlier sets a span.
+        sample = np.sort(tree.rows[::1 + n // SPAN_ROWS], axis=0)
+        spans = sample[len(sample) - 1 - len(sample) // 10] - sample[len(sample) // 10]
+        self.spans, self.arrays = doubles(spans), (tree, memory, tilt, spans)
         with nogil:
             for i in range(n_lanes):
                 for j in range(width):

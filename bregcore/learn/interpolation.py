@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bregcore._kernels.delaunay import MEMO_SIZE, interpolate, locate
+from bregcore._kernels.delaunay import GRID_ROWS, interpolate, locate
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._kernels.sphere import Cloud
 from bregcore._kernels.tree import Tree
@@ -22,6 +22,7 @@ from bregcore.neighbors.scan import Indices
 
 _NAME = "DelaunayInterpolator"
 _IN_BLOCKS = "Pass the queries a block at a time."
+_NAN_WAY_OUT = 'Drop that row, or build the interpolator with nan_policy="propagate".'
 # Quickest in 2 and 3 columns, building included, and within a tenth of that in more.
 _LEAF_SIZE = 64
 # With this many queries per point, it pays to sort them by a second tree with smaller leaves: so
@@ -100,6 +101,9 @@ class DelaunayInterpolator:
         Divide each column by its range first.
     outside : {"fill", "project"}
         "project" gives a query outside the hull the value at the hull's nearest point.
+    nan_policy : {"raise", "propagate"}
+        "propagate" accepts NaN in values and queries, as SciPy does. A query with NaN gets
+        `fill_value`, and one that gives weight to a NaN value gets NaN.
 
     Attributes
     ----------
@@ -137,10 +141,13 @@ class DelaunayInterpolator:
         rescale: bool = False,
         *,
         outside: str = "fill",
+        nan_policy: str = "raise",
     ) -> None:
         self.outside = as_choice(outside, "outside", ("fill", "project"))
+        self.nan_policy = as_choice(nan_policy, "nan_policy", ("raise", "propagate"))
         self.points, magnitude = _as_points(points)
         self.values = _as_values(values, len(self.points))
+        self._check(self.values, "values")
         self.fill_value: Any = fill_value
         self._fill()  # refuses a bad one now
         self._distinct = _merge_duplicates(self.points, self.values)
@@ -172,12 +179,13 @@ class DelaunayInterpolator:
 
         The result has the queries' shape, then the shape of one value. It is float64 or complex128.
         """
-        queries, charted = self._queries(xi)
+        queries, charted, missing = self._queries(xi)
         values, fill = _as_reals(self.values), self._fill()
         check_fits((len(charted.coordinates), len(fill)), np.float64, _IN_BLOCKS)
         out = interpolate(*self._search(charted), values, fill)
         if charted.off_flat is not None and self.outside == "fill":
             out[charted.off_flat] = fill
+        out[missing] = fill
         return out.view(self.values.dtype).reshape(queries.shape[:-1] + self.values.shape[1:])
 
     def locate(self, *xi: ArrayLike) -> Simplices:
@@ -193,7 +201,7 @@ class DelaunayInterpolator:
         >>> float(found.error_bound(curvature=2))
         3.0
         """
-        queries, charted = self._queries(xi)
+        queries, charted, missing = self._queries(xi)
         check_fits((len(charted.coordinates), self.dim + 1, 2), np.float64, _IN_BLOCKS)
         vertices, weights, inside = locate(*self._search(charted))
         vertices, weights = vertices[:, : self.dim + 1], weights[:, : self.dim + 1]
@@ -201,6 +209,7 @@ class DelaunayInterpolator:
             inside &= ~charted.off_flat
         if self.outside == "fill":
             vertices[~inside], weights[~inside] = -1, nan
+        vertices[missing], weights[missing], inside[missing] = -1, nan, False
 
         # Offsets from the first vertex keep the digits that the points share.
         first = self.points[vertices[:, 0]]
@@ -226,7 +235,17 @@ class DelaunayInterpolator:
             ) from None
         return _as_reals(np.full((1, *self.values.shape[1:]), fill))[0]
 
-    def _queries(self, xi: tuple[Any, ...]) -> tuple[NDArray[Any], Charted]:
+    def _check(self, array: NDArray[Any], argument: str) -> None:
+        bad = ~np.isfinite(array) if self.nan_policy == "raise" else np.isinf(array)
+        if bad.any():
+            place = np.unravel_index(bad.argmax(), array.shape)
+            raise ValueError(
+                f"{_NAME} needs finite values, but {argument}[{', '.join(map(str, place))}] is "
+                f"{array[place]}. {FINITE.way_out if np.isinf(array[place]) else _NAN_WAY_OUT}"
+            )
+
+    def _queries(self, xi: tuple[Any, ...]) -> tuple[NDArray[Any], Charted, Indices]:
+        """The queries in their own shape and in the chart, and which of them have NaN."""
         width = self.points.shape[1]
         given = xi[0] if len(xi) == 1 else xi
         queries = _stacked(given, "xi")
@@ -238,7 +257,13 @@ class DelaunayInterpolator:
         rows = as_floats(queries.reshape(-1, width))
         epsilon = float(np.finfo(rows.dtype).eps)
         rows = rows.astype(np.float64, copy=False)
-        return queries, self._chart(rows, _magnitude(rows, "xi"), epsilon)
+        missing = np.empty(0, np.int64)
+        if not (magnitude := _magnitude(rows)) < inf:
+            self._check(rows, "xi")
+            missing, rows = np.flatnonzero(np.isnan(rows).any(axis=1)), rows.copy()
+            rows[missing] = self.points[0]
+            magnitude = _magnitude(rows)
+        return queries, self._chart(rows, magnitude, epsilon), missing
 
     def _search(self, charted: Charted) -> tuple[Any, ...]:
         """The arguments that both kernels take."""
@@ -255,11 +280,9 @@ def _order(tree: Tree, queries: Doubles) -> Indices | None:
     m, d = queries.shape
     if m < _FEW_QUERIES:
         return None
-    # A line across a plane of points meets about two triangles for each point along a side.
-    per_side = len(tree) ** (1 / d)
-    if d == 1 or (d == 2 and 2 * per_side < MEMO_SIZE):
+    if len(tree) < GRID_ROWS.get(d, 0):
         picks = np.arange(1, m, (m // _FEW_QUERIES) | 1)
-        steps = np.abs(queries[picks] - queries[picks - 1]) * per_side
+        steps = np.abs(queries[picks] - queries[picks - 1]) * len(tree) ** (1 / d)
         if (steps <= np.ptp(tree.boxes[0], axis=0)).all(axis=1).mean() > 0.5:
             return None
     if m > _DENSE * len(tree):
@@ -287,12 +310,10 @@ def _stacked(coordinates: Any, argument: str) -> NDArray[Any]:
     return np.stack(columns, axis=-1)
 
 
-def _magnitude(rows: Doubles, argument: str) -> float:
-    """The largest absolute value, which must be finite."""
+def _magnitude(rows: Doubles) -> float:
+    """The largest absolute value, or inf if any is not finite."""
     least, greatest = least_and_greatest(rows) if rows.size else (0.0, 0.0)
-    if not -inf < least <= greatest < inf:
-        FINITE.check(rows, _NAME, argument)
-    return max(-least, greatest)
+    return max(-least, greatest) if least <= greatest else inf
 
 
 def _as_points(points: Any) -> tuple[Doubles, float]:
@@ -305,7 +326,9 @@ def _as_points(points: Any) -> tuple[Doubles, float]:
     if not len(array):
         raise ValueError("points has no rows. At least one is needed.")
     array = np.array(array, np.float64, order="C")
-    return array, _magnitude(array, "points")
+    if not (magnitude := _magnitude(array)) < inf:
+        FINITE.check(array, _NAME, "points")
+    return array, magnitude
 
 
 def _as_values(values: ArrayLike, n_points: int) -> NDArray[Any]:
@@ -321,12 +344,6 @@ def _as_values(values: ArrayLike, n_points: int) -> NDArray[Any]:
         raise ValueError(
             f"values must have one entry per point, {n_points} in all, but its shape is "
             f"{array.shape}."
-        )
-    if not (finite := np.isfinite(array)).all():
-        place = np.unravel_index(np.argmin(finite), array.shape)
-        raise ValueError(
-            f"{_NAME} needs finite values, but values[{', '.join(map(str, place))}] is "
-            f"{array[place]}. {FINITE.way_out}"
         )
     return array
 

@@ -206,6 +206,36 @@ def test_rounding_does_not_leave_the_hull():
     assert_allclose(f(speck, [speck, 0.5, 2, -1e-12]), [0, 0.5, 2, np.nan], atol=1e-15)
 
 
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_a_query_may_carry_the_rounding_of_distant_rows(rng, d):
+    """All the neighbours of the corner are far closer to it than that rounding."""
+    X = np.vstack([1e-9 * rng.random((40, d)), np.zeros(d), rng.random((40, d))])
+    f = DelaunayInterpolator(X, X.sum(axis=1))
+    assert_allclose(f(np.outer([-1e-16, -1e-12], np.ones(d))), [0, np.nan], atol=1e-15)
+
+
+def test_an_outlier_does_not_widen_the_hull(rng):
+    X = np.vstack([rng.random((200, 2)), [1e30, 1e30]])
+    assert np.isnan(DelaunayInterpolator(X, X[:, 0])(-0.01, -0.01))
+
+
+@pytest.mark.parametrize("n", [20, 300])
+def test_a_dense_grid_of_queries_in_three_columns(rng, n):
+    X, y, Q = rng.random((n, 3)), rng.random(n), grid(*[np.linspace(0, 1, 30)] * 3)
+    assert_allclose(DelaunayInterpolator(X, y)(Q), LinearNDInterpolator(X, y)(Q), atol=1e-10)
+
+
+def test_nan_can_propagate_as_in_scipy(rng):
+    X, y, Q = rng.random((60, 2)), rng.random((60, 2)), rng.random((900, 2))
+    y[::9, 0] = Q[::7, 1] = np.nan
+    f = DelaunayInterpolator(X, y, -1, nan_policy="propagate")
+    assert_allclose(f(Q), LinearNDInterpolator(X, y, -1)(Q), atol=1e-10)
+    assert_allclose(f(np.vstack([Q, X]))[len(Q) :], y, atol=1e-12)
+    assert (f.locate(Q).vertices[::7] == -1).all()
+    with pytest.raises(ValueError, match=r"values\[0, 0\] is nan.*nan_policy"):
+        DelaunayInterpolator(X, y)
+
+
 def test_the_grid_at_a_large_offset():
     X = grid(range(5), range(5))
     f = DelaunayInterpolator(X + 1e8, np.square(X).sum(axis=1))

@@ -27,6 +27,8 @@ _GAP = 0.12
 _NEARLY = 1.5
 # The rows that a patch needs for each of its dimensions, for its axes to be more than chance.
 _ROWS_PER_AXIS = 6
+# More patches than this in a blend cost time and memory, and add no accuracy.
+_MOST_BLENDED = 48
 # In squared radii. Where patches spread less than this, their trend is not carried on past them.
 _RIDGE = 2e-3
 # Values in the largest array of a step: 16 MiB.
@@ -56,8 +58,8 @@ class Patches:
         dim = dim or _dim_by_gap(gaps, sizes) or _dim_by_growth(distances[:, 1:least], X.shape[1])
         self.dim = min(dim, len(X) - 2)
 
-        self.n_blended = min(len(X), max(least, _ROWS_PER_AXIS * self.dim))
-        size = self.n_blended
+        size = min(len(X), max(least, _ROWS_PER_AXIS * self.dim))
+        self.n_blended = min(size, _MOST_BLENDED)
         if self.dim < gaps.shape[2] and (enough := 2 * sizes > size).any():
             thickness = gaps[enough, :, self.dim].mean(axis=1)
             size = max(size, sizes[enough][np.argmax(thickness <= _NEARLY * thickness.min())])
@@ -132,18 +134,35 @@ def _mean_axes(axes: Array, weights: Array, guess: Array) -> Array:
 
 
 def _scatter(neighborhoods: Array, distances: Array) -> tuple[Array, Array]:
-    """Each neighbourhood's weighted mean, and rows whose singular vectors are its axes."""
-    weights = _kernel(distances)
-    offsets = neighborhoods - neighborhoods[:, :1]
-    shift = np.einsum("mk,mkd->md", weights, offsets)[:, None]
-    return (neighborhoods[:, :1] + shift)[:, 0], (offsets - shift) * np.sqrt(weights)[..., None]
+    """Each neighbourhood's weighted mean, and rows whose singular vectors are its axes.
+
+    Its own sample counts at most twice as much as the nearest other. With noise in many columns the
+    others are all about equally far, and it would outweigh them together.
+    """
+    weights, first = _kernel(distances), neighborhoods[:, 0].copy()
+    weights[:, 0] = np.minimum(weights[:, 0], 2 * weights[:, 1])
+    weights /= weights.sum(axis=1, keepdims=True)
+    neighborhoods -= first[:, None]
+    shift = weights[:, None] @ neighborhoods
+    neighborhoods -= shift
+    neighborhoods *= np.sqrt(weights)[..., None]
+    neighborhoods /= distances[:, -1:, None]  # so that squares stay in range
+    return first + shift[:, 0], neighborhoods
+
+
+def _gram(scatter: Array) -> Array:
+    """The smaller product with its own transpose, which is quicker to decompose than it is."""
+    tall = scatter if scatter.shape[1] >= scatter.shape[2] else scatter.swapaxes(1, 2)
+    return tall.swapaxes(1, 2) @ tall
 
 
 def _fit(X: Array, distances: Array, near: Indices, dim: int) -> tuple[Array, Array, Array]:
     """The centres, axes and radii of the patches through these neighbourhoods."""
     centers, scatter = _scatter(X[near], distances)
-    axes = np.linalg.svd(scatter, full_matrices=False)[2][:, :dim]
-    return centers, axes.copy(), distances[:, -1].copy()
+    axes = np.linalg.eigh(_gram(scatter))[1][..., : -dim - 1 : -1]
+    if scatter.shape[1] < scatter.shape[2]:
+        axes = np.linalg.qr(scatter.swapaxes(1, 2) @ axes)[0]
+    return centers, axes.swapaxes(1, 2).copy(), distances[:, -1].copy()
 
 
 def _gaps(X: Array, distances: Array, near: Indices, sizes: Indices) -> Array:
@@ -152,10 +171,10 @@ def _gaps(X: Array, distances: Array, near: Indices, sizes: Indices) -> Array:
     for size, ratios in zip(sizes, gaps, strict=True):
         thinned = slice(0, size, -(-size // _ROWS_PER_PROBE))
         _, scatter = _scatter(X[near[:, thinned]], distances[:, thinned])
-        spreads = np.linalg.svd(scatter, compute_uv=False)
+        variances = np.linalg.eigvalsh(_gram(scatter))[:, ::-1]
         # Axes that hold only rounding error count as equal.
-        variances = np.square(spreads / spreads[:, :1]) + 1e-12
-        ratios[:, 1 : spreads.shape[1]] = variances[:, 1:] / variances[:, :-1]
+        variances = variances / variances[:, :1] + 1e-12
+        ratios[:, 1 : variances.shape[1]] = variances[:, 1:] / variances[:, :-1]
     return gaps
 
 

@@ -164,3 +164,7 @@ def test_constraints_in_conflict_meet_in_least_squares():
     x = np.linspace(0, 1, 100)
     network = ConstraintNetwork([([0, 1], np.c_[x, x]), ([1, 2], np.c_[x, x])])
     assert_allclose(network.complete([0.3, nan, 0.5]), [0.3, 0.4, 0.5], atol=1e-6)
+
+
+def test_noise_in_many_columns_is_not_taken_for_a_curve(rng):
+    assert Surface(rng.normal(size=(200, 257))).dim > 10

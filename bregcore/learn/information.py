@@ -16,8 +16,9 @@ from bregcore.neighbors.scan import Indices
 _STEPS = 2.0**44
 # The noise that breaks ties: 1.5e-8 deviations, and yet so many steps that it makes no new ones.
 _JITTER_STEPS = 2.0**18
-# Past this ratio of deviation to interquartile range, twice a Gaussian's, the tails set the scale.
-_HEAVY_TAILS = 1.5
+# Past this density at the typical row, in deviations, which is twice a Gaussian's, tails or gaps
+# set the scale. It is read from the steps between this many quantiles.
+_CROWDED, _QUANTILES = 0.64, 64
 
 
 def mutual_information(X: ArrayLike, Y: ArrayLike, *, k: int = 3) -> float:
@@ -39,8 +40,9 @@ def mutual_information(X: ArrayLike, Y: ArrayLike, *, k: int = 3) -> float:
 
     Notes
     -----
-    Each column is scaled to unit variance. One whose variance comes from outliers or heavy tails
-    is first replaced by the Gaussian quantiles of its ranks, which keeps the true value the same.
+    Each column is scaled to unit variance. One whose variance comes from outliers, heavy tails or
+    gaps between clusters is first replaced by the Gaussian quantiles of its ranks, which keeps the
+    true value the same.
 
     Ties are broken by noise of 1.5e-8 standard deviations, the same on every call. So counts,
     labels and rounded values give the mutual information of those discrete values.
@@ -80,8 +82,8 @@ def untied(X: Array, rng: np.random.Generator) -> Array:
 def _standardized(column: Array) -> Array:
     mean, deviation = mean_and_deviation(column)
     scores = column / deviation - mean / deviation
-    first, third = np.sort(scores)[[len(scores) // 4, 3 * len(scores) // 4]]
-    if _HEAVY_TAILS * (third - first) >= 1:
+    quantiles = np.sort(scores)[:: max(1, len(scores) // _QUANTILES)]
+    if _CROWDED * np.median(np.diff(quantiles)) * len(quantiles) >= 1:
         return scores
     _, which, counts = np.unique(column, return_inverse=True, return_counts=True)
     return ndtri((counts.cumsum() - counts / 2) / len(column))[which]

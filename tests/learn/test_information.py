@@ -86,3 +86,11 @@ def test_same_bits_on_any_threads_and_layout(rng):
 def test_refusals(X, Y, k, message):
     with pytest.raises(ValueError, match=message):
         mutual_information(X, Y, k=k)
+
+
+@pytest.mark.parametrize("n_clusters", [2, 10])
+def test_gaps_between_clusters_do_not_hide_what_is_within_them(rng, n_clusters):
+    x, noise = rng.normal(size=(2, 10_000))
+    clustered = x + 1e6 * rng.integers(n_clusters, size=len(x))
+    # Each cluster has only its share of the rows, so the bias is that of a smaller sample.
+    assert mutual_information(clustered, x + noise) == pytest.approx(np.log(2) / 2, abs=0.08)

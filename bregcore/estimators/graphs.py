@@ -30,6 +30,8 @@ class NearestNeighbors(NeighborsAdapter):
         "brute" builds nothing in `fit` and calls `knn`, as sparse input always does. The others all
         build a `BallTree`. The answers are the same.
     leaf_size : int, optional
+    n_jobs : int, optional
+        The most threads to use. None and −1 mean all, and −2 all but one.
 
     Attributes
     ----------
@@ -51,9 +53,10 @@ class NearestNeighbors(NeighborsAdapter):
         metric: Metric = "euclidean",
         algorithm: str = "auto",
         leaf_size: int | None = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors, self.radius, self.metric = n_neighbors, radius, metric
-        self.algorithm, self.leaf_size = algorithm, leaf_size
+        self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Store a copy of the rows."""
@@ -116,7 +119,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         adds the minimum spanning tree and puts equal rows a vanishing distance apart, as HDBSCAN
         needs. Both need a symmetric metric. `transform` takes its rows to be new ones, and so is
         always directed.
-    algorithm, leaf_size
+    algorithm, leaf_size, n_jobs
         As in `NearestNeighbors`.
 
     Examples
@@ -139,9 +142,10 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         graph: str = "directed",
         algorithm: str = "auto",
         leaf_size: int | None = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.mode, self.n_neighbors, self.metric, self.graph = mode, n_neighbors, metric, graph
-        self.algorithm, self.leaf_size = algorithm, leaf_size
+        self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Store a copy of the rows."""
@@ -164,7 +168,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         edges = directed.tocoo(copy=False)
         values, ends = edges.data, np.column_stack([edges.row, edges.col]).astype(np.int64)
         if self.graph == "connected":
-            with self._input(X) as rows:
+            with self._input(X) as rows, self._threads():
                 weights, links = minimum_spanning_tree(rows, self.metric)
             values, ends = np.append(values, weights.astype(values.dtype)), np.vstack([ends, links])
             # HDBSCAN's spanning tree loses edges of length 0, and it then never returns. It also

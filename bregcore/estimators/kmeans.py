@@ -36,7 +36,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ad
     max_iter, tol, random_state
         As in `kmeans`. `tol` is a share of the inertia.
     algorithm : str
-        The `method` of `kmeans`.
+        The `method` of `kmeans`. "elkan" is the same as "lloyd", which also skips rows by bounds.
     verbose : bool
         Show a progress bar.
 
@@ -83,7 +83,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ad
             "n_init": None if self.n_init == "auto" else self.n_init,
             "max_iter": self.max_iter,
             "tol": self.tol,
-            "method": self.algorithm,
+            "method": "lloyd" if self.algorithm == "elkan" else self.algorithm,
             "sample_weight": sample_weight,
             "random_state": self.random_state,
             "progress": bool(self.verbose),

@@ -1,5 +1,7 @@
 """The stored rows behind the neighbour estimators: a tree if they are dense, else the rows."""
 
+from contextlib import AbstractContextManager, nullcontext
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -7,8 +9,10 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix, issparse
 from sklearn.utils.validation import check_is_fitted
 
+from bregcore._kernels.parallel import max_threads
 from bregcore._rows import as_rows
 from bregcore._rows.checks import as_choice, as_count, check_fits
+from bregcore._threads import _openmp
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.estimators.base import Adapter
 from bregcore.neighbors import BallTree, knn
@@ -58,23 +62,38 @@ class NeighborsAdapter(Adapter):
     n_neighbors: int
     algorithm: str = "auto"
     leaf_size: int | None = None
+    n_jobs: int | None = None
+
+    def _threads(self) -> AbstractContextManager[object]:
+        """Hold the kernels to `n_jobs`, which never raises a limit that is already in force."""
+        if self.n_jobs is None:
+            return nullcontext()
+        if not isinstance(self.n_jobs, Integral) or self.n_jobs == 0:
+            raise ValueError(
+                f"n_jobs must be None or a whole number other than 0, but it is {self.n_jobs!r}."
+            )
+        most = max_threads()
+        wanted = self.n_jobs if self.n_jobs > 0 else most + 1 + self.n_jobs
+        return _openmp().limit(limits=int(np.clip(wanted, 1, most)))
 
     def _store(self, X: Any) -> Self:
         as_count(self.n_neighbors, "n_neighbors")
         as_choice(self.algorithm, "algorithm", ("auto", "ball_tree", "kd_tree", "brute"))
         self._index: BallTree | Scan
-        if issparse(X) or self.algorithm == "brute":
-            self._index = Scan(X, self.metric)
-        else:
-            self._index = BallTree(X, self.metric, leaf_size=self.leaf_size)
+        with self._threads():
+            if issparse(X) or self.algorithm == "brute":
+                self._index = Scan(X, self.metric)
+            else:
+                self._index = BallTree(X, self.metric, leaf_size=self.leaf_size)
         self.n_samples_fit_, self.effective_metric_ = X.shape[0], self.metric
         return self
 
     def _search(self, method: str, X: ArrayLike | None, argument: Any) -> Any:
         search = getattr(self._index, method)
         if X is None:
-            return search(None, argument)
-        with self._input(X) as rows:
+            with self._threads():
+                return search(None, argument)
+        with self._input(X) as rows, self._threads():
             if issparse(rows) and isinstance(self._index, BallTree):
                 check_fits(rows.shape, np.float64, "Fit on sparse rows too.")
                 rows = rows.toarray()

@@ -27,9 +27,10 @@ class _Voters(MultiOutputMixin, NeighborsAdapter):
         metric: Metric = "euclidean",
         algorithm: str = "auto",
         leaf_size: int | None = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors, self.weights, self.metric = n_neighbors, weights, metric
-        self.algorithm, self.leaf_size = algorithm, leaf_size
+        self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
 
     def _fit(self, X: ArrayLike, y: ArrayLike, dtype: Any) -> NDArray[Any]:
         """Store the rows, and return the checked targets."""
@@ -70,7 +71,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
     weights : {"uniform", "distance"} or callable
         "distance" weighs a vote by the inverse of the divergence. A callable maps an array of
         divergences to weights.
-    metric, algorithm, leaf_size
+    metric, algorithm, leaf_size, n_jobs
         As in `NearestNeighbors`.
 
     Attributes
@@ -139,7 +140,7 @@ class KNeighborsRegressor(RegressorMixin, _Voters):
 
     Parameters
     ----------
-    n_neighbors, weights, metric, algorithm, leaf_size
+    n_neighbors, weights, metric, algorithm, leaf_size, n_jobs
         As in `KNeighborsClassifier`.
 
     Examples

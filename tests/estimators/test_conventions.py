@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from sklearn.utils import estimator_checks, get_tags
+from threadpoolctl import threadpool_info
 
 import bregcore as bc
 from bregcore import estimators
@@ -124,3 +125,26 @@ def test_a_missing_scikit_learn_names_the_install_command():
     code = "import sys; sys.modules['sklearn'] = None; import bregcore.estimators"
     stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "pip install 'bregcore[sklearn]'" in stderr
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in estimators.__all__ if "n_jobs" in make(n).get_params()]
+)
+def test_n_jobs_holds_the_threads(name, data):
+    seen = set()
+
+    def generator(X):
+        seen.update(p["num_threads"] for p in threadpool_info() if p["user_api"] == "openmp")
+        return np.square(X).sum(axis=1) / 2
+
+    model = make(name).set_params(metric=bc.Bregman(generator, np.copy, np.copy), n_jobs=1)
+    expected = answer(model.fit(*data), data[0])
+    assert 1 in seen
+    assert_array_equal(answer(model.set_params(n_jobs=-1).fit(*data), data[0]), expected)
+    with pytest.raises(ValueError, match="n_jobs must be"):
+        model.set_params(n_jobs=0).fit(*data)
+
+
+def test_elkan_is_lloyd(data):
+    models = (make("KMeans").set_params(algorithm=name) for name in ("elkan", "lloyd"))
+    assert_array_equal(*(model.fit_predict(data[0]) for model in models))

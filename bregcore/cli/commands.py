@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bregcore._rows.checks import check_fits
 from bregcore.centers import Ball, enclosing_ball
 from bregcore.cli import pictures
-from bregcore.cli.console import counted, on_terminal, progress, say
+from bregcore.cli.console import counted, on_terminal, progress, say, waiting
 from bregcore.cli.read import read
 from bregcore.cli.table import Reading, Table, located
 from bregcore.cli.write import Result, aligned
@@ -26,6 +26,8 @@ _DEFAULT_K = 5
 # are few, and no smaller than about a second's scan.
 _PRODUCTS_PER_STEP = 5 * 10**10
 _MOST_STEPS = 20
+# A matrix has every entry measured, so a step of it takes as long with far fewer products.
+_MATRIX_COST = 50
 
 
 def ball(options: Namespace) -> Result:
@@ -36,7 +38,7 @@ def ball(options: Namespace) -> Result:
     """
     divergence, (table, queries) = _divergence(options), _tables(options)
     started = time.perf_counter()
-    with located(X=table):
+    with located(X=table), waiting("closing in on the ball"):
         found = enclosing_ball(
             table.values,
             divergence,
@@ -141,25 +143,30 @@ def _search(
     table: Table, queries: Table | None, k: int, divergence: Divergence
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     asked = queries or table
-    n_steps = min(_MOST_STEPS, table.values.size * len(asked) // _PRODUCTS_PER_STEP)
-    if n_steps < 2:
+    products = table.values.size * len(asked)
+    if products < 2 * _PRODUCTS_PER_STEP:
         with located(X=table, queries=asked):
             return knn(table.values, queries.values if queries else None, k, divergence)
 
-    step, found = -(-len(asked) // n_steps), []
+    found = []
     with progress(len(asked), "searching") as bar:
-        for start in range(0, len(asked), step):
-            part = asked.part(slice(start, start + step))
+        for span in _steps(len(asked), products):
+            part = asked.part(span)
             with located(X=table, queries=part):
                 distances, indices = knn(table.values, part.values, k + (not queries), divergence)
             if not queries:  # drop the row itself, or the last if its copies crowded it out
-                dropped = indices == np.arange(start, start + len(part))[:, None]
+                dropped = indices == span.start + np.arange(len(part))[:, None]
                 dropped[:, -1] |= ~dropped.any(axis=1)
                 distances, indices = distances[~dropped], indices[~dropped]
             found.append((distances.reshape(-1, k), indices.reshape(-1, k)))
             bar.advance(len(part))
     distances, indices = map(np.concatenate, zip(*found, strict=True))
     return distances, indices
+
+
+def _steps(n_rows: int, products: int) -> list[slice]:
+    step = -(-n_rows // max(1, min(_MOST_STEPS, products // _PRODUCTS_PER_STEP)))
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
 def cluster(options: Namespace) -> Result:
@@ -196,10 +203,7 @@ def distances(options: Namespace) -> Result:
     """
     divergence, (table, other) = _divergence(options), _tables(options)
     targets = other or table
-    least_type = np.promote_types(table.values.dtype, np.float32)
-    check_fits((len(table), len(targets)), least_type, "Use 'bregcore neighbors', or fewer rows.")
-    with located(X=table, Y=targets):
-        matrix = cdist(table.values, targets.values, divergence)
+    matrix = _matrix(table, targets, divergence)
     names = None if other else table.names
     return Result(
         {
@@ -213,6 +217,24 @@ def distances(options: Namespace) -> Result:
         draw=lambda figure: pictures.distances(figure, matrix, names, divergence),
         array=matrix,
     )
+
+
+def _matrix(table: Table, targets: Table, divergence: Divergence) -> NDArray[Any]:
+    shape, least_type = (len(table), len(targets)), np.promote_types(table.values.dtype, np.float32)
+    check_fits(shape, least_type, "Use 'bregcore neighbors', or fewer rows.")
+    spans = _steps(len(table), _MATRIX_COST * targets.values.size * len(table))
+    with progress(len(table), "measuring", worthwhile=len(spans) > 1) as bar:
+        for span in spans:
+            part = table.part(span)
+            with located(X=part, Y=targets):
+                block = cdist(part.values, targets.values, divergence)
+            if len(spans) == 1:
+                return block
+            if not span.start:
+                matrix = np.empty(shape, block.dtype)
+            matrix[span] = block
+            bar.advance(len(part))
+    return matrix
 
 
 def _divergence(options: Namespace) -> Divergence:

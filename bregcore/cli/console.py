@@ -1,10 +1,15 @@
 """Everything that is not a result goes to standard error, through here."""
 
 import sys
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from bregcore._progress import Progress
 from bregcore._text import printable
+
+_SECONDS_PER_TICK = 0.5  # a quicker job shows nothing
 
 
 def say(message: str) -> None:
@@ -20,6 +25,31 @@ def on_terminal() -> bool:
 
 def progress(total: float, label: str, *, worthwhile: bool = True) -> Progress:
     return Progress(total, label, enabled=worthwhile and on_terminal())
+
+
+@contextmanager
+def waiting(label: str) -> Iterator[None]:
+    """A running clock on a terminal, for a job whose length cannot be known."""
+    started, finished = time.monotonic(), threading.Event()
+
+    def tick() -> None:
+        line = ""
+        with suppress(OSError):
+            while not finished.wait(_SECONDS_PER_TICK):
+                line = f"{label}, {time.monotonic() - started:.1f} s so far"
+                print(line, end="\r", file=sys.stderr, flush=True)
+            if line:
+                print(" " * len(line), end="\r", file=sys.stderr, flush=True)
+
+    clock = threading.Thread(target=tick)
+    if on_terminal():
+        clock.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        if clock.is_alive():
+            clock.join()
 
 
 def counted(n: int, noun: str) -> str:

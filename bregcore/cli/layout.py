@@ -53,6 +53,11 @@ def find_layout(head: list[Record], separator: str, reading: Reading) -> Layout:
     titles: list[str] = []
     if _is_header(first, rest, width) if reading.header is None else reading.header:
         titles = _titles(first.cells, rest, width, separator)
+        if titles[0] == "#" and separator == " " and reading.header is None:
+            raise ValueError(
+                f"line {first.line} may be a comment, or titles of which '#' is the first. Pass "
+                f"--skip {first.line} or --header."
+            )
         remarks.append(f"header on line {first.line}")
         start += 1
     if len(titles or first.cells) < width and (titles or not _has_number(first.cells)):

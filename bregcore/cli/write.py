@@ -22,6 +22,8 @@ from bregcore.cli.console import progress
 
 _BATCH_CELLS = 100_000
 _SLOW_CELLS = 2_000_000  # about a second of writing
+# Any unknown suffix gets CSV, but the programs that open these would call that damaged.
+_FOREIGN_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".h5", ".mat", ".mtx", ".gz", ".zip")
 _REPORT_DIGITS = 12  # enough to show a gap of 1e-9
 _DOTS_PER_INCH = 110  # sharp at the width of a page of documentation
 
@@ -45,6 +47,8 @@ def check_destinations(output: str | None, picture: str | None, inputs: list[str
     outputs = [path for path in (output, picture) if path is not None]
     if len({os.path.realpath(path) for path in outputs}) < len(outputs):
         raise ValueError("-o and --plot name the same file. Give each its own.")
+    if output is not None and (suffix := Path(output).suffix.lower()) in _FOREIGN_SUFFIXES:
+        raise ValueError(f"-o cannot write {suffix} files. Use .csv, .tsv, .json, .npz or .npy.")
     for path in outputs:
         if os.path.isdir(path) or not os.path.basename(path):
             raise ValueError(f"cannot write {path!r}: it is a folder. Give a file's name.")
@@ -98,7 +102,7 @@ def write(result: Result, path: str | None, as_json: bool) -> None:
 
 def _texts(result: Result, suffix: str, show_progress: bool) -> Iterator[str]:
     if suffix == ".json":
-        return chain(_json(result.document), "\n")
+        return chain(_json(result.document, show_progress), "\n")
     if result.report is not None and suffix not in (".csv", ".tsv"):
         return (printable(line).rstrip() + "\n" for line in result.report)
     return _csv(result, "\t" if suffix == ".tsv" else ",", show_progress)
@@ -148,18 +152,21 @@ def _inert(cell: Any) -> Any:
     return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell, keep="\t\n")
 
 
-def _json(value: Any) -> Iterator[str]:
+def _json(value: Any, show_progress: bool = False) -> Iterator[str]:
     """Strict JSON, a matrix's row at a time. It has no infinity, so that becomes a string."""
     if isinstance(value, dict):
         yield "{"
         for position, (key, item) in enumerate(value.items()):
             yield f"{',' * bool(position)}\n{json.dumps(key)}: "
-            yield from _json(item)
+            yield from _json(item, show_progress)
         yield "\n}"
     elif np.ndim(value) == 2:
         yield "["
-        for position, row in enumerate(value):
-            yield ",\n" * bool(position) + "".join(_json(row))
+        slow = show_progress and np.size(value) > _SLOW_CELLS
+        with progress(len(value), "writing", worthwhile=slow) as bar:
+            for position, row in enumerate(value):
+                yield ",\n" * bool(position) + "".join(_json(row))
+                bar.advance()
         yield "]"
     else:
         array = _shortest(np.asarray(value))

@@ -230,3 +230,25 @@ def test_ctrl_c_leaves_no_file(command):
         assert process.stderr.read() == "bregcore: interrupted\n"
     assert process.returncode == 130
     assert os.listdir() == ["rows.npy"]
+
+
+def test_a_large_matrix_is_measured_in_steps_with_a_bar(command, monkeypatch, rng):
+    X = rng.random((45, 3))
+    np.save("rows.npy", X)
+    monkeypatch.setattr("bregcore.cli.commands._PRODUCTS_PER_STEP", 1000)
+    monkeypatch.setattr("bregcore.cli.console.on_terminal", lambda: True)
+    found = command.json("distances rows.npy -m kl")["distance"]
+    np.testing.assert_allclose(found, kl_div(X[:, None], X).sum(axis=2), atol=1e-13)
+    assert "measuring [####" in command.err
+
+
+def test_a_slow_ball_shows_a_clock(command, monkeypatch, rng):
+    np.save("rows.npy", rng.random((3000, 30)))
+    monkeypatch.setattr("bregcore.cli.console._SECONDS_PER_TICK", 1e-4)
+    monkeypatch.setattr("bregcore.cli.console.on_terminal", lambda: True)
+    assert "so far" not in command("ball rows.npy --method bbc")
+    assert "s so far" in command.err
+
+
+def test_csv_is_not_passed_off_as_another_format(command):
+    assert "cannot write .gz files" in command.refusal("distances -o out.csv.gz", stdin=b"1\n2\n")

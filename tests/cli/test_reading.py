@@ -67,6 +67,7 @@ def test_named_rows(command, kind):
 
 FORMATS = {
     "bare": BARE.encode(),
+    "bare in UTF-16, as PowerShell writes it": BARE.encode("utf-16"),
     "bare with a mark": BARE.encode("utf-8-sig"),
     "savetxt": saved(np.savetxt, X),
     "savetxt with header": saved(np.savetxt, X, header="a b c"),
@@ -130,7 +131,7 @@ REFUSED = {
     "a,b\n1,2\n1" + " " * 50_000 + "words,3\n": "line 3, column 1 (a)",
     "x,y\nred,green\n": "no column of numbers",
     CLEAN.encode("latin-1"): "line 2 is not UTF-8",
-    CLEAN.encode("utf-16"): "line 1 is not UTF-8",
+    "# readings\n1 2\n3 4\n": "line 1 may be a comment",
     # A first row that may be data is never taken for a header, nor the other way round.
     BARE.replace("0.125", "O.125"): "line 1, column 1: 'O.125' is not a number",
     "NA,NA,NA\n" + BARE: "line 1, column 1: 'NA' is not a number",

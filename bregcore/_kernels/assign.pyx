@@ -41,6 +41,7 @@ MOST_CENTERS = 1 << 24  # a lane holds its label as a float32
 cdef struct Tile:
     # TILE_LANES rows, of which `count` are real: rows[lane], or without `rows`, first + lane.
     intp first, count
+    int thread
     const intp* rows
     const float* vectors
     const float* offsets
@@ -154,10 +155,10 @@ cdef class Assignment(Job):
             if count * (self.work + MOVE * (m + 8)) < (stop - start) * self.work:
                 for first from 0 <= first < count by TILE_LANES:
                     self._label_scattered(stale + first, min(count - first, <intp>TILE_LANES),
-                                          spare, scores)
+                                          thread, spare, scores)
                 return 0
         for first from start <= first < stop by TILE_LANES:
-            tile = Tile(first, min(stop - first, <intp>TILE_LANES), NULL,
+            tile = Tile(first, min(stop - first, <intp>TILE_LANES), thread, NULL,
                         self.strips.vectors + first * m, self.strips.offsets + first,
                         self.strips.slacks + first, self.labels + first, self.gaps + first,
                         self.strips.vectors + (first + TILE_LANES) * m, portion)
@@ -189,7 +190,7 @@ cdef class Assignment(Job):
             count += not gap > 0
         return count
 
-    cdef int _label_scattered(self, const intp* rows, intp count, float* spare,
+    cdef int _label_scattered(self, const intp* rows, intp count, int thread, float* spare,
                               vf* scores) except -1 nogil:
         """Copy these rows into a tile of their own, and label that."""
         cdef int32_t labels[TILE_LANES]
@@ -205,8 +206,9 @@ cdef class Assignment(Job):
             for j in range(m):
                 target[j * FLOAT_LANES] = source[j * FLOAT_LANES]
             offsets[lane], slacks[lane] = self.strips.offsets[i], self.strips.slacks[i]
-        cdef Tile tile = Tile(0, count, rows, spare, offsets, slacks, &labels[0], &gaps[0], source,
-                              self._portion(min(i + FLOAT_LANES - rows[0], <intp>MOST_AHEAD)))
+        cdef intp portion = self._portion(min(i + FLOAT_LANES - rows[0], <intp>MOST_AHEAD))
+        cdef Tile tile = Tile(0, count, thread, rows, spare, offsets, slacks, &labels[0], &gaps[0],
+                              source, portion)
         self._label(&tile, scores)
         for lane in range(count):
             self.labels[rows[lane]], self.gaps[rows[lane]] = labels[lane], gaps[lane]
@@ -267,6 +269,8 @@ cdef class Assignment(Job):
                     hits &= hits - 1
                 if doubts.count > BATCH - FLOAT_LANES:
                     self._settle(tile, &doubts)
+                    if self.poll(tile.thread):
+                        return 0
         self._settle(tile, &doubts)
         for lane in range(tile.count):
             if tile.labels[lane] < 0:

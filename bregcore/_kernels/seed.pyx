@@ -13,7 +13,8 @@ import numpy as np
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
-from bregcore._kernels.arrays cimport doubles, int32s, intp, repeated, row_of, rows_at
+from bregcore._kernels.arrays cimport (
+    Matrix, Sparse, doubles, entry, int32s, intp, repeated, row_of, rows_at, rows_from, wrap)
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS
 from bregcore._kernels.simd cimport (
@@ -96,6 +97,8 @@ cdef class Trials(Job):
         elif self.stage == MEASURE:
             for t in range(count):
                 self._measure(t, start, stop, part + 2 * t)
+                if self.poll(thread):
+                    break
         else:
             self._measure(self.stage, start, stop, NULL)
         return 0
@@ -155,6 +158,8 @@ cdef class Trials(Job):
                 prefetch(row_of(&self.strips.rows, rows[count]).data)
                 count += 1
                 hits &= hits - 1
+        if self.strips.rows.sparse and self.strips.form.poles and self.strips.form.columnwise:
+            count = self._drop_shut_out(candidate, rows, count)
         self.strips.form.measure(rows_at(&self.strips.rows, rows),
                                  repeated(&self.candidates.rows, candidate), count, values)
         for t in range(count):
@@ -169,6 +174,26 @@ cdef class Trials(Job):
         if change:
             change[0], change[1] = -reached, added
         return 0
+
+    cdef intp _drop_shut_out(self, intp candidate, intp* rows, intp count) except -1 nogil:
+        """Drop the sparse rows that one entry shows to be at inf: on counts, nearly all of them."""
+        cdef double own[SPAN]
+        cdef double other[SPAN]
+        cdef double terms[SPAN]
+        cdef const Sparse* sparse = self.strips.rows.sparse
+        cdef intp t, last, kept = 0
+        for t in range(count):
+            last = sparse.starts[rows[t] + 1] - 1
+            own[t] = other[t] = 0
+            if last >= sparse.starts[rows[t]]:
+                own[t] = sparse.values[last]
+                other[t] = entry(row_of(&self.candidates.rows, candidate), sparse.columns[last])
+        cdef Matrix left = wrap(own, count, 1), right = wrap(other, count, 1)
+        self.strips.form.measure(rows_from(&left, 0), rows_from(&right, 0), count, terms)
+        for t in range(count):
+            rows[kept] = rows[t]
+            kept += terms[t] < INFINITY
+        return kept
 
 
 cdef inline intp _mark_tile(Trials trials, intp first_row, const Limits* limits, vf* tallies,

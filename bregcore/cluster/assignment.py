@@ -13,13 +13,16 @@ from bregcore._rows import Block, Rows
 from bregcore._rows.sparse import SparseRows
 from bregcore.centers.summary import Labels
 from bregcore.divergences import Array, Divergence
+from bregcore.pairwise import fill
 
 T = TypeVar("T")
 
 # Fitting a frame takes about this long, so a smaller job measures every pair instead.
 _FRAME_NANOSECONDS = 30_000
-# Entries in the tables that rank the centres of rows at inf.
+# Entries in a table that ranks the centres for some rows.
 _CHUNK_VALUES = 1 << 20
+# Estimates this close may be in the wrong order: each, and each direct value, is within 1e-10.
+_TIE = 5e-10
 
 
 class TooFewRowsError(ValueError):
@@ -74,6 +77,13 @@ def strips_of(block: Block, divergence: Divergence, centers: Array) -> Strips:
 def nearest(block: Block, divergence: Divergence, centers: Array) -> Labels:
     """Each row's nearest prepared centre. The next call may overwrite the array."""
 
+    form = divergence.form
+    if form.has_midpoints and not (form.liftable or isinstance(block.data, SparseRows)):
+        return _by_estimates(block.data, divergence, centers)
+    return _by_kernel(block, divergence, centers)
+
+
+def _by_kernel(block: Block, divergence: Divergence, centers: Array) -> Labels:
     def make() -> Any:
         if isinstance(block.data, SparseRows):
             return SparseAssignment(divergence.form, block.data)
@@ -83,6 +93,20 @@ def nearest(block: Block, divergence: Divergence, centers: Array) -> Labels:
     labels = assignment.update(centers)
     if assignment.any_unreached:
         _place_unreached(block.data, divergence, centers, labels)
+    return labels
+
+
+def _by_estimates(rows: Array, divergence: Divergence, centers: Array) -> Labels:
+    """For a form with no lift: rank the centres as `cdist` does, and measure only near ties."""
+    labels, size = np.empty(len(rows), np.int32), max(1, _CHUNK_VALUES // len(centers))
+    for start in range(0, len(rows), size):
+        part, own = rows[start : start + size], labels[start : start + size]
+        values = fill(np.empty((len(part), len(centers))), part, centers, divergence)
+        own[:] = values.argmin(axis=1)
+        least = np.take_along_axis(values, own[:, None], axis=1)
+        tied = np.flatnonzero(np.count_nonzero(values * (1 - _TIE) <= least, axis=1) > 1)
+        if len(tied):
+            own[tied] = _by_kernel(Block(part[tied], 0), divergence, centers)
     return labels
 
 

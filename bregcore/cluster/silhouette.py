@@ -63,7 +63,10 @@ def _clusters(labels: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         )
     if (missing := labels != labels).any():
         raise ValueError(f"labels[{np.argmax(missing)}] is NaN. Drop that row or label it.")
-    _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    try:
+        _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    except TypeError as error:
+        raise ValueError(f"labels must be of one type that sorts, but {error}.") from None
     if not 2 <= len(sizes) < n_rows:
         raise ValueError(
             f"labels must name from 2 to {n_rows - 1} clusters, but they name {len(sizes)}."

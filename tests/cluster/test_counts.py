@@ -99,6 +99,8 @@ def test_sparse_silhouette(rng):
     labels = rng.integers(3, size=len(X))
     expected = silhouette_score(X, labels, "jensenshannon")
     assert silhouette_score(sparse.csr_array(X), labels, "jensenshannon") == pytest.approx(expected)
+    with pytest.raises(ValueError, match="labels must be of one type"):
+        silhouette_score(X[:4], ["a", None, "a", None])
 
 
 @pytest.mark.parametrize("metric", ["sqeuclidean", "kl_simplex", "js"])

@@ -122,6 +122,12 @@ def test_ties_go_to_the_lowest_index():
     np.testing.assert_array_equal(result.predict(grid), expected)
 
 
+def test_ties_with_no_lift_go_to_the_lowest_index():
+    grid = 2.0 ** np.indices((41, 41)).reshape(2, -1).T
+    result = kmeans(grid[[0, 40, -41, -1]], 4, "log_am_gm", random_state=0)
+    np.testing.assert_array_equal(result.predict(grid), to_centers(grid, result).argmin(axis=1))
+
+
 def test_weights_act_as_copies(rng):
     X, copies = blobs(rng, 200, 3), rng.integers(0, 4, 200)
     weighted = kmeans(X, 3, "reverse_kl", init=X[:3], sample_weight=copies)

@@ -1,6 +1,5 @@
 """From a path to a `Table`: NumPy files, sparse files and text. No pickle is ever loaded."""
 
-import codecs
 import gzip
 import io
 import os
@@ -44,10 +43,7 @@ def read(path: str, reading: Reading) -> Table:
                 return _read_npz(file, source, reading)
             if b"%%matrixmarket" in start:
                 return _array_table(read_matrix_market(file), source, reading)
-            wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            return read_delimited(
-                _lines(file, "utf-16" if wide else "utf-8-sig"), size, source, reading
-            )
+            return read_delimited(_lines(file), size, source, reading)
     except _DAMAGE as error:
         raise ValueError(f"{source} is damaged or cut short: {error}") from error
     except ValueError as error:
@@ -67,9 +63,9 @@ def _open(path: str) -> IO[bytes]:
         return io.BytesIO(file.read())
 
 
-def _lines(file: IO[bytes], encoding: str) -> Iterator[str]:
+def _lines(file: IO[bytes]) -> Iterator[str]:
     # Bad bytes come through as surrogates, so that the message can name their line.
-    text = io.TextIOWrapper(file, encoding, "surrogateescape")
+    text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
     for number, line in enumerate(text, 1):
         try:
             line.encode()

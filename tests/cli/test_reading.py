@@ -67,7 +67,6 @@ def test_named_rows(command, kind):
 
 FORMATS = {
     "bare": BARE.encode(),
-    "bare in UTF-16, as PowerShell writes it": BARE.encode("utf-16"),
     "bare with a mark": BARE.encode("utf-8-sig"),
     "savetxt": saved(np.savetxt, X),
     "savetxt with header": saved(np.savetxt, X, header="a b c"),

@@ -17,6 +17,11 @@ from bregcore.divergences import Array, Divergence, Metric, get_divergence, symm
 
 # The relative error allowed to an estimate, by bytes per result: half of what is promised.
 _TOLERANCE = {8: 5e-11, 4: 5e-6}
+# Tiles add a row's terms in one run and keep a packet in the cache, which suits no more than this.
+_WIDEST_TILE = 4096
+# Up to this many entries in X times rows in Y, choosing a way takes longer than measuring.
+_TINY = 2048
+_FLOAT64 = np.dtype(np.float64)
 
 
 def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
@@ -46,6 +51,8 @@ def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
            [ 9.6  ,  0.   ]])
     """
     divergence = get_divergence(metric)
+    if _is_tiny(X, Y):
+        return _tiny_matrix(X, Y, divergence)
     left = as_rows(X, divergence, "X", allow_empty=True, sparse=True)
     right = as_rows(Y, divergence, "Y", like=left, allow_empty=True, sparse=True)
     shape, dtype = (left.n, right.n), result_type(left, right)
@@ -53,6 +60,24 @@ def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
         return lazy_grid(partial(_matrix, divergence, dtype), left, right, dtype)
     check_fits(shape, dtype, "Use knn, or pass X a block at a time.")
     return _matrix(divergence, dtype, left.whole(), right.whole())
+
+
+def _is_tiny(X: Any, Y: Any) -> bool:
+    """Whether these are small float64 matrices of one width, whose values alone need checking."""
+    return (
+        type(X) is type(Y) is np.ndarray
+        and X.ndim == Y.ndim == 2
+        and X.dtype is Y.dtype is _FLOAT64
+        and X.shape[1] == Y.shape[1]
+        and 0 < X.size * len(Y) <= _TINY
+    )
+
+
+def _tiny_matrix(X: Any, Y: Any, divergence: Divergence) -> Array:
+    out = np.empty((len(X), len(Y)))
+    left, right = divergence.prepare(X.copy(), "X"), divergence.prepare(Y.copy(), "Y")
+    measure_all(divergence.form, left, right, out)
+    return out
 
 
 def _matrix(divergence: Divergence, dtype: type[np.floating], X: Any, Y: Any) -> Array:
@@ -148,7 +173,7 @@ def _quickest_way(X: Array, Y: Array, n_pairs: int, divergence: Divergence) -> s
     times = {"measure": n_pairs * (3 + form.cost * max(d, 8))}
     if times["measure"] < 2000:
         return "measure"
-    if form.columnwise:
+    if form.columnwise and d <= _WIDEST_TILE:
         times["tiles"] = n_rows * d * 0.7 + n_pairs * (0.6 + (form.cost - 0.04) * d)
     if form.has_midpoints:
         times["midpoints"] = 5000 + n_rows * (15 + 1.5 * d) + n_pairs * (1 + 0.5 * d)

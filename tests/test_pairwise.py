@@ -44,6 +44,18 @@ def test_agrees_with_scipy(metric, n, rng):
     assert_allclose(bc.cdist(X, X[:9] ** 2, metric), distance.cdist(X, X[:9] ** 2, metric), 1e-10)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "kl", "jeffreys", "js", "log_am_gm"])
+@pytest.mark.parametrize("d", [256, 257, 700])
+def test_wide_rows(metric, d, rng):
+    X = rng.random((150, d))
+    X[::7] = X[0] * (1 + 1e-9 * rng.random((22, d)))
+    expected = np.array([bc.paired(np.tile(x, (150, 1)), X, metric) for x in X])
+    assert_allclose(bc.cdist(X, X, metric), expected, rtol=1e-10)
+    assert_allclose(bc.cdist(X, X[:20], metric), expected[:, :20], rtol=1e-10)
+    if metric != "kl":
+        assert_allclose(bc.pdist(X, metric), expected[np.triu_indices(150, 1)], rtol=1e-10)
+
+
 def test_pdist_of_float32_with_an_offset():
     X = np.array([[9000.25, 7000.5], [9000.75, 7000.5], [9000.25, 7000.625]], np.float32)
     assert_allclose(bc.pdist(X), [0.5, 0.125, 0.51538820], rtol=1e-7)

@@ -6,6 +6,8 @@ would break the promise; the others are measured again by the direct form.
 """
 
 from libc.math cimport INFINITY
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 from bregcore._kernels.arrays cimport (
     Matrix, address, aligned, as_matrix, intp, repeated, row_of, rows_at)
@@ -16,10 +18,12 @@ from bregcore._kernels.pairwise cimport Grid
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, first_lanes, load, lowest_bit, prefetch, splat, vd, vsqrt, where)
+    LANES, at_most, bits, count_bits, less, load, load_part, lowest_bit, prefetch, splat, vd, vsqrt,
+    where)
 
 cdef enum:
     TASK_VALUES = 1 << 15
+    PANEL = 256  # columns taken at a time, so that a block of Y stays in the L2 cache
 
 
 def estimate_all(Form form, Frame frame, X, Y, out, double tolerance):
@@ -34,7 +38,10 @@ def estimate_sparse(Form form, InvertedIndex index, X, Y, out):
 
 
 cdef class _Side(Job):
-    """The vectors, offsets and guards of X (row-major) or Y (in strips), padded to whole tiles."""
+    """The vectors, offsets and guards of X (row-major) or Y (in strips), padded to whole tiles.
+
+    Vectors are stored a panel at a time: the first PANEL columns of every row, then the next.
+    """
 
     cdef Form form
     cdef Frame frame
@@ -57,27 +64,36 @@ cdef class _Side(Job):
         self.offsets = self.vectors + self.padded * self.width
         self.guards = self.offsets + self.padded
 
-        # By midpoints, a term is rounded by 8 units, a block's sum by one per term, and the sum of
-        # blocks, like F(x) and F(y), by at most one per vector of columns.
-        self.guard_per_weight = (8 + min(self.width, SUM_BLOCK) + self.width // LANES
-                                 ) * UNIT_ROUNDOFF / tolerance
+        # By midpoints, terms are rounded by 8 units of the weight. The terms of F(x)/2, and a row's
+        # share of the midpoint's, each come to a quarter of it, and lose a unit per addition.
+        cdef intp additions = (self.width // LANES + min(self.width, SUM_BLOCK)
+                               + self.width // SUM_BLOCK)
+        self.guard_per_weight = (10 + additions / 4.0) * UNIT_ROUNDOFF / tolerance
         self.block = blocks_of(TASK_VALUES, self.width * LANES) * LANES
-        self.plan(blocks_of(self.padded, self.block), self.rows.n * self.width * 3 * form.cost,
+        self.plan(blocks_of(self.padded, self.block), self.rows.n * self.width * (1 + form.cost),
                   (self.width if frame is None else frame.buffer_size) * sizeof(double))
         self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef double* buffer = <double*>self.scratch(thread)
         cdef double* out
-        cdef intp i, j, step = LANES if self.second else 1
+        cdef intp i, j, start, count, step = LANES if self.second else 1
         cdef Estimate share
         for i in range(index * self.block, min((index + 1) * self.block, self.padded)):
             share = self._encode(min(i, self.rows.n - 1), buffer)
             self.offsets[i], self.guards[i] = share.offset, share.slack
-            out = self.vectors + (i - i % step) * self.width + i % step
-            for j in range(self.width):
-                out[j * step] = buffer[j]
+            for start from 0 <= start < self.width by PANEL:
+                count = min(PANEL, self.width - start)
+                out = self.panel(start) + (i - i % step) * count + i % step
+                if self.second:
+                    for j in range(count):
+                        out[j * LANES] = buffer[start + j]
+                else:
+                    memcpy(out, buffer + start, count * sizeof(double))
         return 0
+
+    cdef inline double* panel(self, intp start) noexcept nogil:
+        return self.vectors + start * self.padded
 
     cdef Estimate _encode(self, intp i, double* buffer) noexcept nogil:
         if self.frame is not None:
@@ -99,34 +115,43 @@ cdef class _Guarded(Grid):
 
     cdef inline int keep(self, intp i, intp left, const vd* sums) except -1 nogil:
         """Write one row of a tile, and measure again what its guards turn away."""
+        cdef vd values[TILE_STRIPS]
+        cdef vd value
+        cdef intp s, at = self.position(i, left), skip = self.first_column(i, left) - left
+        cdef intp count = min(self.Y.n - left, TILE_STRIPS * LANES)
+        cdef uint64_t kept = 0
+        cdef unsigned good
+        if skip >= count:
+            return 0
+        for s in range(TILE_STRIPS):
+            value = sums[s] + (load(self.right_offsets + left + s * LANES) + self.left_offsets[i])
+            good = bits(at_most(load(self.right_guards + left + s * LANES) + self.left_guards[i],
+                                value))
+            value = where(at_most(splat(self.ceiling), value), splat(INFINITY), value * self.scale)
+            if self.form.rooted and s * LANES < count:
+                good &= bits(less(value, splat(INFINITY)))
+                value = vsqrt(value)
+            values[s] = value
+            kept |= <uint64_t>good << s * LANES
+        if count - skip == TILE_STRIPS * LANES:
+            for s in range(TILE_STRIPS):
+                self.write(at + s * LANES, values[s], LANES)
+        else:  # the row ends here, or the diagonal of a condensed output crosses it
+            for s from skip <= s < count by LANES:
+                self.write(at + s, load_part(<double*>values + s, count - s), count - s)
+        cdef uint64_t again = ~kept & ((1ULL << count) - (1ULL << skip))
+        return self._measure(i, left, again) if again else 0
+
+    cdef int _measure(self, intp i, intp left, uint64_t lanes) except -1 nogil:
         cdef intp columns[TILE_STRIPS * LANES]
         cdef double values[TILE_STRIPS * LANES]
-        cdef intp s, j, t, n_again = 0, first = self.first_column(i, left)
-        cdef unsigned again
-        cdef vd value
-        for s in range(TILE_STRIPS):
-            j = left + s * LANES
-            if j >= self.Y.n:
-                break
-            value = sums[s] + (load(self.right_offsets + j) + self.left_offsets[i])
-            again = ~bits(at_most(load(self.right_guards + j) + self.left_guards[i], value))
-            value = where(at_most(splat(self.ceiling), value), splat(INFINITY), value * self.scale)
-            if self.form.rooted:
-                again |= bits(at_most(splat(INFINITY), value))
-                value = vsqrt(value)
-            if j >= first:
-                self.write(self.position(i, j), value, self.Y.n - j)
-            else:  # the diagonal of a condensed output crosses this vector, or lies past it
-                again = ~0U << min(first - j, LANES)
-            again &= bits(first_lanes(self.Y.n - j))
-            while again:
-                columns[n_again] = j + lowest_bit(again)
-                n_again += 1
-                again &= again - 1
-        if n_again:
-            self.form.measure(repeated(&self.X, i), rows_at(&self.Y, columns), n_again, values)
-            for t in range(n_again):
-                self.write(self.position(i, columns[t]), splat(values[t]), 1)
+        cdef intp t, count = count_bits(lanes)
+        for t in range(count):
+            columns[t] = left + lowest_bit(lanes)
+            lanes &= lanes - 1
+        self.form.measure(repeated(&self.X, i), rows_at(&self.Y, columns), count, values)
+        for t in range(count):
+            self.write(self.position(i, columns[t]), splat(values[t]), 1)
         return 0
 
 
@@ -140,21 +165,31 @@ cdef class _Estimate(_Guarded):
         self.right_offsets, self.right_guards = right.offsets, right.guards
         self.scale = form.high * left.frame.unit if self.lifted else 1
         self.ceiling = left.frame.ceiling if self.lifted else INFINITY
-        self._divide(form, X, Y, out, left.width)
-        self.share_out(out.size * (1 + left.width * (0.02 if self.lifted else 0.3)), 0)
+        self._divide(form, X, Y, out, min(left.width, PANEL))
+        self.share_out(out.size * (1 + left.width * (0.02 if self.lifted else 0.3)),
+                       (self.height * self.block if left.width > PANEL else TILE_SIZE * LANES)
+                       * sizeof(double))
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
-        cdef vd sums[TILE_SIZE]
-        cdef intp i, j, r
-        for i from top <= i < bottom by TILE_ROWS:
-            for j from left <= j < right by TILE_STRIPS * LANES:
-                if self.first_column(i, j) < j + TILE_STRIPS * LANES:
-                    self._fetch_output(i, j)
-                    self._tile(i, j, sums)
-                    for r in range(min(TILE_ROWS, bottom - i)):
-                        self.keep(i + r, j, sums + r * TILE_STRIPS)
-            if self.poll(thread):
-                break
+        cdef vd* sums
+        cdef intp start, i, j, r, width = self.left.width
+        for start from 0 <= start < width by PANEL:
+            sums = <vd*>self.scratch(thread)  # each tile's own, if they go on to another panel
+            for i from top <= i < bottom by TILE_ROWS:
+                for j from left <= j < right by TILE_STRIPS * LANES:
+                    if self.first_column(i, j) >= j + TILE_STRIPS * LANES:
+                        continue
+                    if start + PANEL < width:
+                        self._add_panel(i, j, start, sums)
+                    else:
+                        self._fetch_output(i, j)
+                        self._add_panel(i, j, start, sums)
+                        for r in range(min(TILE_ROWS, bottom - i)):
+                            self.keep(i + r, j, sums + r * TILE_STRIPS)
+                    if width > PANEL:
+                        sums += TILE_SIZE
+                        if self.poll(thread):
+                            return 0
         return 0
 
     cdef inline void _fetch_output(self, intp i, intp j) noexcept nogil:
@@ -164,23 +199,24 @@ cdef class _Estimate(_Guarded):
             for byte from 0 <= byte < TILE_STRIPS * LANES * size by 64:
                 prefetch(self.out + self.position(i + r, j) * size + byte + 63)
 
-    cdef void _tile(self, intp i, intp j, vd* out) noexcept nogil:
+    cdef void _add_panel(self, intp i, intp j, intp start, vd* out) noexcept nogil:
+        """Take the panel from column `start` on into a tile's sums, which the first one begins."""
         cdef vd sums[TILE_SIZE]
-        cdef intp r, s, width = self.left.width
-        cdef const vd* strips = <const vd*>(self.right.vectors + j * width)
-        cdef const double* rows = self.left.vectors + i * width
+        cdef vd joint
+        cdef intp r, s, width = min(PANEL, self.left.width - start)
+        cdef const vd* strips = <const vd*>(self.right.panel(start) + j * width)
+        cdef const double* rows = self.left.panel(start) + i * width
         if self.lifted:
             for s in range(TILE_SIZE):
                 sums[s] = splat(0)
             subtract_products(sums, strips, TILE_STRIPS, rows, TILE_ROWS, width)
             for s in range(TILE_SIZE):
-                out[s] = sums[s]
+                out[s] = out[s] + sums[s] if start else sums[s]
             return
         for s in range(min(TILE_STRIPS, blocks_of(self.Y.n - j, LANES))):
             for r in range(min(TILE_ROWS, self.X.n - i)):
-                self.form.midpoints(strips + s * width, rows + r * width, width,
-                                    out + r * TILE_STRIPS + s)
-                out[r * TILE_STRIPS + s] *= -1
+                self.form.midpoints(strips + s * width, rows + r * width, width, &joint)
+                out[r * TILE_STRIPS + s] = out[r * TILE_STRIPS + s] - joint if start else -joint
 
 
 cdef class _Inverted(_Guarded):

@@ -68,7 +68,8 @@ cdef class InvertedIndex:
                 continue
             value = self.left.values[e]
             for t in range(start, stop):
-                out[rows[t]] += 0.0 - value * values[t]  # which even a zero product makes +0.0
+                # Adding zero makes +0.0 of the −0.0 that a product leaves when it underflows.
+                out[rows[t]] = out[rows[t]] - value * values[t] + 0.0
             for t in range(start, stop if self.counts_shared else start):
                 shared[rows[t]] += 1
         for t in range(first, n if self.counts_shared else first):

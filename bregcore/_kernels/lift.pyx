@@ -17,7 +17,7 @@ finite values stay under. A row with an entry above `limit` is not lifted, and a
 import numpy as np
 
 from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY, fabs, frexp, ldexp, sqrt
+from libc.math cimport INFINITY, frexp, ldexp, sqrt
 
 from bregcore._kernels.arrays cimport (
     Matrix, Row, as_matrix, as_row, doubles, intp, row_of)
@@ -69,14 +69,18 @@ cdef class Frame:
         cdef intp i, j, m = self.lifted_width
         cdef int side
         cdef double weight, weights = 0, first = 0, second = 0, ratio
+        cdef double* means
+        cdef vd size
         for side in range(2):
+            means = self.scales + side * m
             for i in range(rows.n):
                 weight = self.form.lift(row_of(&rows, i), self.width, side, self.mass, self.pivot,
                                         buffer).weight
                 weights += weight / rows.n if weight < INFINITY else 0
-                for j in range(m):
-                    if fabs(buffer[j]) < INFINITY:
-                        self.scales[side * m + j] += fabs(buffer[j]) / rows.n
+                for j from 0 <= j < m by LANES:
+                    size = vabs(load_part(buffer + j, m - j))
+                    size = where(less(size, splat(INFINITY)), size * (1.0 / rows.n), splat(0))
+                    store_part(means + j, load_part(means + j, m - j) + size, m - j)
         for j in range(m):
             first += self.scales[j]
             second += self.scales[m + j]

@@ -8,7 +8,7 @@ from bregcore._kernels.arrays cimport (
     Picks, Row, address, as_matrix, doubles, entry, repeated, row_of, rows_from)
 from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.parallel cimport blocks_of
-from bregcore._kernels.product cimport TILE_STRIPS
+from bregcore._kernels.product cimport TILE_ROWS, TILE_STRIPS
 from bregcore._kernels.simd cimport LANES, at_most, bits, less, load_part, splat, vmax, vmin, vsqrt
 
 cdef enum:
@@ -16,6 +16,10 @@ cdef enum:
     TASK_ROWS = 96  # of X, which share each fetch of a block of Y
     RUN = 256  # pairs per call of the direct form
     BLOCK_VALUES = 1 << 15  # of Y in a task: half of a small L2 cache
+    ENOUGH_TASKS = 16  # for the last one to keep other threads waiting only briefly
+    # A task is worth handing out, and is over before Ctrl-C would seem ignored.
+    LEAST_NANOSECONDS = 100_000
+    MOST_NANOSECONDS = 10_000_000
 
 
 def measure_pairs(Form form, X, Y):
@@ -65,14 +69,18 @@ cdef class Grid(Job):
         self.out = <char*>address(out)
         self.single, self.condensed = out.itemsize == 4, out.ndim == 1
         self.is_tall = self.Y.n < min(self.X.n, 2 * PACKET) and not self.condensed
-        self.height = max(TASK_ROWS, BLOCK_VALUES // width if self.is_tall else 0)
+        self.height = TASK_ROWS * (blocks_of(BLOCK_VALUES, TASK_ROWS * width) if self.is_tall else 1)
         self.block = blocks_of(BLOCK_VALUES, width * TILE_STRIPS * LANES) * TILE_STRIPS * LANES
         return 0
 
     cdef int share_out(self, double nanoseconds, intp scratch_bytes) except -1:
+        """Plan the tasks, and make them lower if there would be a few long ones."""
+        cdef intp across = blocks_of(self.Y.n, self.block)
+        cdef double wanted = min(nanoseconds / LEAST_NANOSECONDS, ENOUGH_TASKS)
+        while self.height > 2 * TILE_ROWS and across * blocks_of(self.X.n, self.height) < wanted:
+            self.height = blocks_of(self.height, 2 * TILE_ROWS) * TILE_ROWS
         self.n_row_blocks = blocks_of(self.X.n, self.height)
-        return self.plan(self.n_row_blocks * blocks_of(self.Y.n, self.block), nanoseconds,
-                         scratch_bytes)
+        return self.plan(self.n_row_blocks * across, nanoseconds, scratch_bytes)
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp i = index % self.n_row_blocks * self.height
@@ -88,7 +96,12 @@ cdef class _Measure(Grid):
 
     def __init__(self, Form form, X, Y, out):
         self._divide(form, X, Y, out, X.shape[1])
-        self.share_out(out.size * (2 + form.cost * self.X.width), 0)
+        cdef double pair = 2 + form.cost * self.X.width, whole = out.size * pair
+        cdef double task = min(LEAST_NANOSECONDS + whole / ENOUGH_TASKS, MOST_NANOSECONDS)
+        cdef intp pairs = <intp>(task / pair) + 1
+        self.block = min(self.block, self.Y.n, pairs)
+        self.height = min(self.height, pairs // self.block)
+        self.share_out(whole, 0)
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
         cdef double values[RUN]
@@ -106,8 +119,6 @@ cdef class _Measure(Grid):
                 self.form.measure(repeated(&self.X, i), rows_from(&self.Y, j), count, values)
                 for t from 0 <= t < count by LANES:
                     self.write(self.position(i, j + t), load_part(values + t, count - t), count - t)
-            if i % 8 == 7 and self.poll(thread):
-                break
         return 0
 
 

@@ -9,8 +9,9 @@ from math import ceil
 from pathlib import Path
 
 from cpython.exc cimport PyErr_CheckSignals
-from cython.parallel cimport prange, threadid
+from cython.parallel cimport parallel, threadid
 from openmp cimport omp_get_max_threads, omp_get_wtime
+from posix.unistd cimport usleep
 
 from bregcore._kernels.arrays cimport address, aligned
 
@@ -18,10 +19,18 @@ cdef extern from "omp.h":
     int omp_pause_soft
     int omp_pause_resource_all(int kind)
 
+cdef extern from "sched.h" nogil:
+    int sched_yield()
+
+cdef extern from * nogil:
+    intp fetch_and_add "__sync_fetch_and_add" (intp* counter, intp amount)
+
 # A thread is worth waking for this much work: several times what the wake-up costs.
 cdef double NANOSECONDS_PER_THREAD = 100_000
 # Looking for Ctrl-C takes the GIL, which a busy Python thread can withhold for 5 ms.
 cdef double SECONDS_PER_POLL = 0.1
+# After waiting this long for other threads, a short sleep adds little to a call's time.
+cdef double SECONDS_AWAKE = 0.002
 
 
 def _cpu_quota():
@@ -71,7 +80,7 @@ cdef class Job:
 
     cdef int run(self) except -1:
         cdef intp index
-        cdef int thread
+        cdef intp counts[2]
         self.stopped = False
         self.next_poll = omp_get_wtime() + SECONDS_PER_POLL
         if self.n_threads == 1:
@@ -81,11 +90,9 @@ cdef class Job:
                         self.poll(0)
                     self.task(index, 0)
         else:
-            for index in prange(self.n_tasks, nogil=True, schedule="dynamic",
-                                num_threads=self.n_threads):
-                thread = threadid()
-                if not self.poll(thread):
-                    self.task(index, thread)
+            counts[0] = counts[1] = 0
+            with nogil, parallel(num_threads=self.n_threads):
+                _work(self, threadid(), &counts[0], &counts[1])
         return 0
 
     cdef int task(self, intp index, int thread) except -1 nogil:
@@ -95,20 +102,40 @@ cdef class Job:
         return self.scratch_start + thread * self.scratch_bytes
 
     cdef int poll(self, int thread) except -1 nogil:
-        """Raise on Ctrl-C in thread 0, and from then on return 1 in the others, which should quit.
+        """Raise on Ctrl-C in thread 0, and return 1 once any thread has raised: time to quit.
 
         A task that may take over a tenth of a second calls this as it goes. It costs about 30 ns.
         """
         if thread == 0 and omp_get_wtime() > self.next_poll:
             self.next_poll = omp_get_wtime() + SECONDS_PER_POLL
-            _check_signals(self)
+            _check_signals()
         return self.stopped
 
 
-cdef int _check_signals(Job job) except -1 with gil:
+cdef int _work(Job job, int thread, intp* taken, intp* done) except -1 nogil:
+    """Take tasks until none is left. Only thread 0 can hear Ctrl-C, so it stays to the end."""
+    cdef intp index
+    cdef double since
+    cdef bint failed = True
     try:
-        PyErr_CheckSignals()
-    except BaseException:
-        job.stopped = True
-        raise
+        while not job.poll(thread):
+            index = fetch_and_add(taken, 1)
+            if index >= job.n_tasks:
+                break
+            job.task(index, thread)
+            fetch_and_add(done, 1)
+        since = omp_get_wtime()
+        while thread == 0 and fetch_and_add(done, 0) < job.n_tasks and not job.poll(0):
+            if omp_get_wtime() < since + SECONDS_AWAKE:
+                sched_yield()
+            else:
+                usleep(100)
+        failed = False
+    finally:
+        if failed:
+            job.stopped = True
     return 0
+
+
+cdef int _check_signals() except -1 with gil:
+    return PyErr_CheckSignals()

@@ -7,7 +7,10 @@ from bregcore._kernels.arrays cimport Picks, Row, as_row, doubles, entries, intp
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.merge cimport measure_sparse
 from bregcore._kernels.simd cimport (
-    LANES, equal, load_part, splat, store_part, total, vd, vmax, where)
+    LANES, equal, load, load_part, splat, store, store_part, total, vd, vmax, where)
+
+cdef enum:
+    BAND = 8  # vectors of a product that are summed side by side, to hide the latency of adding
 
 
 cdef class Factor:
@@ -27,9 +30,11 @@ cdef class Factor:
 
     cdef double apply(self, const double* gap, intp d, double* out) noexcept nogil:
         """Write gap · R and return its squared norm."""
-        cdef intp i, j
+        cdef intp i, j, banded = 0 if self.diagonal else d - d % (BAND * LANES)
         cdef vd z, weights, squares = splat(0)
-        for j from 0 <= j < d by LANES:
+        for j from 0 <= j < banded by BAND * LANES:
+            squares += _band(gap + j, self.values + j * d + j, d - j, d, out + j)
+        for j from banded <= j < d by LANES:
             if self.diagonal:
                 weights = (load_part(self.values + j, d - j) if self.size > 1
                            else splat(self.values[0]))
@@ -78,7 +83,7 @@ cdef class QuadraticForm(Form):
         self.low = self.high = 1
         cdef intp size = max(0 if R.diagonal else R.size, 0 if S is None or S.diagonal else S.size)
         self.rounding = (size + 16) * UNIT_ROUNDOFF
-        self.cost = 0.3 + 0.05 * size
+        self.cost = 0.3 + 0.05 * min(size, BAND * LANES) + 0.02 * size
         if base is not None:
             self.rounding += base.rounding
             self.cost += 2 * base.cost
@@ -141,6 +146,23 @@ cdef class QuadraticForm(Form):
             self.base.slopes(row, as_row(pivot), width, gap)
             self.S.lift(gap, d, second, self.rounding, out + d, &offset)
         return offset
+
+
+cdef inline vd _band(const double* gap, const double* rows, intp n_rows, intp stride,
+                     double* out) noexcept nogil:
+    """Write the first BAND vectors of gap · rows, and return the sum of their squares."""
+    cdef vd sums[BAND]
+    cdef vd squares = splat(0)
+    cdef intp i, v
+    for v in range(BAND):
+        sums[v] = splat(0)
+    for i in range(n_rows):
+        for v in range(BAND):
+            sums[v] += gap[i] * load(rows + i * stride + v * LANES)
+    for v in range(BAND):
+        store(out + v * LANES, sums[v])
+        squares += sums[v] * sums[v]
+    return squares
 
 
 cdef inline void _subtract(Row x, Row y, intp d, double* out) noexcept nogil:

@@ -6,7 +6,8 @@ Each loop is written once, in `_loops`, and `_dispatch` inlines a copy of it for
 from libc.float cimport DBL_MAX
 from libc.math cimport M_LN2, frexp, ldexp, sqrt
 
-from bregcore._kernels.arrays cimport Picks, Row, as_row, entries, entry, intp, pick
+from bregcore._kernels.arrays cimport (
+    Matrix, Picks, Row, as_row, entries, entry, intp, pick, repeated)
 from bregcore._kernels.elementary cimport log
 from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.merge cimport measure_sparse
@@ -27,6 +28,9 @@ cdef double SMALLEST_SAFE_SQUARE = 1e-290
 
 cdef enum:
     MEASURE, TILE, BOUND
+
+cdef enum:
+    LONGEST_SUM = 1 << 15  # columns added in one run, which keeps its rounding under 2e-12
 
 
 cdef struct Call:
@@ -75,8 +79,7 @@ cdef class SeparableForm(Form):
         return form
 
     cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil:
-        cdef Call call
-        cdef intp t
+        cdef intp t, width = x.matrix.width
         cdef double raw
         if x.matrix.sparse or y.matrix.sparse:
             if self.family == CHEBYSHEV:
@@ -84,15 +87,15 @@ cdef class SeparableForm(Form):
             if self.rooted:
                 return measure_sparse(self, self.raw, x, y, count, out)
             return measure_sparse(self, self, x, y, count, out)
-        call.x, call.y, call.count, call.width, call.out = x, y, count, x.matrix.width, out
-        _dispatch(MEASURE, self, &call)
+        _sums(self, x, y, count, out)
         if self.rooted:
             for t in range(count):
                 raw = self.factor * out[t]
-                if self.family != BREGMAN or SMALLEST_SAFE_SQUARE <= raw <= DBL_MAX:
+                if SMALLEST_SAFE_SQUARE <= raw <= DBL_MAX:
                     out[t] = sqrt(raw)
                 else:
-                    out[t] = sqrt(self.factor) * _scaled_norm(pick(&x, t), pick(&y, t), call.width)
+                    out[t] = sqrt(self.factor) * _scaled_root(self.family, pick(&x, t),
+                                                              pick(&y, t), width)
         elif self.factor != 1:
             for t in range(count):
                 out[t] *= self.factor
@@ -147,9 +150,11 @@ cdef class SeparableForm(Form):
             x = entries(row, j, width)
             f = where(is_zero(x), x, _generator(self.kind, x))
             value += f
-            # |f| at a midpoint is at most |f(x)| + |f(y)| + x + y for x log x, and for −log x at
-            # most |f(x)| + |f(y)|. The same extra covers the logarithm's absolute error near 1.
+            # |f| at a midpoint is at most ½|f(x)| + ½|f(y)| and the pair's term. The extra covers
+            # the logarithm's absolute error near 1.
             weight += 2 * vabs(f) + 2 * (x if self.kind == ENTROPY else splat(1))
+            if self.kind == BURG:  # it would show the digits that halving a subnormal loses
+                weight += where(less(splat(0), x) & less(x, splat(1e-300)), splat(1e300), splat(0))
             store_part(out + j, 0.5 * x, width - j)
         return Offset(0.5 * total(value), total(weight), 0)
 
@@ -232,16 +237,44 @@ cdef inline void _dispatch(int loop, SeparableForm form, Call* call) noexcept no
         _dispatch_kind(loop, JENSEN, form.kind, call)
 
 
-cdef double _scaled_norm(Row x, Row y, intp width) noexcept nogil:
-    """‖x − y‖ where its square is out of range."""
+cdef void _sums(SeparableForm form, Picks x, Picks y, intp count, double* out) noexcept nogil:
+    """out[t] = Σ term(x[t], y[t]). Very wide rows are added up as two halves."""
+    cdef Call call
+    call.x, call.y, call.count, call.width, call.out = x, y, count, x.matrix.width, out
+    if call.width <= LONGEST_SUM or form.family == CHEBYSHEV:
+        _dispatch(MEASURE, form, &call)
+        return
+    cdef Matrix a, b
+    cdef intp t, side, half = call.width // 2
+    cdef double parts[2]
+    for t in range(count):
+        for side in range(2):
+            a = _columns(pick(&x, t), side * half, call.width if side else half)
+            b = _columns(pick(&y, t), side * half, call.width if side else half)
+            _sums(form, repeated(&a, 0), repeated(&b, 0), 1, parts + side)
+        out[t] = parts[0] + parts[1]
+
+
+cdef inline Matrix _columns(Row row, intp start, intp stop) noexcept nogil:
+    return Matrix(row.data + start * (4 if row.single else 8), 1, stop - start, 0, row.single, NULL)
+
+
+cdef double _scaled_root(int family, Row x, Row y, intp width) noexcept nogil:
+    """√(Σ term(x, y)) where the sum is out of range."""
     cdef intp j
     cdef int shift
     cdef double squares = 0
-    cdef vd widest = splat(0)
+    cdef vd a, b, widest = splat(0), sums = splat(0)
     for j from 0 <= j < width by LANES:
         widest = vmax(widest, vabs(entries(x, j, width) - entries(y, j, width)))
     if bits(at_most(widest, splat(0))) == (1 << LANES) - 1:
         return 0
+    if family != BREGMAN:  # the other roots are of terms of degree 1, on rows that sum to 1
+        for j from 0 <= j < width by LANES:
+            a, b = entries(x, j, width) * 2.0 ** 600, entries(y, j, width) * 2.0 ** 600
+            sums += (term(JENSEN, ENTROPY, a, b, 0) if family == JENSEN
+                     else term(HELLINGER, SQUARE, a, b, 0))
+        return sqrt(total(sums)) * 2.0 ** -300
     frexp(min(largest(widest), DBL_MAX), &shift)
     for j in range(width):
         squares += ldexp(entry(x, j) - entry(y, j), -shift) ** 2

@@ -83,10 +83,12 @@ cdef inline vd power_term(vd x, vd y, vd gap, double p) noexcept nogil:
     # With q = p − 1 and h = q log(x/y), p · D = y^q (x (e^h − 1 − h) + q KL(x, y)). Both parts are
     # positive, so this holds its digits for close values and for p close to 1.
     cdef double q = p - 1
-    cdef vd h = vmax(q * log_gap(x, y, gap), splat(-1e300))
-    cdef vd half = half_power(x, y, q)
-    cdef vd kl = where(is_zero(y), y, entropy_term(x, y, gap) * exp(-vmax(h, splat(0))))
-    cdef vd inner = where(is_zero(x), x, x * damped_tail(h)) + q * kl
+    cdef vd ratio = log_gap(x, y, gap), kl = entropy_term(x, y, gap), half = half_power(x, y, q)
+    cdef vd h = vmax(q * ratio, splat(-1e300))
+    cdef vd weight = q * exp(-vmax(h, splat(0)))
+    # KL can overflow where its weighted value does not.
+    kl = where(less(kl, splat(INFINITY)), weight * kl, x * (weight * (ratio - 1)) + weight * y)
+    cdef vd inner = where(is_zero(x), x, x * damped_tail(h)) + where(is_zero(y), y, kl)
     return where(is_zero(gap), vabs(gap), half * (inner * (1 / p)) * half)
 
 
@@ -158,4 +160,10 @@ cdef inline vd term(int family, int kind, vd x, vd y, double p) noexcept nogil:
     if kind == LOGISTIC:
         return (to_midpoint(ENTROPY, low, high, 0.5 * gap, p)
                 + to_midpoint(ENTROPY, 1 - high, 1 - low, 0.5 * gap, p))
-    return to_midpoint(kind, low, high, 0.5 * gap, p)
+    if kind != BURG and kind != ROOT:
+        return to_midpoint(kind, low, high, 0.5 * gap, p)
+    # Halving a subnormal loses digits, which these two would show. They have degrees 0 and ½.
+    cdef mask tiny = less(high, splat(1e-280))
+    cdef vd scale = where(tiny, splat(2.0 ** 64), splat(1))
+    gap = to_midpoint(kind, low * scale, high * scale, 0.5 * scale * gap, p)
+    return gap if kind == BURG else where(tiny, gap * 2.0 ** -32, gap)

@@ -93,7 +93,7 @@ def inverted_index(
             left = _halves(X, divergence)
             right = left if Y is X else _halves(Y, divergence)
         else:
-            left, right = _lifts(X, Y, form)
+            left, right = _lifts(X, Y, divergence)
         used = None
         if right.entries.shape[1] > _COLUMNS_PER_ENTRY * (left.entries.nnz + right.entries.nnz):
             used = np.union1d(left.entries.indices, right.entries.indices)
@@ -123,16 +123,15 @@ def _halves(rows: SparseRows, divergence: Divergence) -> _Terms:
     return _Terms(rows.with_values(rows.values / 2), offsets, slacks, 2 * half_f)
 
 
-def _lifts(X: SparseRows, Y: SparseRows, form: Form) -> tuple[_Terms, _Terms]:
+def _lifts(X: SparseRows, Y: SparseRows, divergence: Divergence) -> tuple[_Terms, _Terms]:
     """The lift of lift.pyx, about anchors that are the same in every column.
 
     Write u = f + δu and v = g + δv, where f and g are the lifted fills. Then ⟨u, v⟩ = ⟨δu, δv⟩ +
     f · Σv + g · Σδu: a sparse product with two more columns. That adds 4 (|f| Σ|v| + |g| Σ|u|) at
     most to the magnitudes that get rounded, and the sums in it are at most their sides' largest.
     """
-    d = X.shape[1]
-    mean = (X.values / (len(X) * d)).sum() + (Y.values / (len(Y) * d)).sum() + X.fills.mean()
-    pivot = (mean or 1.0) if form.poles else 0.0
+    form, d = divergence.form, X.shape[1]
+    pivot = _inner_value(X, Y, divergence) if form.poles else 0.0
     overlap = d * sum(lift_entries(form, np.array([pivot]), s, 0.0, pivot)[0, 0] for s in (0, 1))
     lifts = _Lift(X, form, False, pivot), _Lift(Y, form, True, pivot)
     gamma = _gamma(X, Y, form)
@@ -152,6 +151,13 @@ def _lifts(X: SparseRows, Y: SparseRows, form: Form) -> tuple[_Terms, _Terms]:
         return _Terms(entries, own.offsets - overlap / 2, slacks, None, needs)
 
     return terms(*lifts), terms(*lifts[::-1])
+
+
+def _inner_value(X: SparseRows, Y: SparseRows, divergence: Divergence) -> float:
+    """A typical entry that is strictly inside the domain, where the gradient is finite."""
+    mean = sum((rows.values / (2 * len(rows) * X.shape[1])).sum() for rows in (X, Y))
+    mean += X.fills.mean()
+    return mean if 0 < mean < divergence.domain.greatest else 0.5
 
 
 class _Lift:

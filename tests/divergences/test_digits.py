@@ -122,6 +122,36 @@ def test_logarithm_across_the_whole_range(rng):
     assert_allclose(bc.paired(X, Y, "kl"), exact(bregman(KL), X, Y), rtol=2e-14, atol=1e-322)
 
 
+@pytest.mark.parametrize(
+    ("divergence", "definition", "x", "y"),
+    [
+        ("log_am_gm", jensen(BURG), [5e-324, 1.5e-323, 1], [1e-323, 1, 1]),
+        (bc.JensenBregman("csiszar"), jensen(CSISZAR), [5e-324], [2e-323]),
+        ("jensenshannon", DEFINITIONS["jensenshannon"], [1, 5e-324], [1, 0]),
+        ("hellinger", DEFINITIONS["hellinger"], [1, 1e-300], [1, 1.000000000001e-300]),
+        (bc.Power(3), bregman(power(3)), [1.79e308], [1e-308]),
+        (bc.Power(1.0001), bregman(power(1.0001)), [1e307], [1e-300]),
+    ],
+)
+@pytest.mark.parametrize("copies", [1, 300])
+def test_the_ends_of_the_range(divergence, definition, x, y, copies):
+    with mp.workdps(800):
+        expected = float(definition([*map(mp.mpf, x)], [*map(mp.mpf, y)]))
+    assert_allclose(bc.cdist([x] * copies, [y] * copies, divergence), expected, rtol=1e-10)
+
+
+def test_a_very_wide_row_keeps_its_digits():
+    x = np.full((1, 3_000_001), 0.1)
+    assert_allclose(bc.paired(x, 0 * x, "sqeuclidean"), x.size * 0.1**2, rtol=1e-12)
+
+
+@pytest.mark.parametrize("d", [64, 150])
+def test_mahalanobis_on_many_columns(d, rng):
+    X, Y = rng.normal(size=(2, 9, d))
+    expected = np.einsum("ij,jk,ik->i", X - Y, spd(d), X - Y)
+    assert_allclose(bc.paired(X, Y, bc.SquaredMahalanobis(spd(d))), expected, rtol=1e-12)
+
+
 def test_ill_conditioned_mahalanobis(rng):
     basis = np.linalg.qr(rng.normal(size=(4, 4)))[0]
     divergence = bc.SquaredMahalanobis(basis * [1e-8, 1e-3, 1, 1] @ basis.T)

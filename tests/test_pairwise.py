@@ -45,10 +45,9 @@ def test_agrees_with_scipy(metric, n, rng):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "kl", "jeffreys", "js", "log_am_gm"])
-@pytest.mark.parametrize("d", [256, 257, 700])
-def test_wide_rows(metric, d, rng):
-    X = rng.random((150, d))
-    X[::7] = X[0] * (1 + 1e-9 * rng.random((22, d)))
+def test_wide_rows(metric, rng):
+    X = rng.random((150, 700))
+    X[::7] = X[0] * (1 + 1e-9 * rng.random((22, 700)))
     expected = np.array([bc.paired(np.tile(x, (150, 1)), X, metric) for x in X])
     assert_allclose(bc.cdist(X, X, metric), expected, rtol=1e-10)
     assert_allclose(bc.cdist(X, X[:20], metric), expected[:, :20], rtol=1e-10)

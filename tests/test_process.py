@@ -102,6 +102,24 @@ def test_ctrl_c_stops_calls_that_would_take_minutes(threads):
     assert run(script, OMP_NUM_THREADS=threads) == "stopped 5.0\n" * 2
 
 
+@posix_only
+def test_ctrl_c_is_heard_while_only_another_thread_has_work():
+    script = """
+        import os, signal, threading
+        from scipy import sparse
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        X = sparse.identity(20_000, format="csr")
+        queries = sparse.vstack([X[:16], rng.random((16, 20_000))])  # a quick task, then a slow one
+        threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+        start = os.times().elapsed
+        try:
+            bc.knn(X, queries, 1, bc.JensenBregman(bc.Power(3)))
+        except KeyboardInterrupt:
+            print(os.times().elapsed - start < 10)  # of about a minute
+        """
+    assert run(script, OMP_NUM_THREADS="2") == "True\n"
+
+
 def test_an_error_in_a_users_function_reaches_the_caller(rng):
     calls = []
 

@@ -23,7 +23,6 @@ from bregcore._kernels.simd cimport (
 
 cdef enum:
     TASK_VALUES = 1 << 15
-    PANEL = 256  # columns taken at a time, so that a block of Y stays in the L2 cache
 
 
 def estimate_all(Form form, Frame frame, X, Y, out, double tolerance):
@@ -38,10 +37,7 @@ def estimate_sparse(Form form, InvertedIndex index, X, Y, out):
 
 
 cdef class _Side(Job):
-    """The vectors, offsets and guards of X (row-major) or Y (in strips), padded to whole tiles.
-
-    Vectors are stored a panel at a time: the first PANEL columns of every row, then the next.
-    """
+    """The vectors, offsets and guards of X (row-major) or Y (in strips), padded to whole tiles."""
 
     cdef Form form
     cdef Frame frame
@@ -77,23 +73,18 @@ cdef class _Side(Job):
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef double* buffer = <double*>self.scratch(thread)
         cdef double* out
-        cdef intp i, j, start, count, step = LANES if self.second else 1
+        cdef intp i, j, step = LANES if self.second else 1
         cdef Estimate share
         for i in range(index * self.block, min((index + 1) * self.block, self.padded)):
             share = self._encode(min(i, self.rows.n - 1), buffer)
             self.offsets[i], self.guards[i] = share.offset, share.slack
-            for start from 0 <= start < self.width by PANEL:
-                count = min(PANEL, self.width - start)
-                out = self.panel(start) + (i - i % step) * count + i % step
-                if self.second:
-                    for j in range(count):
-                        out[j * LANES] = buffer[start + j]
-                else:
-                    memcpy(out, buffer + start, count * sizeof(double))
+            out = self.vectors + (i - i % step) * self.width + i % step
+            if not self.second:
+                memcpy(out, buffer, self.width * sizeof(double))
+                continue
+            for j in range(self.width):
+                out[j * LANES] = buffer[j]
         return 0
-
-    cdef inline double* panel(self, intp start) noexcept nogil:
-        return self.vectors + start * self.padded
 
     cdef Estimate _encode(self, intp i, double* buffer) noexcept nogil:
         if self.frame is not None:
@@ -165,31 +156,21 @@ cdef class _Estimate(_Guarded):
         self.right_offsets, self.right_guards = right.offsets, right.guards
         self.scale = form.high * left.frame.unit if self.lifted else 1
         self.ceiling = left.frame.ceiling if self.lifted else INFINITY
-        self._divide(form, X, Y, out, min(left.width, PANEL))
-        self.share_out(out.size * (1 + left.width * (0.02 if self.lifted else 0.3)),
-                       (self.height * self.block if left.width > PANEL else TILE_SIZE * LANES)
-                       * sizeof(double))
+        self._divide(form, X, Y, out, left.width)
+        self.share_out(out.size * (1 + left.width * (0.02 if self.lifted else 0.3)), 0)
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
-        cdef vd* sums
-        cdef intp start, i, j, r, width = self.left.width
-        for start from 0 <= start < width by PANEL:
-            sums = <vd*>self.scratch(thread)  # each tile's own, if they go on to another panel
-            for i from top <= i < bottom by TILE_ROWS:
-                for j from left <= j < right by TILE_STRIPS * LANES:
-                    if self.first_column(i, j) >= j + TILE_STRIPS * LANES:
-                        continue
-                    if start + PANEL < width:
-                        self._add_panel(i, j, start, sums)
-                    else:
-                        self._fetch_output(i, j)
-                        self._add_panel(i, j, start, sums)
-                        for r in range(min(TILE_ROWS, bottom - i)):
-                            self.keep(i + r, j, sums + r * TILE_STRIPS)
-                    if width > PANEL:
-                        sums += TILE_SIZE
-                        if self.poll(thread):
-                            return 0
+        cdef vd sums[TILE_SIZE]
+        cdef intp i, j, r
+        for i from top <= i < bottom by TILE_ROWS:
+            for j from left <= j < right by TILE_STRIPS * LANES:
+                if self.first_column(i, j) < j + TILE_STRIPS * LANES:
+                    self._fetch_output(i, j)
+                    self._tile(i, j, sums)
+                    for r in range(min(TILE_ROWS, bottom - i)):
+                        self.keep(i + r, j, sums + r * TILE_STRIPS)
+            if self.poll(thread):
+                break
         return 0
 
     cdef inline void _fetch_output(self, intp i, intp j) noexcept nogil:
@@ -199,24 +180,23 @@ cdef class _Estimate(_Guarded):
             for byte from 0 <= byte < TILE_STRIPS * LANES * size by 64:
                 prefetch(self.out + self.position(i + r, j) * size + byte + 63)
 
-    cdef void _add_panel(self, intp i, intp j, intp start, vd* out) noexcept nogil:
-        """Take the panel from column `start` on into a tile's sums, which the first one begins."""
+    cdef void _tile(self, intp i, intp j, vd* out) noexcept nogil:
         cdef vd sums[TILE_SIZE]
-        cdef vd joint
-        cdef intp r, s, width = min(PANEL, self.left.width - start)
-        cdef const vd* strips = <const vd*>(self.right.panel(start) + j * width)
-        cdef const double* rows = self.left.panel(start) + i * width
+        cdef intp r, s, width = self.left.width
+        cdef const vd* strips = <const vd*>(self.right.vectors + j * width)
+        cdef const double* rows = self.left.vectors + i * width
         if self.lifted:
             for s in range(TILE_SIZE):
                 sums[s] = splat(0)
             subtract_products(sums, strips, TILE_STRIPS, rows, TILE_ROWS, width)
             for s in range(TILE_SIZE):
-                out[s] = out[s] + sums[s] if start else sums[s]
+                out[s] = sums[s]
             return
         for s in range(min(TILE_STRIPS, blocks_of(self.Y.n - j, LANES))):
             for r in range(min(TILE_ROWS, self.X.n - i)):
-                self.form.midpoints(strips + s * width, rows + r * width, width, &joint)
-                out[r * TILE_STRIPS + s] = out[r * TILE_STRIPS + s] - joint if start else -joint
+                self.form.midpoints(strips + s * width, rows + r * width, width,
+                                    out + r * TILE_STRIPS + s)
+                out[r * TILE_STRIPS + s] *= -1
 
 
 cdef class _Inverted(_Guarded):

@@ -72,6 +72,23 @@ def test_dense_rows_that_are_mostly_zeros(metric, rng):
     assert_array_equal((distances[:4], indices[:4]), brute_force_knn(X, X[:4], 5, metric))
 
 
+@pytest.mark.parametrize("metric", ["logistic", "reverse_logistic"])
+def test_nearly_full_rows_near_the_top_of_a_domain(metric, rng):
+    X = rng.uniform(0.6, 0.99, (30, 5))
+    S = sparse.csr_array(X)
+    assert_allclose(bc.cdist(S, S, metric), brute_force(X, X, metric), rtol=1e-10)
+    assert_array_equal(bc.knn(S, None, 3, metric)[1], brute_force_knn(X, None, 3, metric)[1])
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "exponential"])
+def test_rows_that_share_only_entries_whose_product_underflows(metric, rng):
+    X = rng.choice([0, 0, 0, 0.3, 1.1], (100, 9))
+    X[:, 0] = 1e-200
+    S, (left, right) = sparse.csr_array(X), np.divmod(np.arange(100 * 100), 100)
+    D = bc.paired(S[left], S[right], metric).reshape(100, 100)
+    assert_array_equal(bc.knn(S, S, 100, metric)[0], np.sort(D))
+
+
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"])
 def test_every_format(format, rng):
     X = (rng.poisson(0.3, (40, 30)) + np.eye(40, 30)).astype(np.float32)

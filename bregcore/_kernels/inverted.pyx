@@ -6,7 +6,7 @@ entries that share its columns. `_rows/inverted.py` builds the sides and bounds 
 
 import numpy as np
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, signbit, sqrt
 from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport as_row, doubles, indices, int32s
@@ -14,7 +14,8 @@ from bregcore._kernels.collect cimport Collector, Slot, passed_over
 from bregcore._kernels.form cimport Offset
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, first_lanes, load, load_part, lowest_bit, splat, store, vd)
+    LANES, at_most, bits, equal, first_lanes, largest, load, load_part, lowest_bit, mask, splat,
+    store, vd, vmin, where)
 
 cdef enum:
     PADDING = 32  # values past the last row, so that readers may take whole tiles
@@ -163,11 +164,14 @@ cdef class _Scan(Job):
     cdef const double* query_apart
     cdef const double* row_apart
     cdef intp slot_start
+    cdef double low, high  # turn the ends of an estimate into bounds on the raw form
 
     def __init__(self, Collector collector, InvertedIndex index, query_apart, row_apart):
         self.collector, self.index = collector, index
         self.query_apart, self.row_apart = doubles(query_apart), doubles(row_apart)
-        self.slot_start = 0 if index is None else blocks_of(index.scratch_bytes, 64) * 64
+        if index is not None:
+            self.slot_start = blocks_of(index.scratch_bytes, 64) * 64
+            self.low, self.high = index.scale / (1 + index.gamma), index.scale / (1 - index.gamma)
         self.plan(blocks_of(collector.queries.n, TASK_QUERIES),
                   (100 if index is None else index.pair_nanoseconds) * collector.queries.n
                   * collector.rows.n, self.slot_start + collector.slot_bytes)
@@ -179,39 +183,52 @@ cdef class _Scan(Job):
         for i in range(first, min(first + TASK_QUERIES, self.collector.queries.n)):
             self.collector.open(&slot, i, 0, scratch + self.slot_start)
             if self.index is not None:
-                self._offer(&slot, i, self.index.sums(i, 0, scratch))
+                self._offer_all(&slot, i, self.index.sums(i, 0, scratch))
             else:
                 for row in range(self.collector.rows.n):
                     self.collector.offer(&slot, row, 0, INFINITY)
-                    if row % 1024 == 1023 and self.poll(thread):
+                    if row % 64 == 63 and self.poll(thread):
                         break
             self.collector.close(&slot)
             if self.poll(thread):
                 break
         return 0
 
-    cdef int _offer(self, Slot* slot, intp i, const double* sums) except -1 nogil:
+    cdef int _offer_all(self, Slot* slot, intp i, const double* sums) except -1 nogil:
+        """Rows that share nothing with the query are many and alike, so they wait for the rest."""
+        if self._sweep(slot, i, sums, False) <= slot.limit:
+            self._sweep(slot, i, sums, True)
+        return 0
+
+    cdef inline double _sweep(self, Slot* slot, intp i, const double* sums,
+                              bint zeros) except? -1 nogil:
+        """Offer the rows whose sum is zero, or is not. Return the least lower bound of the rest."""
         cdef const double* offsets = self.index.right.offsets
         cdef const double* slacks = self.index.right.slacks
-        cdef double offset = self.index.left.offsets[i], slack = self.index.left.slacks[i]
-        cdef double value, apart, low = self.index.scale / (1 + self.index.gamma)
-        cdef double high = self.index.scale / (1 - self.index.gamma)
-        cdef intp j, row, n = self.index.right.n
+        cdef double own = self.index.left.offsets[i] - self.index.left.slacks[i]
+        cdef intp j, n = self.index.right.n
         cdef unsigned hits
-        cdef vd lower
+        cdef vd lower, least = splat(INFINITY)
+        cdef mask zero
         for j from 0 <= j < n by LANES:
-            lower = load(sums + j) + (load(offsets + j) - load(slacks + j)) + (offset - slack)
-            hits = bits(at_most(lower * low, splat(slot.limit)) & first_lanes(n - j))
+            lower = (load(sums + j) + (load(offsets + j) - load(slacks + j)) + own) * self.low
+            zero = equal(load(sums + j), splat(0)) & first_lanes(n - j)
+            hits = bits(at_most(lower, splat(slot.limit)) & first_lanes(n - j))
+            hits &= bits(zero) if zeros else ~bits(zero)
+            least = vmin(where(zero, lower, least), least)
             while hits:
-                row = j + lowest_bit(hits)
+                self._offer(slot, i, j + lowest_bit(hits), sums)
                 hits &= hits - 1
-                apart = self.query_apart[i] + self.row_apart[row] if self.row_apart else 0
-                if sums[row] == 0 and 1 / sums[row] < 0 and 1e-290 < apart < INFINITY:
-                    value = sqrt(apart) if self.collector.form.rooted else apart
-                    if value <= slot.worst.value and not passed_over(self.collector, slot, row):
-                        self.collector.accept(slot, row, value)
-                else:
-                    value = sums[row] + offsets[row] + offset
-                    self.collector.offer(slot, row, (value - slacks[row] - slack) * low,
-                                         (value + slacks[row] + slack) * high)
-        return 0
+        return -largest(-least)
+
+    cdef inline int _offer(self, Slot* slot, intp i, intp row, const double* sums) except -1 nogil:
+        cdef double value = self.query_apart[i] + self.row_apart[row] if self.row_apart else 0
+        if sums[row] == 0 and signbit(sums[row]) and 1e-290 < value < INFINITY:
+            value = sqrt(value) if self.collector.form.rooted else value
+            if value <= slot.worst.value and not passed_over(self.collector, slot, row):
+                self.collector.accept(slot, row, value)
+            return 0
+        cdef double slack = self.index.left.slacks[i] + self.index.right.slacks[row]
+        value = sums[row] + self.index.right.offsets[row] + self.index.left.offsets[i]
+        return self.collector.offer(slot, row, (value - slack) * self.low,
+                                    (value + slack) * self.high)

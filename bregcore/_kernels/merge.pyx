@@ -5,7 +5,7 @@ is the form without its root if it is a sum of one function over all columns, an
 """
 
 from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY, NAN, sqrt
+from libc.math cimport INFINITY, NAN, isnan, sqrt
 from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport free, malloc
 
@@ -21,8 +21,14 @@ cdef struct Entries:
     double fill
 
 
+cdef struct Buffers:
+    double* x
+    double* y
+    double* fills
+
+
 cdef struct Rest:
-    # The form between a dense row and a row that is all `fill`.
+    # The raw form between a dense row and a row that is all `fill`.
     intp row
     double fill, value
 
@@ -33,27 +39,46 @@ cdef enum:
 
 cdef int measure_sparse(Form form, Form raw, Picks x, Picks y, intp count,
                         double* out) except -1 nogil:
-    cdef bint merging = x.matrix.sparse != NULL and y.matrix.sparse != NULL and form.columnwise
-    cdef intp t, size = 1 if merging else x.matrix.width
-    cdef Rest rests[N_RESTS]
-    for t in range(count if merging else 0):
-        size = max(size, _entries(&x, t).count + _entries(&y, t).count)
-    for t in range(0 if merging else N_RESTS):
-        rests[t].row = -1
-    cdef double* a = <double*>malloc(2 * size * sizeof(double))
-    if not a:
-        raise MemoryError
-    cdef double* b = a + size
+    if x.matrix.sparse and y.matrix.sparse and form.columnwise:
+        return _measure_merged(form, raw, &x, &y, count, out)
+    return _measure_full_width(form, raw, &x, &y, count, out)
+
+
+cdef int _measure_merged(Form form, Form raw, const Picks* x, const Picks* y, intp count,
+                         double* out) except -1 nogil:
+    cdef intp t, longest = 1
     for t in range(count):
-        if merging:
-            out[t] = _merged(form, raw, _entries(&x, t), _entries(&y, t), x.matrix.width, a, b)
-            continue
-        out[t] = NAN if raw is None else _against_dense(form, raw, &x, &y, t, rests, a, b)
-        if out[t] != out[t]:
-            _expand(&x, t, a)
-            _expand(&y, t, b)
-            out[t] = _dense(form, a, b, size)
-    free(a)
+        longest = max(longest, _entries(x, t).count + _entries(y, t).count)
+    cdef Buffers buffers
+    _allocate(&buffers, longest)
+    for t in range(count):
+        out[t] = _merged(form, raw, _entries(x, t), _entries(y, t), x.matrix.width, buffers)
+    free(buffers.x)
+    return 0
+
+
+cdef int _measure_full_width(Form form, Form raw, const Picks* x, const Picks* y, intp count,
+                             double* out) except -1 nogil:
+    """By the stored columns alone where that keeps the digits, and otherwise as two dense rows."""
+    cdef intp t, width = x.matrix.width
+    cdef Rest rests[N_RESTS]
+    cdef Buffers buffers
+    _allocate(&buffers, width)
+    for t in range(N_RESTS):
+        rests[t].row = -1
+    for t in range(count):
+        out[t] = NAN if raw is None else _against_dense(form, raw, x, y, t, rests, buffers)
+        if isnan(out[t]):
+            out[t] = _dense(form, _expanded(x, t, buffers.x), _expanded(y, t, buffers.y), width)
+    free(buffers.x)
+    return 0
+
+
+cdef int _allocate(Buffers* buffers, intp size) except -1 nogil:
+    cdef double* memory = <double*>malloc(3 * size * sizeof(double))
+    if not memory:
+        raise MemoryError
+    buffers[0] = Buffers(memory, memory + size, memory + 2 * size)
     return 0
 
 
@@ -78,7 +103,7 @@ cdef inline double* _filled(double* out, double value, intp n) noexcept nogil:
     return out
 
 
-cdef void _expand(const Picks* picks, intp t, double* out) noexcept nogil:
+cdef double* _expanded(const Picks* picks, intp t, double* out) noexcept nogil:
     cdef intp j
     cdef Entries row
     if picks.matrix.sparse:
@@ -89,14 +114,14 @@ cdef void _expand(const Picks* picks, intp t, double* out) noexcept nogil:
     else:
         for j in range(picks.matrix.width):
             out[j] = entry(row_of(picks.matrix, picked(picks, t)), j)
+    return out
 
 
-cdef double _merged(Form form, Form raw, Entries x, Entries y, intp width, double* a,
-                    double* b) noexcept nogil:
+cdef inline intp _line_up(Entries x, Entries y, double* a, double* b) noexcept nogil:
+    """Write both rows' values in the columns that either stores, and return how many those are."""
     cdef intp i = 0, j = 0, n = 0
     cdef bint from_x, from_y
     cdef double choices[4]
-    cdef double value
     choices[0], choices[2] = x.fill, y.fill
     while i < x.count and j < y.count:  # with no branch to mispredict
         from_x, from_y = x.columns[i] <= y.columns[j], y.columns[j] <= x.columns[i]
@@ -107,32 +132,29 @@ cdef double _merged(Form form, Form raw, Entries x, Entries y, intp width, doubl
         a[n], b[n], i, n = x.values[i], y.fill, i + 1, n + 1
     while j < y.count:
         a[n], b[n], j, n = x.fill, y.values[j], j + 1, n + 1
+    return n
 
-    if x.fill != y.fill:  # only smoothing does this, and no smoothed form has a root
-        return _dense(form, a, b, n) + (width - n) * _dense(form, &x.fill, &y.fill, 1)
-    if n == x.count + y.count and raw is not None and x.fill == 0:
+
+cdef double _merged(Form form, Form raw, Entries x, Entries y, intp width,
+                    Buffers buffers) noexcept nogil:
+    cdef intp n = _line_up(x, y, buffers.x, buffers.y)
+    cdef double value
+    cdef double* zeros
+    if raw is not None and n == x.count + y.count and x.fill == y.fill == 0:
         # Rows with nothing in common are a sum of two per-row values, so that a search can rank
         # thousands of them, all equal but for rounding, without coming here.
-        value = _dense(raw, x.values, _filled(b, 0, n), x.count) + _dense(raw, b, y.values, y.count)
-        if 1e-290 < value <= DBL_MAX:
+        zeros = _filled(buffers.fills, 0, n)
+        value = _dense(raw, x.values, zeros, x.count) + _dense(raw, zeros, y.values, y.count)
+        if _in_range(value):
             return sqrt(value) if form.rooted else value
-        return _rescued(form, x, y, a, b)
-    return _dense(form, a, b, n)
-
-
-cdef double _rescued(Form form, Entries x, Entries y, double* a, double* b) noexcept nogil:
-    """Disjoint rows side by side, for the dense form to deal with a sum that is out of range."""
-    cdef intp j, n = x.count + y.count
-    _filled(a, 0, n)
-    for j in range(x.count):
-        a[j] = x.values[j]
-    for j in range(y.count):
-        b[x.count + j] = y.values[j]
-    return _dense(form, a, b, n)
+    value = _dense(form, buffers.x, buffers.y, n)
+    if x.fill != y.fill:  # only smoothing does this, and no smoothed form has a root
+        value += (width - n) * _dense(form, &x.fill, &y.fill, 1)
+    return value
 
 
 cdef double _against_dense(Form form, Form raw, const Picks* x, const Picks* y, intp t,
-                           Rest* rests, double* a, double* b) noexcept nogil:
+                           Rest* rests, Buffers buffers) noexcept nogil:
     """The stored columns, plus the form as if none were stored, less their part of that.
 
     NaN if the subtraction leaves too few digits.
@@ -140,27 +162,42 @@ cdef double _against_dense(Form form, Form raw, const Picks* x, const Picks* y, 
     cdef bint flip = x.matrix.sparse == NULL
     cdef const Picks* other = x if flip else y
     cdef Entries row = _entries(y if flip else x, t)
-    cdef intp j, i = picked(other, t), width = other.matrix.width
-    cdef Row dense = row_of(other.matrix, i)
-    cdef Rest* rest = rests + (i + (<uint64_t*>&row.fill)[0] * 0x9E3779B97F4A7C15ULL
-                               // (1ULL << 40)) % N_RESTS
-    if rest.row != i or rest.fill != row.fill:
-        _expand(other, t, b)
-        rest[0] = Rest(i, row.fill, 0)
-        _filled(a, row.fill, min(width, REST_BLOCK))
-        for j from 0 <= j < width by REST_BLOCK:
-            rest.value += _ordered(raw, a, b + j, min(REST_BLOCK, width - j), flip)
+    cdef intp j, width = other.matrix.width
+    cdef double rest = _rest(raw, other, t, row.fill, flip, rests, buffers)
+    cdef Row dense = row_of(other.matrix, picked(other, t))
     for j in range(row.count):
-        b[j] = entry(dense, row.columns[j])
-    cdef double value = _ordered(raw, row.values, b, row.count, flip)
+        buffers.y[j] = entry(dense, row.columns[j])
+    cdef double value = _ordered(raw, row.values, buffers.y, row.count, flip)
     if value == INFINITY and not form.rooted:
         return value
-    value += rest.value - _ordered(raw, _filled(a, row.fill, row.count), b, row.count, flip)
+    _filled(buffers.fills, row.fill, row.count)
+    value += rest - _ordered(raw, buffers.fills, buffers.y, row.count, flip)
     cdef intp n_additions = min(width, REST_BLOCK) // LANES + width // REST_BLOCK
-    cdef double error = 2 * (raw.rounding + n_additions * UNIT_ROUNDOFF) * rest.value
-    if not (error <= 5e-11 * value and 1e-290 < value <= DBL_MAX):
+    cdef double error = 2 * (raw.rounding + n_additions * UNIT_ROUNDOFF) * rest
+    if not (error <= 5e-11 * value and _in_range(value)):
         return NAN
     return sqrt(value) if form.rooted else value
+
+
+cdef inline double _rest(Form raw, const Picks* dense, intp t, double fill, bint flip,
+                         Rest* rests, Buffers buffers) noexcept nogil:
+    """The value of a `Rest`: remembered, or made now in the place that its row and fill hash to."""
+    cdef intp j, i = picked(dense, t), width = dense.matrix.width
+    cdef uint64_t scrambled = (<uint64_t*>&fill)[0] * 0x9E3779B97F4A7C15ULL >> 40
+    cdef Rest* rest = rests + (i + scrambled) % N_RESTS
+    if rest.row != i or rest.fill != fill:
+        rest[0] = Rest(i, fill, 0)
+        _expanded(dense, t, buffers.y)
+        _filled(buffers.fills, fill, min(width, REST_BLOCK))
+        for j from 0 <= j < width by REST_BLOCK:
+            rest.value += _ordered(raw, buffers.fills, buffers.y + j, min(REST_BLOCK, width - j),
+                                   flip)
+    return rest.value
+
+
+cdef inline bint _in_range(double raw) noexcept nogil:
+    """Whether a sum has lost nothing to underflow or overflow that its root could have kept."""
+    return 1e-290 < raw <= DBL_MAX
 
 
 cdef inline double _ordered(Form form, const double* a, const double* b, intp n,

@@ -69,7 +69,9 @@ cdef class Grid(Job):
         self.out = <char*>address(out)
         self.single, self.condensed = out.itemsize == 4, out.ndim == 1
         self.is_tall = self.Y.n < min(self.X.n, 2 * PACKET) and not self.condensed
-        self.height = TASK_ROWS * (blocks_of(BLOCK_VALUES, TASK_ROWS * width) if self.is_tall else 1)
+        self.height = TASK_ROWS  # always whole tiles
+        if self.is_tall:
+            self.height *= blocks_of(BLOCK_VALUES, TASK_ROWS * width)
         self.block = blocks_of(BLOCK_VALUES, width * TILE_STRIPS * LANES) * TILE_STRIPS * LANES
         return 0
 

@@ -35,7 +35,7 @@ class Block:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A block travels without its cache, by a protocol whose arrays arrive aligned."""
-        parts = self.data, self.start, None if self.cache is None else {}
+        parts: tuple[Any, ...] = self.data, self.start, None if self.cache is None else {}
         return _unpacked, (pickle.dumps(parts, protocol=4),)
 
     def __sizeof__(self) -> int:

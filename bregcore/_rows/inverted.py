@@ -1,7 +1,12 @@
-"""Building an inverted index between two sets of sparse rows, with a bound on its rounding."""
+"""Building an inverted index between two sets of sparse rows, with a bound on its rounding.
 
-from dataclasses import dataclass
-from typing import Any
+Each side first becomes `_Terms`: an offset and a slack per row, and a number per stored entry.
+Those come from halves for a Jensen form and from the lift for any other. The right side is then
+turned over, so that it lists the rows that store each column.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,34 +39,39 @@ class _Terms:
     alone: Array | None = None
     needs: NDArray[np.int32] | None = None
 
-    def side(self, used: NDArray[Any] | None, by_columns: bool, growth: float) -> Side:
-        """Number the columns by their place in `used`, if given."""
-        starts, places = self.entries.indptr, self.entries.indices
-        values, alone = self.entries.data, self.alone
+    def side(self, guard_per_slack: float, *, by_columns: bool) -> Side:
+        """These terms as the kernel reads them. Rows that could overflow are left out."""
         usable = self.slacks < _LARGEST * _ROUNDOFF
-        if not usable.all():
-            kept = np.repeat(usable, np.diff(starts))
-            values = np.where(kept, values, 0.0)
-            alone = None if alone is None else np.where(kept, alone, 0.0)
-        if used is not None:
-            places = np.searchsorted(used, places)
+        layout, order = self.entries, slice(None)
         if by_columns:
-            shape = len(usable), self.entries.shape[1] if used is None else len(used)
-            order = sparse.csr_array((np.arange(len(values)), places, starts), shape).tocsc()
-            starts, places = order.indptr, order.indices
-            values, alone = values[order.data], None if alone is None else alone[order.data]
+            numbers = np.arange(layout.nnz), layout.indices, layout.indptr
+            layout = sparse.csr_array(numbers, layout.shape).tocsc()
+            order = layout.data
+
+        def arranged(per_entry: Array) -> Array:
+            if not usable.all():
+                per_entry = np.where(np.repeat(usable, np.diff(self.entries.indptr)), per_entry, 0)
+            return np.ascontiguousarray(per_entry[order])
+
         return Side(
-            starts.astype(np.int64, copy=False),
-            places.astype(np.int32, copy=False),
-            np.ascontiguousarray(values),
-            alone,
+            layout.indptr.astype(np.int64, copy=False),
+            layout.indices.astype(np.int32, copy=False),
+            arranged(self.entries.data),
+            None if self.alone is None else arranged(self.alone),
             np.where(usable, self.offsets, 0.0),
-            np.where(usable, self.slacks * growth, np.inf),
+            np.where(usable, self.slacks * guard_per_slack, np.inf),
             self.needs,
         )
 
+    def within(self, used: NDArray[Any]) -> Self:
+        """These terms with each column numbered by its place in `used`."""
+        old = self.entries
+        parts = old.data, np.searchsorted(used, old.indices), old.indptr
+        return replace(self, entries=sparse.csr_array(parts, (old.shape[0], max(len(used), 1))))
+
 
 def can_index(divergence: Divergence) -> bool:
+    """Whether it allows zeros, and is a term per row less a term per shared column."""
     form = divergence.form
     if not (form.columnwise and form.liftable and divergence.domain.least <= 0):
         return False
@@ -87,20 +97,24 @@ def inverted_index(
 
     With a tolerance, the slacks are instead the least values that are accurate to it.
     """
-    form = divergence.form
+    gamma = _gamma(X, Y, divergence.form)
+    guard_per_slack = 1 / max(tolerance - gamma, 1e-100) if tolerance else 1.0
     with np.errstate(all="ignore"):
-        if form.has_midpoints:
+        if divergence.form.has_midpoints:
             left = _halves(X, divergence)
             right = left if Y is X else _halves(Y, divergence)
         else:
-            left, right = _lifts(X, Y, divergence)
-        used = None
-        if right.entries.shape[1] > _COLUMNS_PER_ENTRY * (left.entries.nnz + right.entries.nnz):
+            left, right = _lifts(X, Y, divergence, gamma)
+        if X.shape[1] > _COLUMNS_PER_ENTRY * (left.entries.nnz + right.entries.nnz):
             used = np.union1d(left.entries.indices, right.entries.indices)
-        gamma = _gamma(X, Y, form)
-        growth = 1 / max(tolerance - gamma, 1e-100) if tolerance else 1.0
-        sides = left.side(used, False, growth), right.side(used, True, growth)
-    return InvertedIndex(form, *sides, gamma, len(X.values) / len(X) / 10)
+            left, right = left.within(used), right.within(used)
+        return InvertedIndex(
+            divergence.form,
+            left.side(guard_per_slack, by_columns=False),
+            right.side(guard_per_slack, by_columns=True),
+            gamma,
+            shared_per_pair=len(X.values) / len(X) / 10,
+        )
 
 
 def apart(X: SparseRows, Y: SparseRows, divergence: Divergence) -> tuple[Array, Array]:
@@ -123,34 +137,14 @@ def _halves(rows: SparseRows, divergence: Divergence) -> _Terms:
     return _Terms(rows.with_values(rows.values / 2), offsets, slacks, 2 * half_f)
 
 
-def _lifts(X: SparseRows, Y: SparseRows, divergence: Divergence) -> tuple[_Terms, _Terms]:
-    """The lift of lift.pyx, about anchors that are the same in every column.
-
-    Write u = f + δu and v = g + δv, where f and g are the lifted fills. Then ⟨u, v⟩ = ⟨δu, δv⟩ +
-    f · Σv + g · Σδu: a sparse product with two more columns. That adds 4 (|f| Σ|v| + |g| Σ|u|) at
-    most to the magnitudes that get rounded, and the sums in it are at most their sides' largest.
-    """
-    form, d = divergence.form, X.shape[1]
+def _lifts(
+    X: SparseRows, Y: SparseRows, divergence: Divergence, gamma: float
+) -> tuple[_Terms, _Terms]:
+    """The lift of lift.pyx, about anchors that are the same in every column."""
+    form = divergence.form
     pivot = _inner_value(X, Y, divergence) if form.poles else 0.0
-    overlap = d * sum(lift_entries(form, np.array([pivot]), s, 0.0, pivot)[0, 0] for s in (0, 1))
-    lifts = _Lift(X, form, False, pivot), _Lift(Y, form, True, pivot)
-    gamma = _gamma(X, Y, form)
-
-    def terms(own: _Lift, other: _Lift) -> _Terms:
-        rows, sums = own.rows, own.sums + d * own.fill * own.second
-        blocks = [rows.with_values(part) for part in own.gaps.T]
-        if X.fills.any():
-            blocks.append(np.hstack([sums, own.fill] if own.second else [own.fill, sums]))
-        entries = sparse.hstack([*map(sparse.csr_array, blocks)], format="csr")
-        other_size = np.max(other.size, initial=0, where=other.size < _LARGEST)
-        weights = own.weights + overlap + 4 * np.abs(own.fill).sum(axis=1) * other_size
-        slacks = np.where(own.size < _LARGEST, gamma * weights + 1e-300 * (1 + own.size), np.inf)
-        needs = None
-        if own.has_pole or other.has_pole:
-            needs = (np.diff(rows.starts) * own.n_parts * other.has_pole).astype(np.int32)
-        return _Terms(entries, own.offsets - overlap / 2, slacks, None, needs)
-
-    return terms(*lifts), terms(*lifts[::-1])
+    left, right = _Lift(X, form, False, pivot), _Lift(Y, form, True, pivot)
+    return left.terms(right, gamma), right.terms(left, gamma)
 
 
 def _inner_value(X: SparseRows, Y: SparseRows, divergence: Divergence) -> float:
@@ -161,22 +155,54 @@ def _inner_value(X: SparseRows, Y: SparseRows, divergence: Divergence) -> float:
 
 
 class _Lift:
-    """Sparse rows lifted entry by entry. A fill's pole is noted, and then stands as zero."""
+    """Sparse rows lifted entry by entry. A fill's pole is noted, and then stands as zero.
+
+    Write u = f + δu and v = g + δv, where f and g are the lifted fills. Then ⟨u, v⟩ = ⟨δu, δv⟩ +
+    f · Σv + g · Σδu: a sparse product with two more columns. That adds 4 (|f| Σ|v| + |g| Σ|u|) at
+    most to the magnitudes that get rounded, and the sums in it are at most their sides' largest.
+    """
 
     def __init__(self, rows: SparseRows, form: Form, second: bool, pivot: float) -> None:
-        stored = lift_entries(form, rows.values, second, 0.0, pivot)
-        fill = lift_entries(form, rows.fills, second, 0.0, pivot)
-        counts = np.diff(rows.starts)
-        n_fills = rows.shape[1] - counts
-        self.rows, self.second, self.n_parts = rows, second, stored.shape[1] - 2
-        self.has_pole = bool(np.isinf(fill[:, 2:]).any())
-        self.fill = np.where(np.isinf(fill[:, 2:]), 0.0, fill[:, 2:])
-        self.gaps = stored[:, 2:] - np.repeat(self.fill, counts, axis=0)
-        self.sums = np.column_stack([rows.row_sums(part) for part in self.gaps.T])
-        self.offsets = rows.row_sums(stored[:, 0]) + n_fills * fill[:, 0]
-        self.weights = rows.row_sums(stored[:, 1]) + n_fills * fill[:, 1]
-        self.size = rows.row_sums(np.abs(stored[:, 2:]).sum(axis=1))
-        self.size += rows.shape[1] * np.abs(self.fill).sum(axis=1)
+        def lift(values: Array, second: bool) -> tuple[Array, Array, Array]:
+            """Offsets, weights, and a column for each part of the vector."""
+            lifted = lift_entries(form, values, second, 0.0, pivot)
+            return lifted[:, 0], lifted[:, 1], lifted[:, 2:]
+
+        offsets, weights, vectors = lift(rows.values, second)
+        fill_offsets, fill_weights, fills = lift(rows.fills, second)
+        d, counts = rows.shape[1], np.diff(rows.starts)
+        # As in `Frame`: what the two sides' offsets count once too often.
+        overlap = d * sum(lift(np.array([pivot]), side)[0][0] for side in (False, True))
+
+        self.rows, self.second = rows, second
+        self.offsets = rows.row_sums(offsets) + (d - counts) * fill_offsets - overlap / 2
+        self.weights = rows.row_sums(weights) + (d - counts) * fill_weights + overlap
+        self.has_pole = bool(np.isinf(fills).any())
+        self.fills = np.where(np.isinf(fills), 0.0, fills)
+        self.fill_sizes = np.abs(self.fills).sum(axis=1)
+        self.gaps = vectors - np.repeat(self.fills, counts, axis=0)
+        self.sizes = rows.row_sums(np.abs(vectors).sum(axis=1)) + d * self.fill_sizes
+
+    def terms(self, other: Self, gamma: float) -> _Terms:
+        blocks = [self.rows.with_values(part) for part in self.gaps.T]
+        if self.rows.fills.any() or other.rows.fills.any():
+            blocks.append(sparse.csr_array(self._fill_columns()))
+        largest_other = np.max(other.sizes, initial=0, where=other.sizes < _LARGEST)
+        weights = self.weights + 4 * self.fill_sizes * largest_other
+        slacks = gamma * weights + 1e-300 * (1 + self.sizes)
+        slacks[~(self.sizes < _LARGEST)] = np.inf
+        needs = None
+        if self.has_pole or other.has_pole:  # an entry that meets the other's fill is infinite
+            per_entry = self.gaps.shape[1] if other.has_pole else 0
+            needs = (np.diff(self.rows.starts) * per_entry).astype(np.int32)
+        return _Terms(sparse.hstack(blocks, format="csr"), self.offsets, slacks, needs=needs)
+
+    def _fill_columns(self) -> Array:
+        """(f, Σδu) on the left, and (Σv, g) on the right."""
+        sums = np.column_stack([self.rows.row_sums(part) for part in self.gaps.T])
+        if self.second:
+            return np.hstack([sums + self.rows.shape[1] * self.fills, self.fills])
+        return np.hstack([self.fills, sums])
 
 
 def _gamma(X: SparseRows, Y: SparseRows, form: Form) -> float:

@@ -76,8 +76,8 @@ def _seeding(shape: tuple[int, int, int]) -> Race:
     return Race(ours, {"scikit-learn": partial(scikit_learn_seeds, X, k, 0)}, check)
 
 
-def _sparse(iterations: int = 3) -> Race:
-    """From rows with a floor, so that both sides take every iteration, and then label the rows."""
+def _sparse(iterations: int = 2) -> Race:
+    """From rows with a floor. Two iterations, since scikit-learn stops there on these counts."""
     X = random_counts(100_000, 50_000, 100)
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # for scikit-learn
     start = X[:50].toarray() + 100 / 50_000

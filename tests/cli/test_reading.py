@@ -130,6 +130,7 @@ REFUSED = {
     "a,b\n1,2\n1" + " " * 50_000 + "words,3\n": "line 3, column 1 (a)",
     "x,y\nred,green\n": "no column of numbers",
     CLEAN.encode("latin-1"): "line 2 is not UTF-8",
+    CLEAN.encode("utf-16"): "line 1 is not UTF-8",
     "# readings\n1 2\n3 4\n": "line 1 may be a comment",
     # A first row that may be data is never taken for a header, nor the other way round.
     BARE.replace("0.125", "O.125"): "line 1, column 1: 'O.125' is not a number",

@@ -8,6 +8,7 @@ import pytest
 
 # `python -m pytest` puts the checkout on the path, where the uncompiled source hides the package.
 sys.path[:] = [p for p in sys.path if Path(p).resolve() != Path(__file__).resolve().parents[1]]
+os.environ["PYTHONSAFEPATH"] = "1"  # the same for the interpreters that tests start
 
 # A job that a script starts in the background ignores Ctrl-C, which several tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -31,6 +31,7 @@ cdef struct Bundle:
     double* limits  # copies of the slots' limits, to load as vectors; NaN in unused lanes
     unsigned lanes  # those that take part in the current visit
     vd* memory  # the collector's `bundle_bytes`
+    intp n_waiting  # rows that `sift` has left in that memory for `drain`
 
 
 cdef struct Hits:
@@ -51,6 +52,7 @@ cdef class Collector:
     cdef const intp* row_labels
     cdef double margin
     cdef intp capacity  # of a slot's `pending`
+    cdef intp batch  # rows measured between two looks at the limit
     cdef intp slot_bytes, bundle_bytes
     cdef intp wanted  # the rows that it takes to lower a limit, or 0 if limits never fall
     cdef readonly intp n_parts
@@ -60,6 +62,7 @@ cdef class Collector:
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil
     cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil
     cdef int sift(self, Bundle* bundle, const Hits* hits) except -1 nogil
+    cdef int drain(self, Bundle* bundle) except -1 nogil
     cdef int settle(self, Slot* slot) except -1 nogil
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil
     cdef int close(self, Slot* slot) except -1 nogil
@@ -75,7 +78,6 @@ cdef class Nearest(Collector):
     cdef const double* reach
     cdef const intp* places
 
-    cdef void _tighten(self, Bundle* bundle, const Hits* hits) noexcept nogil
     cdef intp _rank_pending(self, Slot* slot, double* distances, intp* ids) except -1 nogil
 
 
@@ -89,10 +91,15 @@ cdef inline bint precedes(Entry a, Entry b) noexcept nogil:
     return (a.value < b.value) | ((a.value == b.value) & (a.index < b.index))
 
 
+cdef inline unsigned lanes_within(const Bundle* bundle, const vd* lowers) noexcept nogil:
+    """The lanes whose limit is at least their lower bound."""
+    return (bits(at_most(lowers[0], load(bundle.limits)))
+            | bits(at_most(lowers[1], load(bundle.limits + LANES))) << LANES)
+
+
 cdef inline unsigned lanes_reached(const Bundle* bundle, const vd* lowers) noexcept nogil:
-    """The lanes that take part and have a limit of at least their lower bound."""
-    return bundle.lanes & (bits(at_most(lowers[0], load(bundle.limits)))
-                           | bits(at_most(lowers[1], load(bundle.limits + LANES))) << LANES)
+    """Those of them that take part."""
+    return bundle.lanes & lanes_within(bundle, lowers)
 
 
 cdef inline intp id_of(Collector collector, intp row) noexcept nogil:

@@ -9,23 +9,30 @@ import numpy as np
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN
-from libc.stdint cimport INT64_MAX, uint64_t
+from libc.stdint cimport INT64_MAX, uint16_t, uint64_t
 
 from bregcore._kernels.arrays cimport (
     as_matrix, doubles, indices, intp, repeated, row_of, rows_at)
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, count_bits, equal, less, load, lowest_bit, prefetch, splat, store, vd,
-    vmax, vmin, where)
+    LANES, at_most, bits, count_bits, equal, less, load, lowest_bit, mask, prefetch, splat, store,
+    vd, vmax, vmin, where)
 
 # Looked up once: a search for one query takes only a few microseconds.
 cdef object _empty = np.empty, _INDEX = np.dtype(np.int64)
 
 cdef enum:
-    BATCH = 32  # rows measured between two looks at the limit
+    BATCH = 32  # the most rows measured between two looks at the limit
     SPARE = 96  # pending rows beyond 2k: enough that a sharp filter settles only once
     LANE_LISTS = 64  # up to this k, sorted lists across the lanes beat a heap in each
     INSERTION_SORT = 24  # up to this many entries
+    WAITING_ROWS = 128  # more than a packet meets in a search among a few columns
+    BATCH_NANOSECONDS = 1000  # a batch that would take longer is made smaller
+
+
+cdef struct Waiting:
+    vd lowers[2 * WAITING_ROWS]  # as in `Hits`
+    intp rows[WAITING_ROWS]
 
 
 cdef class Collector:
@@ -47,6 +54,7 @@ cdef class Collector:
         # Tiles, bounds and the direct form each round their terms and add them in their own order.
         self.margin = 1 + 4 * (form.rounding + self.rows.width * UNIT_ROUNDOFF)
         self.capacity, self.n_parts = SPARE, 1
+        self.batch = <intp>min(2 + BATCH_NANOSECONDS / (1 + form.cost * self.rows.width), BATCH)
         self.slot_bytes = self.capacity * sizeof(Entry)
         return 0
 
@@ -92,15 +100,19 @@ cdef class Collector:
                 bundle.limits[lane] = bundle.slots[lane].limit
         return 0
 
+    cdef int drain(self, Bundle* bundle) except -1 nogil:
+        """Hand the slots whatever `sift` has kept back. It must come before `close`."""
+        return 0
+
     cdef int settle(self, Slot* slot) except -1 nogil:
         """Measure the pending rows that still matter, the most promising first."""
         cdef intp positions[BATCH]
         cdef double values[BATCH]
         cdef intp t, count, start = 0, n = _drop_beaten(slot)
-        if n > BATCH:
+        if n > self.batch:
             sort_entries(slot.pending, n)
         while start < n and slot.pending[start].value <= slot.limit:
-            count = min(BATCH, n - start)
+            count = min(self.batch, n - start)
             for t in range(count):
                 positions[t] = slot.pending[start + t].index
                 prefetch(row_of(&self.rows, positions[t]).data)
@@ -151,7 +163,8 @@ cdef class Nearest(Collector):
                  row_labels=None, reach=None, intp n_parts=1, places=None):
         self._bind(form, queries, rows, ids, query_labels, row_labels)
         self.k, self.n_parts, self.capacity = k, n_parts, 2 * k + SPARE
-        self.wanted, self.bundle_bytes = k, (k + 1) * 2 * sizeof(vd) if k <= LANE_LISTS else 0
+        self.wanted = k
+        self.bundle_bytes = (k + 1) * 2 * sizeof(vd) + sizeof(Waiting) if k <= LANE_LISTS else 0
         self.slot_bytes = (self.capacity + k) * sizeof(Entry) + k * sizeof(double)
         shape = n_parts * self.queries.n, k
         self.distances, self.indices = _empty(shape), _empty(shape, _INDEX)
@@ -185,7 +198,7 @@ cdef class Nearest(Collector):
         return _hold(self, slot, row, lower)
 
     cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil:
-        """Its memory is the lanes' labels, then each lane's k least upper bounds, ascending."""
+        """Its memory is the lanes' labels, their k least upper bounds, ascending, and `Waiting`."""
         cdef intp t
         if self.bundle_bytes:
             for t in range(2 * self.k + 2):
@@ -194,38 +207,22 @@ cdef class Nearest(Collector):
                 (<double*>bundle.memory)[t] = bundle.slots[t].label
 
     cdef int sift(self, Bundle* bundle, const Hits* hits) except -1 nogil:
+        """Insert the upper bounds in all lanes' lists at once, and lower the limits to the last.
+
+        The lower bounds wait, as whole vectors: by the time of `drain`, most are beaten.
+        """
         if not self.bundle_bytes:
             return Collector.sift(self, bundle, hits)
-        self._tighten(bundle, hits)
-        cdef uint64_t rows = hits.rows
-        cdef unsigned lanes
-        cdef intp t, lane
-        cdef Slot* slot
-        while rows:
-            t = lowest_bit(rows)
-            rows &= rows - 1
-            lanes = lanes_reached(bundle, hits.lowers + 2 * t)
-            while lanes:
-                lane = lowest_bit(lanes)
-                lanes &= lanes - 1
-                slot = &bundle.slots[lane]
-                slot.limit = bundle.limits[lane]
-                if not (passed_over(self, slot, hits.start + t)
-                        or _loses_ties(self, slot, hits.start + t)):
-                    _hold(self, slot, hits.start + t,
-                          (<const double*>hits.lowers)[t * PACKET + lane])
-                    if slot.limit < bundle.limits[lane]:  # holding it set off a settling
-                        bundle.limits[lane] = slot.limit
-        return 0
-
-    cdef void _tighten(self, Bundle* bundle, const Hits* hits) noexcept nogil:
-        """Insert the upper bounds in all lanes' lists at once, and lower the limits to the last."""
+        if bundle.n_waiting + count_bits(hits.rows) > WAITING_ROWS:
+            self.drain(bundle)
         cdef double reach[PACKET]
         cdef vd* lists = bundle.memory + 2
+        cdef Waiting* waiting = <Waiting*>(lists + 2 * self.k)
         cdef vd carried[2]
+        cdef mask matters
         cdef vd held, label, none = splat(INFINITY)
         cdef uint64_t rows = hits.rows
-        cdef intp t, v, level, k = self.k
+        cdef intp t, v, level, k = self.k, n = bundle.n_waiting
         cdef unsigned lane, lanes = bundle.lanes
         for lane in range(PACKET):
             reach[lane] = bundle.limits[lane] if lanes >> lane & 1 else NAN
@@ -233,8 +230,11 @@ cdef class Nearest(Collector):
             t = lowest_bit(rows)
             rows &= rows - 1
             for v in range(2):
-                carried[v] = where(at_most(hits.lowers[2 * t + v], load(reach + v * LANES)),
-                                   vmin(hits.uppers[2 * t + v], none), none)
+                matters = at_most(hits.lowers[2 * t + v], load(reach + v * LANES))
+                carried[v] = where(matters, vmin(hits.uppers[2 * t + v], none), none)
+                waiting.lowers[2 * n + v] = where(matters, hits.lowers[2 * t + v], splat(NAN))
+            waiting.rows[n] = hits.start + t
+            n += 1
             if self.query_labels:
                 label = splat(self.row_labels[hits.start + t] if self.row_labels
                               else id_of(self, hits.start + t))
@@ -248,6 +248,39 @@ cdef class Nearest(Collector):
         for v in range(2):
             held = vmax(lists[2 * k - 2 + v], splat(0)) * self.margin + 1e-290
             store(bundle.limits + v * LANES, vmin(held, load(bundle.limits + v * LANES)))
+        bundle.n_waiting = n
+        return 0
+
+    cdef int drain(self, Bundle* bundle) except -1 nogil:
+        if not bundle.n_waiting:
+            return 0
+        cdef const Waiting* waiting = <Waiting*>(bundle.memory + 2 + 2 * self.k)
+        cdef const double* lowers = <const double*>waiting.lowers
+        cdef uint16_t pairs[(WAITING_ROWS + 1) * PACKET]
+        cdef intp t, lane, row, n = 0
+        cdef unsigned lanes
+        cdef Slot* slot
+        # Listing the pairs four at a time, with no test between, spares most mispredicted branches.
+        for t in range(bundle.n_waiting):
+            lanes = lanes_within(bundle, waiting.lowers + 2 * t)
+            row, n = n, n + count_bits(lanes)
+            while True:
+                for lane in range(4):
+                    pairs[row + lane] = t * PACKET + lowest_bit(lanes | 1 << PACKET)
+                    lanes &= lanes - 1
+                row += 4
+                if not lanes:
+                    break
+        bundle.n_waiting = 0
+        for t in range(n):
+            lane, row = pairs[t] % PACKET, waiting.rows[pairs[t] // PACKET]
+            slot = &bundle.slots[lane]
+            slot.limit = min(slot.limit, bundle.limits[lane])
+            if not (passed_over(self, slot, row) or _loses_ties(self, slot, row)):
+                _hold(self, slot, row, lowers[pairs[t]])
+                if slot.limit < bundle.limits[lane]:  # holding it set off a settling
+                    bundle.limits[lane] = slot.limit
+        return 0
 
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
         cdef Entry entry = Entry(value, id_of(self, row))
@@ -272,7 +305,7 @@ cdef class Nearest(Collector):
         cdef intp t, n
         cdef double* distances = self.out_distances + slot.output * self.k
         cdef intp* ids = self.out_indices + slot.output * self.k
-        if not slot.n_found and _drop_beaten(slot) <= BATCH:
+        if not slot.n_found and _drop_beaten(slot) <= self.batch:
             n = self._rank_pending(slot, distances, ids)
         else:
             self.settle(slot)

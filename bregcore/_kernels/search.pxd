@@ -1,3 +1,5 @@
+from libc.stdint cimport int32_t
+
 from bregcore._kernels.arrays cimport Matrix, intp
 from bregcore._kernels.collect cimport Bundle, Collector, Slot
 from bregcore._kernels.form cimport Form
@@ -21,6 +23,11 @@ cdef struct Group:
     double* greatest_offsets  # and plus
     float* thresholds  # their limits in its terms; NaN in lanes that sit a visit out
     double* buffer
+    int32_t* pair_strips  # with a wide lift: their vectors again, in int16 (see quantize.pxd)
+    float* norms  # of those vectors
+    int32_t* row_pairs  # the rows of the current visit, in int16
+    float row_norm  # a bound on theirs
+    int respite  # visits to go until int16 is tried again
 
 
 cdef class Search(Job):
@@ -34,8 +41,10 @@ cdef class Search(Job):
     cdef const float* vectors
     cdef const float* shares
     cdef intp group_size, n_lanes, n_groups, block
+    cdef intp n_pairs  # per vector in int16, or 0 if that is not used
     cdef bint needs_packets
-    cdef double lower_scale, upper_scale
+    cdef bint slow  # a pair takes so long to measure that Ctrl-C needs extra looks
+    cdef double lower_scale, upper_scale, pair_error
 
     cdef int _start(self, Collector collector, Lifted lifted, object order, intp group_size,
                     double nanoseconds) except -1

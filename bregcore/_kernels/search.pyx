@@ -2,7 +2,8 @@
 
 `visit` runs one range through the best filter there is, and offers what passes to the collector:
 
-    a float32 lift     if the stored rows come lifted
+    an int16 lift      if the stored rows come lifted and wide, and its error is small by the limits
+    a float32 lift     else if they come lifted
     float64 tiles      else if the form goes column by column, and there are queries to fill lanes
     the direct form    otherwise
 
@@ -10,7 +11,7 @@
 """
 
 from libc.math cimport NAN, sqrt
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int32_t, uint64_t
 
 from bregcore._kernels.arrays cimport (
     Row, entry, floats, indices, intp, repeated, row_of, rows_from)
@@ -19,9 +20,11 @@ from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.lift cimport Estimate, Lifted
 from bregcore._kernels.parallel cimport Job, blocks_of, max_threads
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
+from bregcore._kernels.quantize cimport (
+    STEPS, norm_bound, pair_products, pairs_for, quantize, relative_error)
 from bregcore._kernels.simd cimport (
-    LANES, at_most_f, bits_f, count_bits, load, load_f, lowest_bit, narrow, prefetch, splat,
-    splat_f, vabs, vd, vf, vmin, vmin_f, where_f, widen)
+    LANES, at_most, at_most_f, bits, bits_f, count_bits, load, load_f, lowest_bit, narrow,
+    prefetch, splat, splat_f, to_floats, vabs, vd, vf, vi, vmin, vmin_f, where_f, widen)
 
 cdef enum:
     CHUNK = 64  # rows per call of the form: as many as `Hits` has bits for
@@ -29,8 +32,13 @@ cdef enum:
     BLOCK_VALUES = 1 << 13  # of stored rows, which stay in the L1 cache for all strips of a group
     POLL_VALUES = 1 << 17  # visited between two looks for Ctrl-C
     SUM_NANOSECONDS = 3  # to add up a vector, take the root and look at the result
-    MOST_QUERIES = 128  # in a group; this many make reading the rows cheap beside the arithmetic
+    MOST_QUERIES = 256  # in a group; this many make reading the rows cheap beside the arithmetic
     GROUP_BYTES = 1 << 24  # the most that a group's slots may take, which matters for huge k
+    GROUP_VALUES = 1 << 23  # and the most in its queries, which matters for very wide rows
+    SLOW_PAIR_NANOSECONDS = 20_000  # from which a block of pairs would delay Ctrl-C
+    WIDE = TILE_STRIPS * PACKET  # the lanes of the widest tile
+    SHARPNESS = 12  # int16 is used while its error is this many times below the least limit
+    RESPITE = 16  # visits in float32 after one where it was not, so that asking costs little
 
 
 cdef class Search(Job):
@@ -43,16 +51,23 @@ cdef class Search(Job):
         self.collector, self.form, self.lifted = collector, collector.form, lifted
         self.queries, self.rows = collector.queries, collector.rows
         self.queries.n, self.order_array, self.order = n_queries, order, indices(order)
+        group_size = min(group_size, max(GROUP_VALUES // self.rows.width, <intp>PACKET))
         self.group_size = max(1, min(group_size, n_queries, GROUP_BYTES // collector.slot_bytes))
         self.n_lanes = blocks_of(self.group_size, PACKET) * PACKET
         self.n_groups = blocks_of(n_queries, self.group_size)
         self.block = blocks_of(BLOCK_VALUES, self.rows.width * 24) * 24  # whole tiles
+        self.slow = self.rows.width * self.form.cost > SLOW_PAIR_NANOSECONDS
+        if self.slow and lifted is None:
+            self.block = 1
         self.needs_packets |= lifted is None and self.form.columnwise
         if lifted is not None:
             self.frame = lifted.frame
             self.vectors, self.shares = floats(lifted.vectors), floats(lifted.shares)
             self.lower_scale = self.form.low * self.frame.unit / (1 + self.frame.gamma)
             self.upper_scale = self.form.high * self.frame.unit / (1 - self.frame.gamma)
+            if self.group_size >= WIDE:
+                self.n_pairs = pairs_for(self.frame.lifted_width)
+                self.pair_error = relative_error(self.frame.lifted_width)
         return self.plan(self.n_groups * collector.n_parts, nanoseconds,
                          <intp>self._lay_out(&group, NULL) + self.group_size * collector.slot_bytes
                          + self.n_lanes // PACKET * collector.bundle_bytes)
@@ -62,13 +77,16 @@ cdef class Search(Job):
         cdef intp n = self.n_lanes, m = 0 if self.frame is None else self.frame.lifted_width
         group.packets = <vd*>memory
         group.strips = <vf*>(<double*>memory + n * self.rows.width * self.needs_packets)
-        group.thresholds = <float*>group.strips + n * m
+        group.pair_strips = <int32_t*>group.strips + n * m
+        group.norms = <float*>group.pair_strips + n * self.n_pairs
+        group.thresholds = group.norms + n
         group.limits = <double*>(group.thresholds + n)
         group.least_offsets, group.greatest_offsets = group.limits + n, group.limits + 2 * n
         group.slots = <Slot*>(group.limits + 3 * n)
         group.bundles = <Bundle*>(group.slots + n)
         group.buffer = <double*>(group.bundles + n // PACKET)
-        cdef char* end = <char*>(group.buffer + (m and self.frame.buffer_size))
+        group.row_pairs = <int32_t*>(group.buffer + (m and self.frame.buffer_size))
+        cdef char* end = <char*>(group.row_pairs + self.block * self.n_pairs)
         return end + -<size_t>end % sizeof(vd)
 
     cdef int task(self, intp index, int thread) except -1 nogil:
@@ -77,7 +95,8 @@ cdef class Search(Job):
         cdef char* slot_memory = memory + self.n_lanes // PACKET * self.collector.bundle_bytes
         cdef intp lane, query, first = index % self.n_groups * self.group_size
         group.count = min(self.group_size, self.queries.n - first)
-        group.part, group.thread, group.work = index // self.n_groups, thread, 0
+        group.part, group.thread = index // self.n_groups, thread
+        group.work = group.respite = 0
         for lane in range(group.count if self.order else 0):
             prefetch(row_of(&self.queries, self.order[first + lane]).data)
         for lane in range(group.count):
@@ -89,8 +108,14 @@ cdef class Search(Job):
         for lane from 0 <= lane < group.count by PACKET:
             self._open_bundle(&group, lane, memory + lane // PACKET * self.collector.bundle_bytes)
         self.explore(&group)
+        for lane from 0 <= lane < group.count by PACKET:
+            self.collector.drain(&group.bundles[lane // PACKET])
         for lane in range(group.count):
             self.collector.close(&group.slots[lane])
+            if self.slow:
+                self.poll(thread)
+                if self.stopped:
+                    break
         return 0
 
     cdef void _load(self, Group* group, intp lane, intp query) noexcept nogil:
@@ -110,11 +135,14 @@ cdef class Search(Job):
             strip = <float*>group.strips + _lane_start(lane, self.frame.lifted_width)
             for j in range(self.frame.lifted_width):
                 strip[j * PACKET] = <float>group.buffer[j]
+        if self.n_pairs:
+            _load_pairs(self, group, lane)
 
     cdef void _open_bundle(self, Group* group, intp lane, char* memory) noexcept nogil:
         cdef intp count = min(group.count - lane, <intp>PACKET)
         cdef Bundle* bundle = &group.bundles[lane // PACKET]
-        bundle[0] = Bundle(group.slots + lane, group.limits + lane, (1 << count) - 1, <vd*>memory)
+        bundle[0] = Bundle(group.slots + lane, group.limits + lane, (1 << count) - 1,
+                           <vd*>memory, 0)
         self.collector.open_bundle(bundle, count)
 
     cdef int explore(self, Group* group) except -1 nogil:
@@ -143,15 +171,18 @@ cdef class Search(Job):
                 self._tile(group, lane, start, stop)
             else:
                 _refresh(self, group, lane)
-        lane = 0
+        lane, group.row_norm = 0, 0
         while lane < group.count and self.frame is not None:
             if _fills_wide_tile(group, lane):
-                done = _filter(self, group, lane, TILE_STRIPS, TILE_ROWS, start, stop)
-                _filter(self, group, lane, TILE_STRIPS, 1, done, stop)
-                lane += (TILE_STRIPS - 1) * PACKET
+                if self.n_pairs and _pairs_serve(self, group, lane, start, stop):
+                    done = _filter(self, group, lane, TILE_STRIPS, TILE_ROWS, True, start, stop)
+                else:
+                    done = _filter(self, group, lane, TILE_STRIPS, TILE_ROWS, False, start, stop)
+                _filter(self, group, lane, TILE_STRIPS, 1, False, done, stop)
+                lane += WIDE - PACKET
             elif group.bundles[lane // PACKET].lanes:
-                done = _filter(self, group, lane, 1, NARROW_ROWS, start, stop)
-                _filter(self, group, lane, 1, 1, done, stop)
+                done = _filter(self, group, lane, 1, NARROW_ROWS, False, start, stop)
+                _filter(self, group, lane, 1, 1, False, done, stop)
             lane += PACKET
         return 0
 
@@ -160,6 +191,7 @@ cdef class Search(Job):
         cdef double values[16 * CHUNK]
         cdef Slot* slot = &group.slots[lane]
         cdef intp t, count
+        slot.limit = min(slot.limit, group.limits[lane])
         cdef double reach = sqrt(slot.limit) if self.form.rooted else slot.limit
         while start < stop:
             count = min(16 * CHUNK, stop - start)
@@ -204,8 +236,9 @@ cdef class Search(Job):
 def scan(Collector collector, Lifted lifted):
     """Offer every stored row to every query. `lifted` holds the stored rows' lift, or is None."""
     cdef Search search = Search()
-    cdef intp n = collector.queries.n, wide = TILE_STRIPS * PACKET, threads = max_threads()
-    cdef intp size = min(MOST_QUERIES, max(n // (8 * threads * wide), 1) * wide)
+    cdef intp n = collector.queries.n, threads = max_threads()
+    cdef intp rounds = max(blocks_of(n, threads * MOST_QUERIES), 2)  # of a group on every thread
+    cdef intp size = max(blocks_of(n, rounds * threads * WIDE), 1) * WIDE
     if n * collector.n_parts < threads * size:
         size = blocks_of(n * collector.n_parts, threads * PACKET) * PACKET
     cdef double column_cost = collector.form.cost if lifted is None else 0.01
@@ -229,6 +262,43 @@ cdef void _pad(Search search, Group* group) noexcept nogil:
                 packets[_lane_start(group.count - 1, width) + j * PACKET])
         for j in range(m):
             (<float*>group.strips)[_lane_start(lane, m) + j * PACKET] = 0
+        if search.n_pairs:
+            _load_pairs(search, group, lane)
+
+
+cdef void _load_pairs(Search search, Group* group, intp lane) noexcept nogil:
+    """Round a lane of the strips to int16. `row_pairs` is still free, and serves as a buffer."""
+    cdef intp j, m = search.frame.lifted_width, h = search.n_pairs
+    cdef float* vector = <float*>group.row_pairs + h
+    for j in range(m):
+        vector[j] = (<float*>group.strips)[_lane_start(lane, m) + j * PACKET]
+    group.norms[lane] = norm_bound(vector, 1, m)
+    quantize(vector, 1, m, group.norms[lane], group.row_pairs)
+    if m % 2:
+        group.row_pairs[0] &= 0xffff
+    for j in range(h):
+        group.pair_strips[_lane_start(lane, h) + j * PACKET] = group.row_pairs[j]
+
+
+cdef bint _pairs_serve(Search search, Group* group, intp first, intp start,
+                       intp stop) noexcept nogil:
+    """Whether int16 is sharp enough for the wide tile at this lane. If so, the rows are rounded."""
+    cdef intp lane, m = search.frame.lifted_width
+    cdef const float* vectors = search.vectors + start * m
+    if group.respite and not group.row_norm:
+        group.respite -= first == 0
+        return False
+    cdef float norm = group.row_norm or norm_bound(vectors, stop - start, m)
+    cdef double least_limit = SHARPNESS * search.pair_error * norm * search.lower_scale
+    for lane from first <= lane < first + WIDE by LANES:
+        # A pole makes the error infinite, which no limit excuses. Unused lanes hold NaN.
+        if bits(at_most(load(group.limits + lane), widen(group.norms + lane) * least_limit)):
+            group.respite = RESPITE
+            return False
+    if not group.row_norm:
+        quantize(vectors, stop - start, m, norm, group.row_pairs)
+    group.row_norm, group.respite = norm, 0
+    return True
 
 
 cdef inline bint _fills_wide_tile(const Group* group, intp lane) noexcept nogil:
@@ -256,44 +326,63 @@ cdef inline void _refresh(Search search, Group* group, intp first) noexcept nogi
 
 
 cdef inline intp _filter(Search search, Group* group, intp lane, int n_strips, int n_rows,
-                         intp start, intp stop) except -1 nogil:
+                         bint in_pairs, intp start, intp stop) except -1 nogil:
     """Run whole tiles of this shape from `start` on, and return the first row left over."""
     cdef vf sums[TILE_SIZE]
     cdef vf spilled[TILE_SIZE]
+    cdef vi products[TILE_SIZE]
+    cdef vf units[TILE_STRIPS]
+    cdef vf errors[TILE_STRIPS]
     cdef vf least
-    cdef intp m = search.frame.lifted_width
+    cdef intp m = search.frame.lifted_width, h = search.n_pairs
+    cdef const int32_t* pairs = group.row_pairs
     cdef const vf* strips = group.strips + lane // PACKET * m
     cdef const float* vectors = search.vectors
     cdef const float* shares = search.shares
     cdef unsigned reached
     cdef int r, s
+    for s in range(n_strips):
+        errors[s] = splat_f(0)
+        if in_pairs:
+            units[s] = load_f(group.norms + lane + s * PACKET) * splat_f(group.row_norm)
+            errors[s] = units[s] * splat_f(search.pair_error)
+            units[s] *= splat_f(1.0 / STEPS / STEPS)
     while start + n_rows <= stop:
+        if in_pairs:
+            pair_products(products, <vi*>group.pair_strips + lane // PACKET * h, n_strips, pairs,
+                          n_rows, h, vectors + (start + search.block) * m)
+            pairs += n_rows * h
         for r in range(n_rows):
             for s in range(n_strips):
                 sums[r * n_strips + s] = splat_f(shares[2 * (start + r)]
                                                  - shares[2 * (start + r) + 1])
-        subtract_products(sums, strips, n_strips, vectors + start * m, n_rows, m)
+                if in_pairs:
+                    sums[r * n_strips + s] -= units[s] * to_floats(products[r * n_strips + s])
+        if not in_pairs:
+            subtract_products(sums, strips, n_strips, vectors + start * m, n_rows, m)
         reached = 0
         for s in range(n_strips):
             least = sums[s]
             for r in range(1, n_rows):
                 least = vmin_f(least, sums[r * n_strips + s])
+            least -= errors[s]
             reached |= (bits_f(at_most_f(least, load_f(group.thresholds + lane + s * PACKET)))
                         != 0) << s
         if reached:
             for s in range(n_strips):
                 for r in range(n_rows):
-                    spilled[s * n_rows + r] = sums[r * n_strips + s]
+                    spilled[s * n_rows + r] = sums[r * n_strips + s] - errors[s]
             while reached:
                 s = lowest_bit(reached)
                 reached &= reached - 1
-                _sift_strip(search, group, lane + s * PACKET, start, n_rows, spilled + s * n_rows)
+                _sift_strip(search, group, lane + s * PACKET, start, n_rows, spilled + s * n_rows,
+                            <float*>(errors + s))
         start += n_rows
     return start
 
 
 cdef int _sift_strip(Search search, Group* group, intp lane, intp start, int n_rows,
-                     vf* sums) except -1 nogil:
+                     vf* sums, const float* errors) except -1 nogil:
     """Turn one packet's sums into bounds on the raw form, and hand them to the collector."""
     cdef vd lowers[2 * NARROW_ROWS]
     cdef vd uppers[2 * NARROW_ROWS]
@@ -309,11 +398,12 @@ cdef int _sift_strip(Search search, Group* group, intp lane, intp start, int n_r
         rows &= rows - 1
         sums[t] = where_f(at_most_f(sums[t], thresholds), sums[t], splat_f(NAN))
         for v in range(2):
-            value = widen(<float*>(sums + t) + v * LANES)  # the row's slack is already taken off
+            value = widen(<float*>(sums + t) + v * LANES)  # less the row's slack and the errors
             lowers[2 * t + v] = (
                 value + load(group.least_offsets + lane + v * LANES)) * search.lower_scale
-            uppers[2 * t + v] = (value + 2.0 * <double>search.shares[2 * (start + t) + 1] + load(
-                group.greatest_offsets + lane + v * LANES)) * search.upper_scale
+            value += 2 * (widen(errors + v * LANES) + <double>search.shares[2 * (start + t) + 1])
+            uppers[2 * t + v] = (
+                value + load(group.greatest_offsets + lane + v * LANES)) * search.upper_scale
     search.collector.sift(&group.bundles[lane // PACKET], &hits)
     _refresh(search, group, lane)
     return 0

@@ -172,4 +172,34 @@ INLINE double largest(vd x) {
     return most;
 }
 
+/* Each lane of a vi is one int32, or a pair of int16. */
+typedef vf_bits vi;
+typedef VECTOR(uint32_t, VECTOR_BYTES) vi_unsigned;
+INLINE vi splat_i(int32_t x) { return x + (vi){0}; }
+INLINE void store_i(int32_t *p, vi x) { *(vi *)p = x; }
+INLINE vf to_floats(vi x) { return __builtin_convertvector(x, vf); }
+INLINE vi round_to_pairs(vf low, vf high) {
+    return (vi)(((vi_unsigned)(low + 0x1.8p23f) & 0xffff) | (vi_unsigned)(high + 0x1.8p23f) << 16);
+}
+#if VECTOR_BYTES == 64
+/* VNNI is not part of this build's instruction set, so the compiler must not know of it. */
+#define pairs_are_quick() __builtin_cpu_supports("avx512vnni")
+INLINE vi add_pair_products(vi sum, vi a, vi b) {
+    __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#elif defined(X86)
+#define pairs_are_quick() 1
+INLINE vi add_pair_products(vi sum, vi a, vi b) {
+    typedef long long whole __attribute__((vector_size(VECTOR_BYTES)));
+    return sum + (vi)X86(madd_epi16)((whole)a, (whole)b);
+}
+#else
+#define pairs_are_quick() 0
+INLINE vi add_pair_products(vi sum, vi a, vi b) {
+    EACH_LANE(FLOAT_LANES) sum[lane] += (int16_t)a[lane] * (int16_t)b[lane];
+    return sum + (a >> 16) * (b >> 16);
+}
+#endif
+
 #endif

@@ -2,9 +2,13 @@
 # them, also with a scalar on one side. Never assign a scalar to one, compare two with an operator,
 # or leave the type of one to inference: use `splat`, `less` and `cdef vd`.
 
+from libc.stdint cimport int32_t
+
+
 cdef extern from "simd.h" nogil:
     ctypedef double vd
     ctypedef float vf
+    ctypedef int vi  # FLOAT_LANES int32, or as many pairs of int16
     ctypedef int mask  # one flag per lane of a vd; combine with & and |
     ctypedef int mask_f
 
@@ -55,6 +59,13 @@ cdef extern from "simd.h" nogil:
     unsigned bits_f(mask_f m)
     vf vmin_f(vf a, vf b)
     vf vmax_f(vf a, vf b)
+
+    vi splat_i(int32_t x)
+    void store_i(int32_t* p, vi x)
+    vf to_floats(vi x)
+    vi round_to_pairs(vf low, vf high)  # to the nearest int16, which must be in range
+    vi add_pair_products(vi sum, vi a, vi b)  # sum + a.low · b.low + a.high · b.high
+    bint pairs_are_quick()  # whether this CPU has instructions for that; if not, do not call it
 
     int lowest_bit(unsigned long long bits)
     int count_bits(unsigned long long bits)

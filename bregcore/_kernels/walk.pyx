@@ -164,6 +164,8 @@ cdef class _Walk(Search):
                 self._visit_below(group, &homes, node, lanes)
                 n_rows += node.size * count_bits(lanes)
             else:
+                prefetch(&self.tree.nodes[node.left])
+                prefetch(&self.tree.nodes[node.right].axis)
                 prefetch(lower_of(&self.tree, node.left))
                 prefetch(lower_of(&self.tree, node.right))
                 right_first = self._most_lean_right(group, node, lanes)
@@ -247,6 +249,8 @@ cdef class _Walk(Search):
         for lane in range(group.count):
             if lanes[0] >> lane & 1:
                 slot = &group.slots[lane]
+                self.collector.drain(&group.bundles[lane // PACKET])
+                slot.limit = min(slot.limit, group.limits[lane])
                 self.collector.settle(slot)
                 self.form.measure(repeated(&self.queries, slot.query), repeated(&copy, 0), 1,
                                   &best.value)

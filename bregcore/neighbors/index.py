@@ -30,8 +30,11 @@ _SETUP_NANOSECONDS, _LEVEL_NANOSECONDS = 100_000, 4
 _FEWEST_ROWS, _ROWS_PER_NEIGHBOR = 256, 8
 # Even uniform rows prune well once each column is split about twice, give or take this many levels.
 _STRUCTURE_BITS = 2
-# Otherwise a tree is built only if the scan takes this many times as long.
-_SCANS_AT_RISK = 6
+# Otherwise a tree is built only if the scan takes this many times as long, and a trial goes well.
+_SCANS_AT_RISK = 4
+# A tree on one row in 16 was measured to prune about as the whole one does. Queries walk in groups,
+# so a walk gains nothing on the scan when each of them reaches more than this share of the rows.
+_TRIAL_STRIDE, _TRIAL_LEAF_SIZE, _TRIAL_QUERIES, _MOST_REACHED = 16, 32, 3, 0.6
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,7 @@ def default_leaf_size(divergence: Divergence, width: int) -> int:
 
 
 def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bool:
-    """Whether to build a tree for these queries alone.
-
-    A walk is never much slower than a scan, so the time at risk is that of building.
-    """
+    """Whether to build a tree for these queries alone."""
     form, (n, width) = divergence.form, rows.shape
     if not form.bounded or n < _FEWEST_ROWS + _ROWS_PER_NEIGHBOR * k:
         return False
@@ -67,7 +67,20 @@ def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bo
     build = _SETUP_NANOSECONDS + n * (_LEVEL_NANOSECONDS * log2(n) + 0.2 * width * rows.itemsize)
     sure_to_prune = 2 * width < log2(n) + _STRUCTURE_BITS
     margin = 1 if sure_to_prune else _SCANS_AT_RISK
-    return scan > margin * build and not uses_index(queries, rows, divergence)
+    if scan < margin * build or uses_index(queries, rows, divergence):
+        return False
+    return sure_to_prune or _prunes_a_sample(rows, queries, k, divergence)
+
+
+def _prunes_a_sample(rows: Array, queries: Array, k: int, divergence: Divergence) -> bool:
+    sample = rows[1::_TRIAL_STRIDE].copy()
+    tree = Index.build(sample, divergence, leaf_size=_TRIAL_LEAF_SIZE).tree
+    # Even places, so that if the queries are the rows, none finds itself in the sample.
+    for i in 2 * (np.arange(_TRIAL_QUERIES) * len(queries) // (2 * _TRIAL_QUERIES)):
+        found = Nearest(divergence.form, queries[i : i + 1], tree.rows, 1 + k // _TRIAL_STRIDE)
+        if walk(tree, found, counting=True)[1] < _MOST_REACHED * len(tree):
+            return True
+    return False
 
 
 class Index:

@@ -157,6 +157,7 @@ def _member(file: BinaryIO, archive: zipfile.ZipFile, name: str, mmap: bool) -> 
     """One array, read or mapped, once its checksum has been verified."""
     entry = archive.getinfo(f"{name}.npy")
     _require(entry.compress_type == zipfile.ZIP_STORED, "it is compressed")
+    _require(entry.file_size == entry.compress_size, f"{name} is shorter than it claims")
     with archive.open(entry) as member:
         while member.read(1 << 20):  # zipfile compares the CRC at the end
             pass

@@ -6,13 +6,13 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bregcore._kernels.gate import Gate
 from bregcore._rows import check_columns
 from bregcore._rows.checks import as_choice, as_count, as_matrix, per_row, real_array
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 from bregcore.neighbors import storage
 from bregcore.neighbors.balls import BallDistance, Balls
 from bregcore.neighbors.constructions import CONSTRUCTIONS
+from bregcore.neighbors.forks import NO_FORK, Guarded
 from bregcore.neighbors.index import Index, Visits, default_leaf_size
 from bregcore.neighbors.knn import check_k
 from bregcore.neighbors.scan import Indices, Neighbors
@@ -22,12 +22,12 @@ from bregcore.pairwise import rounded
 Ragged = tuple[list[Array], list[Indices]]
 
 
-class BallTree:
+class BallTree(Guarded):
     """An index of rows x that finds those with the least D(q, x), exactly.
 
     Parameters
     ----------
-    X : array of shape (n, d)
+    X : array of shape (n, d), or (n, p, p) for "logdet"
         The tree keeps its own copy. The rows get the ids 0 to n − 1.
     metric : str or Divergence
     construction : {"kd", "top_down", "insertion", "cheap_insertion", "bottom_up"}
@@ -76,7 +76,7 @@ class BallTree:
         if radii is not None:
             _require_euclidean(divergence, "radii")
             divergence = BallDistance()
-        X = as_matrix(X)
+        X = _as_samples(X, "X", divergence)
         rows = _with_radii(divergence.prepare(X), radii)
         if leaf_size is None:
             leaf_size = default_leaf_size(divergence, rows.shape[1])
@@ -85,7 +85,8 @@ class BallTree:
         self._start(LiveIndex(index, construction, leaf_size, len(rows)), X.dtype.name)
 
     def _start(self, live: LiveIndex, dtype: str) -> None:
-        self._live, self._gate, self._dtype = live, Gate(), np.dtype(dtype)
+        super().__init__()
+        self._live, self._dtype = live, np.dtype(dtype)
         self._divergence, self._n_columns = live.index.divergence, live.index.tree.columns
         self._holds_balls = isinstance(self._divergence, BallDistance)
 
@@ -241,7 +242,7 @@ class BallTree:
             )
         X = self._checked(X, "X")
         rows = _with_radii(self._divergence.prepare(X), radii)
-        with self._gate.turn, self._gate.idle:
+        with NO_FORK, self._gate.turn, self._gate.idle:
             stored = self._live.index.tree.rows.dtype
             if len(X) and X.dtype == np.float64:
                 if stored != np.float64:
@@ -253,7 +254,7 @@ class BallTree:
     def remove(self, ids: ArrayLike) -> None:
         """Remove the rows with these ids. If any id is not in use, nothing is removed."""
         chosen = _as_ids(ids)
-        with self._gate.turn, self._gate.idle:
+        with NO_FORK, self._gate.turn, self._gate.idle:
             self._live.remove(chosen)
 
     def save(self, path: storage.Path) -> None:
@@ -299,7 +300,7 @@ class BallTree:
             and X.shape[1] == self._n_columns
         ):
             return X
-        X = as_matrix(X, argument)
+        X = _as_samples(X, argument, self._divergence)
         check_columns(X.shape[1], argument, self._n_columns, "the tree")
         return X
 
@@ -310,6 +311,10 @@ class BallTree:
         Q = self._checked(Q, "Q")
         dtype = self._dtype.type if Q.dtype == self._dtype else np.float64
         return self._divergence.prepare(Q, "Q"), None, dtype
+
+
+def _as_samples(X: ArrayLike, argument: str, divergence: Divergence) -> Array:
+    return as_matrix(divergence.flat(real_array(X, argument)), argument)
 
 
 def _require_euclidean(divergence: Divergence, what: str) -> None:

@@ -3,6 +3,8 @@
 import copy
 import json
 import pickle
+import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -133,6 +135,38 @@ def test_numpy_can_read_and_write_it(tmp_path):
 def test_sound_container_with_wrong_contents(changes, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         BallTree.load(rewritten(tmp_path / "tree.npz", **changes))
+
+
+def test_fuzzed_files_cost_little_and_never_mislead(tmp_path, rng):
+    """Damage to the bytes, or to the arrays behind valid checksums, is refused or does no harm."""
+    whole, path = VERSION_1.read_bytes(), tmp_path / "tree.npz"
+    extremes = np.array([-2, -1, 0, 1, 2, 7, 15, 2**31 - 1, 2**32 - 1, 2**62, -(2**63)])
+
+    def spoiled(array):
+        array.flat[rng.integers(array.size, size=rng.integers(1, 3))] = rng.choice(extremes)
+        return array
+
+    tracemalloc.start()
+    try:
+        for trial in range(300):
+            if trial % 3:
+                at, junk = rng.integers(len(whole)), rng.choice(extremes).tobytes()
+                path.write_bytes(whole[:at] + junk[:4] + whole[at + rng.choice([0, 4, 4, 64]) :])
+            else:
+                rewritten(path, **{rng.choice(["nodes", "ids", "rows"]): spoiled})
+            start = time.process_time()
+            try:
+                tree = BallTree.load(path, mmap=trial % 2)
+            except ValueError:
+                pass
+            else:
+                distances, places = brute_force_knn(tree.points, GRID, 3, tree.divergence)
+                assert_array_equal(tree.query(GRID, 3), (distances, tree.ids[places]))
+                del tree  # so that the file is no longer mapped
+            assert time.process_time() - start < 5
+            assert tracemalloc.get_traced_memory()[1] < 1 << 25
+    finally:
+        tracemalloc.stop()
 
 
 def test_foreign_and_missing_files(tmp_path):

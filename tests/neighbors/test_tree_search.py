@@ -1,5 +1,7 @@
 """Every search of a tree against brute force."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from catalog import KINDS, MAKERS, brute_force, brute_force_knn, every_divergence, nasty_rows
@@ -45,6 +47,46 @@ def test_equals_brute_force(name, n, d, m, k, rng):
         D = brute_force(Q, X, divergence)
         check_searches(tree, Q[:1], D[:1], k)
         check_searches(tree, Q, D, k)
+
+
+@every_divergence
+@pytest.mark.parametrize("d", [32, 49])
+def test_wide_rows_and_many_queries(name, d, rng):
+    """These go through the int16 filter, or back to float32 where that is too coarse."""
+    divergence = MAKERS[name](d)
+    for kind in KINDS[d % 2 :: 2]:
+        X, Q = np.split(nasty_rows(kind, divergence, 290, d, rng), [150])
+        check_searches(BallTree(X, divergence), Q, brute_force(Q, X, divergence), 9)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "kl", "reverse_kl"])
+@pytest.mark.parametrize("d", [33, 64, 300])
+def test_rounding_errors_that_all_point_one_way(metric, d, rng):
+    """Nearly constant rows attain the int16 bound, and lie much closer together than it is."""
+    levels = rng.choice([1.0, 3.0], (1128, 1)) + 2e-3 * rng.random((1128, 1))
+    X, Q = np.split(np.repeat(levels, d, axis=1), [1000])
+    D = brute_force(Q, X, metric)
+    check_searches(BallTree(X, metric, leaf_size=1000), Q, D, 750)
+
+
+def test_stacks_of_matrices(rng):
+    factors = rng.normal(size=(60, 3, 5))
+    X = factors @ factors.transpose(0, 2, 1)
+    tree = BallTree(X[:50], "logdet")
+    tree.insert(X[50:])
+    assert_array_equal(tree.query(X[:9], 4), bc.knn(X, X[:9], 4, "logdet"))
+
+
+@pytest.mark.parametrize(("metric", "d"), [("euclidean", 4), ("kl", 8), ("js", 16), ("kl", 200)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_tree_takes_about_three_times_its_rows(metric, d, dtype, rng):
+    X = rng.random((20_000, d), dtype)
+    tracemalloc.start()
+    tree = BallTree(X, metric)
+    tree.query(X[:8], 3)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert X.nbytes < held < 3.3 * X.nbytes
 
 
 @every_divergence

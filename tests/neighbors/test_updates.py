@@ -1,5 +1,10 @@
 """Insertions and removals, against brute force over the rows that should be there."""
 
+import itertools
+import os
+import pickle
+import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +13,7 @@ import pytest
 from catalog import MAKERS, brute_force_knn, every_divergence, nasty_rows
 from numpy.testing import assert_array_equal
 
-from bregcore.neighbors import BallTree
+from bregcore.neighbors import BallTree, updates
 from bregcore.neighbors.constructions import CONSTRUCTIONS
 
 
@@ -140,3 +145,107 @@ def test_queries_while_another_thread_updates(rng):
             done.set()
         for asker in askers:
             asker.result()
+
+
+@pytest.mark.parametrize("construction", CONSTRUCTIONS)
+@pytest.mark.parametrize(("metric", "d"), [("euclidean", 2), ("kl", 7)])
+def test_any_sequence_of_steps(construction, metric, d, tmp_path, rng):
+    """A state machine, whose model is the set of ids that should be there."""
+    X, path, n = rng.integers(0, 5, (3000, d)).astype(float), tmp_path / "tree", 200
+    tree = BallTree(X[:n], metric, construction=construction, leaf_size=3)
+    live = np.arange(len(X)) < n
+    for step in rng.choice(
+        ["insert", "remove", "load", "map", "pickle"], 60, p=[0.35] * 2 + [0.1] * 3
+    ):
+        count = rng.choice([0, 1, 1, 2, 3, 40])
+        if step == "insert":
+            assert_array_equal(tree.insert(X[n : n + count]), np.arange(n, n + count))
+            live[n : n + count], n = True, n + count
+        elif step == "remove":
+            gone = rng.permutation(np.flatnonzero(live))[1 : 1 + count]
+            tree.remove(gone)
+            live[gone] = False
+        elif step == "pickle":
+            tree = pickle.loads(pickle.dumps(tree))
+        else:
+            path = tmp_path / f"{path.name}+"
+            tree.save(path)
+            tree = BallTree.load(path, mmap=step == "map")
+        check(tree, X, live, X[-6:], metric)
+
+
+def cut_short(update, n_lines, error):
+    """Raise the error at this line of the update's work. Returns whether it got that far."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if frame.f_code.co_filename != updates.__file__:
+            return None
+        if event == "line" and next(lines) == n_lines:
+            raise error
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        update()
+    except error:
+        return True
+    finally:
+        sys.settrace(before)
+    return False
+
+
+@pytest.mark.parametrize(("count", "error"), [(3, KeyboardInterrupt), (50, MemoryError)])
+@pytest.mark.parametrize("warm", [False, True])
+def test_an_update_cut_short_at_any_line(count, error, warm, rng):
+    X = rng.random((400, 6))
+    X[300:] = X[0] + 1e-3 * X[300:]  # these overfill one leaf
+
+    def update():
+        tree.insert(X[301 : 301 + count])
+        tree.remove(np.arange(count))
+
+    for n_lines in itertools.count():
+        tree = BallTree(X[: 301 - warm], "kl", leaf_size=2)
+        tree.insert(X[301 - warm : 301])
+        tree.query(X[:5])  # makes the lift, which updates must then keep
+        if not cut_short(update, n_lines, error):
+            break
+        ids = tree.ids
+        assert set(range(count, 301)) <= set(ids) <= set(range(301 + count))
+        check(tree, X, np.isin(np.arange(400), ids), X[[0, 1, 2, 301, 302]], "kl")
+        tree.remove(ids[-1])
+        assert tree.insert(X[-1:]) == tree.query(X[-1:])[1] > ids[-1]
+    assert n_lines > 20
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_while_other_threads_use_the_tree(rng):
+    X = rng.random((500, 2))
+    tree, done = BallTree(X), threading.Event()
+
+    def keep(use):
+        while not done.is_set():
+            use()
+
+    with ThreadPoolExecutor(2) as pool:
+        uses = lambda: tree.query(X[:9], 50), lambda: tree.remove(tree.insert(X[:6] + 5))
+        users = [pool.submit(keep, use) for use in uses]
+        try:
+            for _ in range(15):
+                done.wait(0.003)
+                if not (child := os.fork()):
+                    try:
+                        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                        signal.alarm(10)
+                        found = tree.insert([[2, 2]]) == tree.query([[2, 2]])[1]
+                        os._exit(0 if found and len(tree) in (501, 507) else 1)
+                    finally:
+                        os._exit(2)
+                assert os.waitpid(child, 0)[1] == 0
+        finally:
+            done.set()
+        for user in users:
+            user.result()

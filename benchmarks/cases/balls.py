@@ -47,15 +47,15 @@ def _kl() -> Race:
     return Race(partial(enclosing_ball, X, "kl"), peers, partial(check_radius, 1e-5))
 
 
-def _one_pass(metric: str, n: int, d: int) -> Race:
+def _one_pass(metric: str, n: int, d: int, dtype: str) -> Race:
     """Ten passes each. The readers are NumPy's and the library's own, which uses every thread."""
-    X = topic_rows(n, d)
-    center = X.mean(axis=0)
+    X = topic_rows(n, d, dtype)
+    center = X.mean(axis=0, dtype=float)
     search = partial(furthest, as_rows(X, bregcore.get_divergence(metric)), center)
     repeated(search, 5)()  # the lift is made in the fifth pass
 
     def check(ours: Any, theirs: dict[str, Any]) -> str:
-        values = bregcore.paired(X, np.broadcast_to(center, X.shape), metric)
+        values = bregcore.paired(X.astype(float), np.broadcast_to(center, X.shape), metric)
         assert (ours.indices[0], ours.distances[0]) == (values.argmax(), values.max())
         return "in place" if metric == "euclidean" else "on the float32 lift, made beforehand"
 
@@ -72,8 +72,12 @@ CASES = [
     ),
     Case("ball, kl, Dirichlet 8,000 × 14", _kl, target=100, quick=True),
     *(
-        Case(f"furthest row, {metric}, {n:,} × {d}", partial(_one_pass, metric, n, d), 1 / 1.5)
-        for metric in ("euclidean", "kl")
+        Case(
+            f"furthest row, {metric}, {dtype}, {n:,} × {d}",
+            partial(_one_pass, metric, n, d, dtype),
+            1 / 1.5,
+        )
+        for metric, dtype in [("euclidean", "float64"), ("euclidean", "float32"), ("kl", "float64")]
         for n, d in SHAPES
     ),
 ]

@@ -1,9 +1,9 @@
 """The reduction that keeps the greatest values: the rows furthest from one centre.
 
 Values come from the direct form. Two screens spare it the rows that cannot matter, at the speed of
-memory. Sums of squares are screened in place. For any other form, a caller that makes many passes
-can build `Strips`, the float32 lift with rows in the lanes: strip s is 1 + m vectors, the offset
-plus slack and then the m lifted columns.
+memory. The commonest forms have a `Screen` that reads rows in place. For any form, a caller that
+makes many passes can build `Strips`, the float32 lift with rows in the lanes: strip s is 1 + m
+vectors, the offset plus slack and then the m lifted columns.
 
 Entries hold negated values, so that `precedes` puts the furthest first, and then the lowest index.
 """
@@ -14,22 +14,19 @@ from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Row, address, aligned, as_matrix, as_row, doubles, entries, floats, indices, intp,
-    repeated, row_of, rows_at, rows_from)
+    Matrix, address, aligned, as_matrix, doubles, floats, indices, intp, repeated, row_of, rows_at,
+    rows_from)
 from bregcore._kernels.collect cimport Entry, precedes, sort_entries
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
 from bregcore._kernels.lift cimport Estimate, Frame
 from bregcore._kernels.parallel cimport Job, blocks_of
+from bregcore._kernels.screen cimport CHUNK, Screen, screen_for
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, bits_f, less_f, load, lowest_bit, prefetch, splat, splat_f, total, vd, vf)
-
-from bregcore._kernels.separable import SeparableForm
+    LANES, at_most, bits, bits_f, less_f, load, lowest_bit, splat, splat_f, vf)
 
 cdef enum:
     TASK_VALUES = 1 << 16
-    CHUNK = 256  # rows per call of `measure`: their values stay in the first cache
     SPARSE_CHUNK = 1024  # a call on sparse rows also pays once for every column
-    AHEAD = 2048  # bytes: what memory delivers while one fetch is on its way
     SAMPLE = 15  # entries whose median is the pivot of a selection
 
 
@@ -89,7 +86,7 @@ cdef class _Furthest(Job):
     cdef object array
     cdef const float* lifted_center
     cdef float center_share
-    cdef const double* point
+    cdef Screen screen
     cdef double to_cut  # from a raw value to what a screen compares with, or 0 for no screen
 
     def __init__(self, Form form, rows, center, intp count, radii, Strips strips):
@@ -110,8 +107,8 @@ cdef class _Furthest(Job):
         cdef Form form = self.form
         cdef double kept = 1 - 4 * (form.rounding + self.rows.width * UNIT_ROUNDOFF)
         if self.strips is None:
-            if isinstance(form, SeparableForm) and form.arguments[:2] == ("bregman", "square"):
-                self.point, self.to_cut = doubles(center), kept / form.high
+            self.screen = screen_for(form, &self.rows, center)
+            self.to_cut = 0 if self.screen is None else kept / form.high
             return 0
         cdef Frame frame = self.strips.frame
         buffer = np.empty(frame.buffer_size)
@@ -160,10 +157,8 @@ cdef class _Furthest(Job):
         cdef double cut = (raw * raw if self.form.rooted else raw) * self.to_cut
         if self.strips is not None:
             n_hits = self._screen_strips(start, n, cut, positions)
-        elif self.rows.single:
-            n_hits = _screen_squares(&self.rows, True, self.point, start, n, cut, positions)
         else:
-            n_hits = _screen_squares(&self.rows, False, self.point, start, n, cut, positions)
+            n_hits = self.screen.sift(start, n, cut, positions)
         if n_hits:
             self.form.measure(rows_at(&self.rows, positions), repeated(&self.center, 0), n_hits,
                               values)
@@ -213,47 +208,6 @@ cdef class _Furthest(Job):
             for t in range(n):
                 out_positions[t], out_values[t] = items[t].index, -items[t].value
         return positions[:n], values[:n]
-
-
-cdef inline intp _screen_squares(const Matrix* rows, bint single, const double* center, intp start,
-                                 intp n, double cut, intp* positions) noexcept nogil:
-    """List the rows whose squared distance may reach the cut, and count them."""
-    cdef intp j, t = 0, n_hits = 0, d = rows.width, whole = d - d % LANES
-    cdef intp together = blocks_of(LANES, d)
-    cdef intp safe = min(n - together, rows.n - start - LANES - 1)  # loads stay in the array
-    cdef unsigned hits, starts = 0
-    cdef Row row
-    cdef vd gap, squares
-    cut = min(cut, 1e300) if cut > 1e-280 else 0  # where squares neither overflow nor vanish
-    if d < LANES:
-        # Lane i of the j-th load is entry i + j, so the lanes at which rows start get whole sums.
-        for j in range(together):
-            starts |= 1u << (j * d)
-        while t <= safe:
-            row, squares = Row(row_of(rows, start + t).data, single), splat(0)
-            for j in range(d):
-                gap = entries(row, j, j + LANES) - center[j]
-                squares += gap * gap
-            hits = bits(at_most(splat(cut), squares)) & starts
-            while hits:
-                positions[n_hits] = start + t + lowest_bit(hits) // d
-                hits &= hits - 1
-                n_hits += 1
-            t += together
-    for t in range(t, n):
-        row, squares = Row(row_of(rows, start + t).data, single), splat(0)
-        for j from 0 <= j < whole by LANES:
-            prefetch(row.data + j * (4 if single else 8) + AHEAD)
-            gap = entries(row, j, j + LANES) - load(center + j)
-            squares += gap * gap
-        if whole < d:
-            prefetch(row.data + rows.stride + AHEAD)
-            gap = entries(row, whole, d) - entries(as_row(center), whole, d)
-            squares += gap * gap
-        if total(squares) >= cut:
-            positions[n_hits] = start + t
-            n_hits += 1
-    return n_hits
 
 
 cdef inline intp _task_rows(intp width) noexcept nogil:

@@ -60,6 +60,21 @@ def test_the_furthest_row_can_be_anywhere(d, dtype, rng):
         assert trace.furthest[0] == row
 
 
+@pytest.mark.parametrize("d", [2, 5, 7, 16, 37])
+@pytest.mark.parametrize(
+    ("metric", "offset"), [("euclidean", 0), ("euclidean", 1e3), ("kl", 0), ("reverse_kl", 1)]
+)
+@pytest.mark.parametrize("scale", [1, 1e-22, 1e22])
+def test_float32_rows_that_nearly_tie(d, metric, offset, scale, rng):
+    X = rng.permuted(np.tile(rng.random(d) + offset, (2000, 1)), axis=1)
+    X = (scale * X * (1 + 1e-7 * rng.normal(size=X.shape))).astype(np.float32)
+    for options in {}, {"method": "bbc", "max_iter": 3, "random_state": 0}:
+        trace = enclosing_ball(X, metric, **options).trace
+        for center, furthest in zip(trace.centers, trace.furthest, strict=True):
+            values = bc.paired(X.astype(float), np.broadcast_to(center, X.shape), metric)
+            assert furthest == values.argmax()
+
+
 def test_euclidean_guarantee(rng):
     X = rng.normal(size=(500, 20))
     exact = enclosing_ball(X)

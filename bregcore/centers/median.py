@@ -25,7 +25,7 @@ _LEAST_CURVATURE = 1e-10
 # A line search takes slopes between these shares of the first, growing its step by this factor,
 # and gives up on a bracket that is this narrow.
 _FLATTER, _OVERSHOOT, _GROWTH, _NARROW = 0.9, 0.3, 8, 1e-3
-# Moves in a row that rounding alone could explain, after which the search ends.
+# Moves that rounding alone could explain, with no progress between, after which the search ends.
 _PATIENCE = 3
 
 
@@ -138,7 +138,7 @@ def geometric_median(
 def _descend(field: _Field, site: _Site, tolerance: float, max_iter: int) -> tuple[_Site, bool]:
     corners: dict[int, _Site | None] = {}  # the rows looked at so far; None once visited
     history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)  # moves, and changes of gradient
-    least, idle = np.inf, 0
+    least, idle, noise = np.inf, 0, False
     for _ in range(max_iter):
         # The cost has a corner at each row, which descent would only ever approach.
         if not site.held and site.nearest not in corners:
@@ -149,7 +149,7 @@ def _descend(field: _Field, site: _Site, tolerance: float, max_iter: int) -> tup
 
         if norm(site.descent) <= tolerance or idle == _PATIENCE:
             return site, True
-        if site.held or idle:
+        if site.held or noise:
             history.clear()
         moved = _search(field, site, _quasi_newton(site, history))
         step, change = (moved.point - site.point) / field.scale, site.pull - moved.pull
@@ -157,8 +157,9 @@ def _descend(field: _Field, site: _Site, tolerance: float, max_iter: int) -> tup
             history.append((step, change))
         # Rounding a point changes its pull by up to the stiffness times that error.
         rounding, residual = 2 * norm(np.spacing(site.point) / field.scale), norm(moved.descent)
-        noise = norm(step) <= rounding or least <= residual <= rounding * moved.stiffness
-        site, least, idle = moved, min(least, float(residual)), idle + 1 if noise else 0
+        noise = bool(norm(step) <= rounding or least <= residual <= rounding * moved.stiffness)
+        idle = idle + noise if noise or least <= residual else 0
+        site, least = moved, min(least, float(residual))
     return site, False
 
 

@@ -42,6 +42,15 @@ def test_offset(rng):
     np.testing.assert_allclose(geometric_median(X) - 1e8, geometric_median(X - 1e8), atol=1e-7)
 
 
+@pytest.mark.parametrize(("n", "n_copies", "spread"), [(5, 5, 1e-6), (40, 20, 1e-11)])
+def test_near_copies_end_at_their_rounding(n, n_copies, spread, rng):
+    for _ in range(60):
+        X = rng.normal(size=(n, 8))
+        X[:n_copies] = X[0] + spread * rng.normal(size=(n_copies, 8))
+        median = geometric_median(X, max_iter=60)  # which must not warn
+        assert np.abs(median - X[0] - geometric_median(X - X[0])).max() < 1e-3 * spread
+
+
 @pytest.mark.parametrize("margin", [1e-9, 1e-3, 1])
 def test_on_a_row_and_just_off_it(margin, rng):
     X, weights = rng.normal(size=(30, 3)), np.ones(30)

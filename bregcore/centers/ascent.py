@@ -21,9 +21,8 @@ _FAR = 8
 _LENGTHS = (0.9, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-12)
 
 
-def ascend(working: WorkingSet, weights: Array, tol: float) -> State:
+def ascend(working: WorkingSet, state: State, tol: float) -> State:
     """Raise the level until the gap is within `tol` of it, or rounding hides any further gain."""
-    state = working.state(weights)
     highest, closest, idle = state.level, state.gap, 0
     for step in range(1, _MOST_STEPS):
         if idle > _PATIENCE or not state.gap > max(tol, working.rounding) * state.level:

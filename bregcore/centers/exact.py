@@ -16,7 +16,8 @@ _POOL, _LEAST_POOL, _POOL_VALUES = 512, 16, 1 << 22
 # A soft ball's pool also grows with the rows outside it, by this factor.
 _MARGIN = 1.25
 # Newton's last step is cheap, so a working set is solved this much more closely than was asked.
-_INNER_SHARE = 1e-5
+# Not so on sparse rows, where the token weights that keep rows off poles settle a bit per step.
+_INNER_SHARE, _SPARSE_INNER_SHARE = 1e-5, 0.1
 _ROUGH = 1e-3
 # The gap that rounding excuses, as a multiple of what one last place of the centre does.
 _LAST_PLACES = 16
@@ -33,9 +34,9 @@ def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
     leaders = [found.first()]
     working, weights = _start(problem, found, sample)
 
-    aim = final_aim = _INNER_SHARE * tol
+    aim = final_aim = (_SPARSE_INNER_SHARE if problem.sparse else _INNER_SHARE) * tol
     while True:
-        state = ascend(working, weights, aim)
+        state = ascend(working, _warm_start(working, weights), aim)
         n_free = int(np.count_nonzero((0 < state.weights) & (state.weights < problem.cap)))
         found = _scan(problem, state.center, pool + 2 * n_free)
         centers.append(state.center)
@@ -68,6 +69,15 @@ def _start(problem: Problem, found: Furthest, sample: Indices) -> tuple[WorkingS
     rest = (problem.outside - len(heavy) + 1) * problem.cap if problem.outside else 1
     weights[np.searchsorted(working.indices, heavy[-1])] = rest
     return working, weights
+
+
+def _warm_start(working: WorkingSet, weights: Array) -> State:
+    """Sparse rows that share few columns all need weight, which Newton's steps spread slowly."""
+    state = working.state(weights)
+    if not working.problem.sparse:
+        return state
+    even = working.state(np.full(len(weights), 1 / len(weights)))
+    return even if even.gap < state.gap and even.level > state.level else state
 
 
 def _grow(working: WorkingSet, state: State, found: Furthest) -> tuple[WorkingSet, Array]:

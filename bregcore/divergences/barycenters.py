@@ -4,6 +4,9 @@ For weights λ, the *barycentre* c minimises Σ λᵢ D(xᵢ, c). That least val
 gradient D(xᵢ, c) and Hessian −AAᵀ. Row i of the *factor* A is the gradient of D(xᵢ, ·) at c, in
 coordinates where the sum's own Hessian is the identity. Enclosing balls need nothing else.
 
+A `CenterStep` serves many rows, from their means alone. A ball's proof needs more, and has its few
+points at hand: a centre to the last place, with the poles that other rows force on it.
+
 Points are float64. Callers silence NumPy's warnings, since poles are expected here.
 """
 

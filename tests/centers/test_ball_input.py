@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import jensenshannon
 from threadpoolctl import threadpool_limits
 
 import bregcore as bc
@@ -101,6 +102,11 @@ def test_sparse_walk(metric, rng):
     X = sparse.csr_array(rng.poisson(0.01, (200, 600)) + np.eye(1, 600))
     ball = enclosing_ball(X, metric, method="bbc", max_iter=20, random_state=0)
     assert ball.lower_bound <= enclosing_ball(X, metric).radius <= ball.radius < np.inf
+
+
+def test_rows_that_share_nothing_start_at_their_answer():
+    ball = enclosing_ball(sparse.eye_array(3000, format="csr"), "jensenshannon")
+    assert ball.radius == pytest.approx(jensenshannon(np.eye(1, 3000)[0], np.ones(3000)), 1e-9)
 
 
 def test_a_core_set_too_large_for_a_gram_matrix():

@@ -12,6 +12,7 @@ from bregcore.transitive.graphs import Graphs, Hung, pooled
 _ITERATIONS = 4
 _SPARE_VECTORS = 8
 _NEGLIGIBLE = 1e-13  # a singular value this far below the first is rounding
+_FAINT = 1e-4  # and this far below, float32 products leave its vector under three digits
 # Weights fall steeply below the median, as chosen on the benchmarks. The rows of a very large
 # cluster are short too, and the floor keeps it in the count.
 _STEEPNESS, _LEAST_WEIGHT = 4, 0.05
@@ -20,7 +21,7 @@ _STEEPNESS, _LEAST_WEIGHT = 4, 0.05
 def landmark_distances(
     graphs: Graphs, rows: Hung, landmarks: Indices, pooling: str
 ) -> tuple[Array, float]:
-    """Pooled distances (landmarks, rows), and their unit, which lets them be pooled in float32.
+    """Pooled distances (landmarks, rows), and their unit, which lets them be held in float32.
 
     An infinite distance stands as twice the longest finite one.
     """
@@ -28,7 +29,7 @@ def landmark_distances(
     longest = max(map(_longest_finite, parts)) or 1.0
     gaps, lengths = (_in_units(part, longest) for part in parts)
     rows = Hung(rows.places, lengths)
-    return pooled(gaps, rows[landmarks], rows, pooling, np.float64), longest
+    return pooled(gaps, rows[landmarks], rows, pooling, np.float32), longest
 
 
 def _longest_finite(lengths: Array) -> float:
@@ -44,13 +45,24 @@ def _in_units(lengths: Array, longest: float) -> Array:
 def singular_vectors(distances: Array, k: int, rng: np.random.Generator) -> Array:
     """The top k right singular vectors, as columns. Those past the rank are zero."""
     width = min(k + max(_SPARE_VECTORS, k // 2), len(distances))
-    left = rng.normal(size=(len(distances), width))
+    return _iterate(distances, k, rng.normal(size=(len(distances), width)))
+
+
+def _iterate(distances: Array, k: int, start: Array) -> Array:
+    left = start
     with single_threaded_blas():
         for _ in range(_ITERATIONS):
-            right = np.linalg.qr((left.T @ distances).T)[0]
-            left = np.linalg.qr(distances @ right)[0]
-        vectors, values, _ = np.linalg.svd((left.T @ distances).T, full_matrices=False)
+            right = np.linalg.qr(_product(left, distances))[0]
+            left = np.linalg.qr(_product(right, distances.T))[0]
+        vectors, values, _ = np.linalg.svd(_product(left, distances), full_matrices=False)
+    if distances.dtype == np.float32 and values[k - 1] < _FAINT * values[0]:
+        return _iterate(distances.astype(np.float64), k, start)
     return vectors[:, :k] * (values[:k] > _NEGLIGIBLE * values[0])
+
+
+def _product(thin: Array, matrix: Array) -> Array:
+    """matrixᵀ · thin in float64, computed in the matrix's type."""
+    return (thin.T.astype(matrix.dtype) @ matrix).astype(np.float64, copy=False).T
 
 
 def unit_rows(rows: Array) -> Array:

@@ -130,7 +130,7 @@ class Trials:
         """The rows for k-means, and their weights."""
         if not self.options.svd:
             distances[np.arange(len(self.landmarks)), self.landmarks] = 0
-            return np.ascontiguousarray(distances.T), None
+            return np.ascontiguousarray(distances.T, np.float64), None
         vectors = singular_vectors(distances, self.options.k, self.rng)
         # Plain distance has no sampling noise to remove, and is what finds clusters of a few rows.
         if plain or not self.options.refine:

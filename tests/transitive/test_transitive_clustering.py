@@ -119,6 +119,11 @@ def test_a_lone_outlier_is_no_cluster(moons):
     assert adjusted_rand_score(moons[1], labels[:-1]) == 1
 
 
+def test_a_remote_cluster_does_not_drown_the_others(rng):
+    X = rng.random((180, 3)) + np.repeat([0, 3, 1e9], 60)[:, None]
+    np.testing.assert_array_equal(cluster(X, 3, sampling_rate=0.2).labels, np.arange(180) // 60)
+
+
 def test_clustering_is_the_same_on_any_number_of_threads(rng):
     X, results = rng.normal(size=(1200, 6)), []
     for threads in 1, 2:

@@ -5,21 +5,23 @@ runs out, the lead keeps a distance and loses its index (−1). That distance is
 another component is nearer, now or later. So a component's lightest lead is its lightest edge,
 unless one of its rows has a floor that low. Those rows are *doubtful*, and the caller searches.
 
-Rows are numbered by position, which may be a tree's order. Ties and edges go by id.
+Rows are numbered by position, which may be a tree's order. Ties and edges go by id. Components
+are numbered in the order of their first rows, so those that begin in one block of rows are a range.
 """
 
 import numpy as np
 
 from libc.math cimport INFINITY, nextafter
+from libc.stdint cimport uint8_t
 
-from bregcore._kernels.arrays cimport doubles, indices, intp
+from bregcore._kernels.arrays cimport address, doubles, indices, intp
 from bregcore._kernels.collect cimport Entry
 from bregcore._kernels.edges cimport Edge, edge, find_root, lighter
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport prefetch
 
 cdef enum:
-    TASK_ROWS = 1 << 13
+    TASK_ROWS = 1 << 15
     ENTRIES_PER_LINE = 8  # of the cache
 
 
@@ -30,10 +32,10 @@ cdef struct Exit:
 
 
 cdef class Forest(Job):
-    """The components so far. Its tasks move the leads on, a block of rows each.
+    """The components so far. A task moves a block's leads on, and finds its own components' exits.
 
-    `distances` and `neighbors` are ascending lists (n, k). An index of −1 or a distance of inf
-    ends a list, and that entry's distance is a floor for every row that is not listed.
+    `distances` and `neighbors` are ascending lists (n, k), k < 256. An index of −1 or a distance of
+    inf ends a list, and that entry's distance is a floor for every row that is not listed.
     """
 
     cdef readonly intp n_components, n_edges
@@ -45,31 +47,38 @@ cdef class Forest(Job):
     cdef const intp* neighbors
     cdef const intp* ids
     cdef intp* label
-    cdef intp* cursors
+    cdef uint8_t* cursors
     cdef Entry* leads
     cdef Exit* exits
     cdef intp* parents
-    cdef intp* renamed
     cdef intp* sizes
+    cdef intp* firsts  # of each block, and one more: the first component to begin there or later
+    cdef intp* strays  # from each block's start, its rows with a lead in an earlier one's component
+    cdef intp* n_strays
 
     def __init__(self, distances, neighbors, ids=None):
         self.n, self.k = distances.shape
         self.n_components, self.largest = self.n, -1
+        self.plan(blocks_of(self.n, TASK_ROWS), 5 * self.n, 0)
         self.labels = np.arange(self.n, dtype=np.int64)
         self.weights, self.edges = np.empty(self.n - 1), np.empty((self.n - 1, 2), np.int64)
-        memory = np.empty(9 * self.n, np.int64)
-        self.arrays = distances, neighbors, ids, memory
+        memory = np.empty(7 * self.n + 2 * self.n_tasks + 1, np.int64)
+        cursors = np.zeros(self.n, np.uint8)
+        self.arrays = distances, neighbors, ids, memory, cursors
         self.distances, self.neighbors = doubles(distances), indices(neighbors)
-        self.ids = indices(ids)
-        self.label, self.cursors = indices(self.labels), indices(memory)
-        self.parents, self.renamed = self.cursors + self.n, self.cursors + 2 * self.n
-        self.sizes = self.cursors + 3 * self.n
-        self.leads = <Entry*>(self.cursors + 4 * self.n)
-        self.exits = <Exit*>(self.cursors + 6 * self.n)
-        cdef intp row
-        for row in range(self.n):
-            self.cursors[row], self.sizes[row], self.leads[row] = 0, 1, Entry(0, row)
-        self.plan(blocks_of(self.n, TASK_ROWS), 5 * self.n, 0)
+        self.ids, self.label = indices(ids), indices(self.labels)
+        self.cursors = <uint8_t*>address(cursors)
+        self.parents = self.strays = indices(memory)  # never needed at the same time
+        self.sizes = self.parents + self.n
+        self.leads = <Entry*>(self.parents + 2 * self.n)
+        self.exits = <Exit*>(self.parents + 4 * self.n)
+        self.n_strays = self.parents + 7 * self.n
+        self.firsts = self.n_strays + self.n_tasks
+        cdef intp t
+        for t in range(self.n):
+            self.sizes[t], self.leads[t] = 1, Entry(0, t)
+        for t in range(self.n_tasks + 1):
+            self.firsts[t] = min(t * TASK_ROWS, self.n)
         self._propose()
 
     def doubtful(self):
@@ -133,46 +142,61 @@ cdef class Forest(Job):
 
     cdef void _rename(self) noexcept nogil:
         """Number the joined components from 0. A parent always comes before its children."""
-        cdef intp old, new, size, row, count = 0
-        self.largest = 0
-        for old in range(self.n_components):
-            size, self.sizes[old] = self.sizes[old], 0
-            self.renamed[old] = count
-            new = self.renamed[old] = self.renamed[self.parents[old]]
-            count += self.parents[old] == old
-            self.sizes[new] += size
-            if self.sizes[new] > self.sizes[self.largest]:
-                self.largest = new
-        self.n_components = count
+        cdef intp old, new, size, block, row, largest = 0, most = 0, count = 0
+        cdef intp* renamed = self.parents
+        cdef bint is_root
+        cdef intp start = 0
+        for block in range(1, self.n_tasks + 1):
+            for old in range(start, self.firsts[block]):
+                is_root = self.parents[old] == old
+                new = renamed[self.parents[old]]
+                renamed[old] = new = new + is_root * (count - new)  # a branch would be a coin toss
+                count += is_root
+                size, self.sizes[old] = self.sizes[old], 0
+                self.sizes[new] += size
+                if self.sizes[new] > most:
+                    largest, most = new, self.sizes[new]
+            start, self.firsts[block] = self.firsts[block], count
+        self.n_components, self.largest = count, largest
         for row in range(self.n):
-            self.label[row] = self.renamed[self.label[row]]
+            self.label[row] = renamed[self.label[row]]
 
     cdef int _propose(self) except -1:
-        cdef intp t
+        cdef intp block, t
         self.run()
-        with nogil:
-            for t in range(self.n_components):
-                self.exits[t] = Exit(INFINITY, -1, -1)
-            for t in range(self.n):
-                if self.leads[t].index >= 0:
-                    self._offer(t)
+        for block in range(self.n_tasks):
+            for t in range(self.n_strays[block]):
+                self._offer(self.strays[block * TASK_ROWS + t])
         return 0
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp row, at
-        cdef Entry lead
-        for row in range(index * TASK_ROWS, min((index + 1) * TASK_ROWS, self.n)):
-            lead = self.leads[row]
-            while lead.index >= 0 and self.label[lead.index] == self.label[row]:
-                if self.cursors[row] == self.k:
-                    lead.index = -1
-                    break
-                at = row * self.k + self.cursors[row]
-                lead.value = self.distances[at]
-                lead.index = self.neighbors[at] if lead.value < INFINITY else -1
-                self.cursors[row] = self.k if lead.index < 0 else self.cursors[row] + 1
-            self.leads[row] = lead
+        cdef intp t, row, start = index * TASK_ROWS, n_strays = 0, first = self.firsts[index]
+        for t in range(first, self.firsts[index + 1]):
+            self.exits[t] = Exit(INFINITY, -1, -1)
+        for row in range(start, min(start + TASK_ROWS, self.n)):
+            if self.leads[row].index < 0 or self.label[row] == self.largest or not self._lead(row):
+                continue
+            if self.label[row] >= first:
+                self._offer(row)
+            else:
+                self.strays[start + n_strays] = row
+                n_strays += 1
+        self.n_strays[index] = n_strays
         return 0
+
+    cdef inline bint _lead(self, intp row) noexcept nogil:
+        """Move a row's lead out of its component. False if the list runs out first."""
+        cdef Entry lead = self.leads[row]
+        cdef intp cursor = self.cursors[row], own = self.label[row]
+        while lead.index >= 0 and self.label[lead.index] == own:
+            if cursor == self.k:
+                lead.index = -1
+                break
+            lead.value = self.distances[row * self.k + cursor]
+            lead.index = self.neighbors[row * self.k + cursor] if lead.value < INFINITY else -1
+            cursor = self.k if lead.index < 0 else cursor + 1
+        self.leads[row], self.cursors[row] = lead, <uint8_t>cursor
+        return lead.index >= 0
 
     cdef inline void _offer(self, intp row) noexcept nogil:
         cdef Exit* best = &self.exits[self.label[row]]

@@ -2,8 +2,15 @@
 
 import numpy as np
 
+from cpython.exc cimport PyErr_CheckSignals
+
 from bregcore._kernels.arrays cimport doubles, indices, intp
 from bregcore._kernels.edges cimport find_root
+from bregcore._kernels.simd cimport prefetch
+
+cdef enum:
+    AHEAD = 16  # edges, whose ends lie anywhere in memory
+    EDGES_PER_POLL = 1 << 19  # a tenth of a second
 
 
 def merges(weights, edges):
@@ -16,6 +23,11 @@ def merges(weights, edges):
     cdef intp* parents = indices(forest)
     with nogil:
         for t in range(n - 1):
+            if (t + 1) % EDGES_PER_POLL == 0:
+                with gil:
+                    PyErr_CheckSignals()
+            for a in range(2):
+                prefetch(parents + ends[2 * min(t + AHEAD, n - 2) + a])
             a, b = find_root(parents, ends[2 * t]), find_root(parents, ends[2 * t + 1])
             parents[a] = parents[b] = n + t
             out[4 * t], out[4 * t + 1], out[4 * t + 2] = min(a, b), max(a, b), heights[t]

@@ -13,9 +13,7 @@ from bregcore.neighbors.index import Index
 from bregcore.neighbors.scan import Indices, Neighbors, scan_block, scan_rows, uses_index
 
 # A longer list costs more to make than the later searches of Borůvka that it spares.
-LIST_LENGTH = 8
-# From this many columns on, components grow together along nearer neighbours.
-_SHORTER_FROM, _SHORTER_LENGTH = 4, 5
+_LIST_LENGTH = 6
 # With fewer queries or rows than this, a scan is over before a tree is built.
 _FEWEST_FOR_A_TREE = 400
 
@@ -35,19 +33,19 @@ class Searcher:
     def short_lists(self, known: Neighbors | None) -> Neighbors:
         """Lists for a `Forest`, by position. Those that are `known` already go by id."""
         every = np.arange(len(self.rows))
-        length = LIST_LENGTH if self.rows.shape[1] < _SHORTER_FROM else _SHORTER_LENGTH
-        return known or self.outside(every, every, min(length, len(every) - 1), None)
+        return known or self.outside(every, every, min(_LIST_LENGTH, len(every) - 1), None)
 
     def outside(self, labels: Indices, asked: Indices, k: int, reach: Array | None) -> Neighbors:
         """For the rows at these positions, the positions of the k nearest with another label."""
-        queries = self.rows if len(asked) == len(self.rows) else self.rows[asked]
+        every = len(asked) == len(self.rows)
+        queries = self.rows if every else self.rows[asked]
         found = Nearest(
             self.divergence.form,
             queries,
             self.rows,
             k,
             ids=self.ids,
-            query_labels=labels[asked],
+            query_labels=labels if every else labels[asked],
             row_labels=labels,
             reach=reach,
         )

@@ -1,8 +1,7 @@
 """Rows under a symmetric divergence, or their precomputed distances, behind one interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from math import isqrt
 
 import numpy as np
@@ -14,17 +13,17 @@ from bregcore._kernels.parallel import max_threads
 from bregcore._kernels.prim import prim
 from bregcore._rows import as_rows, check_columns
 from bregcore._rows.checks import as_floats, as_matrix, float_type, real_array
-from bregcore._threads import single_threaded_kernels
 from bregcore.divergences import Array, Divergence, Metric, symmetric_divergence
 from bregcore.neighbors.scan import Indices, Neighbors
 from bregcore.transitive.boruvka import Tree, boruvka
-from bregcore.transitive.search import LIST_LENGTH, searcher_for
+from bregcore.transitive.search import searcher_for
+from bregcore.transitive.threads import side_by_side
 
 # Borůvka's cost for small inputs, which is mostly that of setting its searches up.
 _BORUVKA_NANOSECONDS = 200_000
 _BORUVKA_NANOSECONDS_PER_ROW = 500
-# A quarter of a sample's time holds the GIL. A large sample keeps all threads busy by itself.
-_MOST_PYTHON_THREADS, _LARGEST_SIDE_BY_SIDE = 4, 10_000
+_LARGEST_SIDE_BY_SIDE = 10_000  # a larger sample keeps all threads busy by itself
+_KNOWN_LENGTH = 16  # entries of a list at hand that a sample keeps, which cost only a copy
 # How far a matrix may be from symmetric, by bytes per entry: ten times the rounding of `cdist`.
 _ASYMMETRY = {8: 1e-9, 4: 1e-4}
 _BLOCK = 256  # rows of a matrix handled at a time, so that a tile's transpose stays in the cache
@@ -103,10 +102,11 @@ class Measured(Space):
         searcher = searcher_for(typical, typical, self.divergence)
 
         def tree_of(sample: Indices) -> Tree:
-            known = lists and lists_within(*lists, sample, 2 * LIST_LENGTH)
+            known = lists and lists_within(*lists, sample, _KNOWN_LENGTH)
             return boruvka(searcher(self.points(sample), self.divergence), known)
 
-        return _side_by_side(tree_of, samples)
+        large = samples.shape[1] > _LARGEST_SIDE_BY_SIDE
+        return map(tree_of, samples) if large else side_by_side(tree_of, samples)
 
     def _prim_is_quicker(self, n_trees: int, size: int) -> bool:
         pair = 2 + self.divergence.form.cost * self.rows.shape[1]
@@ -151,19 +151,6 @@ class Precomputed(Space):
     def trees(self, samples: Indices, lists: Neighbors | None = None) -> Iterator[Tree]:
         samples = self.members[samples]
         return _prim_trees(prim(None, self.matrix, samples), samples)
-
-
-def _side_by_side(tree_of: Callable[[Indices], Tree], samples: Indices) -> Iterator[Tree]:
-    """One sample's searches are too short to share out, so each thread takes whole samples."""
-    n_threads = min(max_threads(), len(samples), _MOST_PYTHON_THREADS)
-    if n_threads == 1 or samples.shape[1] > _LARGEST_SIDE_BY_SIDE:
-        yield from map(tree_of, samples)
-        return
-    executor = ThreadPoolExecutor(n_threads, initializer=single_threaded_kernels)
-    try:
-        yield from executor.map(tree_of, samples)
-    finally:
-        executor.shutdown(wait=False, cancel_futures=True)
 
 
 def _prim_trees(trees: Tree, samples: Indices) -> Iterator[Tree]:

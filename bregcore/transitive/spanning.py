@@ -99,6 +99,9 @@ def ascending(weights: Array, edges: Indices) -> Tree:
     if len(equal):
         in_run = np.zeros(len(weights), bool)
         in_run[equal] = in_run[equal + 1] = True
-        tied = edges[in_run]
-        edges[in_run] = tied[np.lexsort((tied[:, 1], tied[:, 0], weights[in_run]))]
+        tied, heights = edges[in_run], weights[in_run]
+        # Two sorts of single integers are several times quicker than `np.lexsort`.
+        order = np.argsort(tied[:, 0] * (len(weights) + 1) + tied[:, 1])
+        runs, m = np.append(0, np.cumsum(heights[1:] != heights[:-1])), len(tied)
+        edges[in_run] = tied.take(order[np.sort(runs[order] * m + np.arange(m)) % m], axis=0)
     return weights, edges

@@ -3,6 +3,8 @@ import pytest
 from catalog import MAKERS, brute_force, every_kind, nasty_rows
 from scipy import sparse
 from scipy.cluster import hierarchy
+from scipy.sparse import csgraph
+from scipy.spatial import Delaunay
 from scipy.spatial.distance import pdist, squareform
 from threadpoolctl import threadpool_limits
 
@@ -114,8 +116,17 @@ def test_layouts_and_types(rng):
     assert_same_tree((weights, edges), (expected[0].astype(np.float32), expected[1]))
 
 
+def test_many_rows_against_the_delaunay_graph(rng):
+    """It holds the tree of points in the plane. These are enough for several blocks of rows."""
+    X = rng.normal(size=(70_000, 2))
+    starts, ends = Delaunay(X).vertex_neighbor_vertices
+    lengths = np.linalg.norm(np.repeat(X, np.diff(starts), axis=0) - X[ends], axis=1)
+    expected = csgraph.minimum_spanning_tree(sparse.csr_array((lengths, ends, starts)))
+    np.testing.assert_allclose(minimum_spanning_tree(X)[0], np.sort(expected.data), 1e-12)
+
+
 def test_tree_is_the_same_on_any_number_of_threads(rng):
-    X = rng.integers(0, 150, (20_000, 2))
+    X = rng.integers(0, 300, (80_000, 2))
     with threadpool_limits(1):
         expected = minimum_spanning_tree(X)
     with threadpool_limits(2):

@@ -134,7 +134,7 @@ CASES = [
     _topic_case("kl", 100_000, 64, 2000, 2),
     _topic_case("kl", 20_000, 512, 2000, 2),
     _topic_case("js", 50_000, 8, 1000, 100),
-    _topic_case("js", 50_000, 64, 500, 100),
+    _topic_case("js", 50_000, 64, 150, 100),  # faiss takes 35 ms a query
     Case("knn, euclidean, 1,000,000 × 3, 200,000 queries", partial(_gaussian, 10**6, 200_000), 2),
     Case("BallTree.query, 100,000 × 3, 2,000 queries one at a time", _one_at_a_time, 2),
     Case(

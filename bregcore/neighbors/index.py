@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from bregcore._kernels.collect import Collector, Nearest
 from bregcore._kernels.kd import split_leaves
 from bregcore._kernels.lift import Lifted
+from bregcore._kernels.search import scan
 from bregcore._kernels.tree import Tree, outline
 from bregcore._kernels.walk import walk
 from bregcore._kernels.within import Count, Within
@@ -35,6 +36,8 @@ _SCANS_AT_RISK = 4
 # A tree on one row in 16 was measured to prune about as the whole one does. Queries walk in groups,
 # so a walk gains nothing on the scan when each of them reaches more than this share of the rows.
 _TRIAL_STRIDE, _TRIAL_LEAF_SIZE, _TRIAL_QUERIES, _MOST_REACHED = 16, 32, 3, 0.6
+# From these sizes on, a scan's larger groups share the int16 filter's work, and beat a vain walk.
+_SCAN_ROWS, _SCAN_COLUMNS, _SCAN_QUERIES = 4096, 32, 512
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,11 @@ def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bo
     if not form.bounded or n < _FEWEST_ROWS + _ROWS_PER_NEIGHBOR * k:
         return False
     pair = _PAIR_NANOSECONDS + width * (_COLUMN_NANOSECONDS if form.liftable else form.cost)
-    scan = len(queries) * (n * pair + _HIT_NANOSECONDS * k * log2(n / k))
+    scanning = len(queries) * (n * pair + _HIT_NANOSECONDS * k * log2(n / k))
     build = _SETUP_NANOSECONDS + n * (_LEVEL_NANOSECONDS * log2(n) + 0.2 * width * rows.itemsize)
     sure_to_prune = 2 * width < log2(n) + _STRUCTURE_BITS
     margin = 1 if sure_to_prune else _SCANS_AT_RISK
-    if scan < margin * build or uses_index(queries, rows, divergence):
+    if scanning < margin * build or uses_index(queries, rows, divergence):
         return False
     return sure_to_prune or _prunes_a_sample(rows, queries, k, divergence)
 
@@ -94,7 +97,7 @@ class Index:
         self.lifted: Lifted | None = None
         self._wants_lift = wants_lift(divergence, tree.rows.shape[1])
         self._has_gaps = len(tree.rows) > len(tree)
-        self._n_asked = 0
+        self._n_asked, self._seen_to_prune = 0, False
 
     @classmethod
     def build(
@@ -147,8 +150,20 @@ class Index:
         """Each query's k nearest rows, leaving out the one whose id is its entry in `own`."""
         tree = self.tree
         found = Nearest(self.divergence.form, queries, tree.rows, k, ids=tree.ids, query_labels=own)
-        self._search(found, queries)
+        if len(queries) >= _SCAN_QUERIES and self._scan_is_quicker(queries, k):
+            scan(found, self.lift_for(queries))
+        else:
+            self._search(found, queries)
         return self._completed(found, k, own)
+
+    def _scan_is_quicker(self, queries: Array, k: int) -> bool:
+        """A trial costs little beside a scan but much beside a good walk, so one success stands."""
+        rows, divergence = self.tree.rows, self.divergence
+        large = len(rows) >= _SCAN_ROWS and rows.shape[1] >= _SCAN_COLUMNS and self._wants_lift
+        if not large or self._has_gaps or self._seen_to_prune:
+            return False
+        self._seen_to_prune = _prunes_a_sample(rows, queries, k, divergence)
+        return not (self._seen_to_prune or uses_index(queries, rows, divergence))
 
     def nearest_others(self, k: int) -> Neighbors:
         """Each row's k nearest other rows, in ascending order of id."""

@@ -69,6 +69,14 @@ def test_rounding_errors_that_all_point_one_way(metric, d, rng):
     check_searches(BallTree(X, metric, leaf_size=1000), Q, D, 750)
 
 
+@pytest.mark.parametrize("rank", [2, 32])
+def test_large_batches_whether_or_not_boxes_prune(rank, rng):
+    X, Q = np.split(rng.normal(size=(4700, rank)) @ rng.normal(size=(rank, 32)), [4100])
+    expected = brute_force_knn(X, Q[::10], 5, "euclidean")
+    for distances, indices in (BallTree(X).query(Q, 5), bc.knn(X, Q, 5)):
+        assert_array_equal((distances[::10], indices[::10]), expected)
+
+
 def test_stacks_of_matrices(rng):
     factors = rng.normal(size=(60, 3, 5))
     X = factors @ factors.transpose(0, 2, 1)

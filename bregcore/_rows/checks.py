@@ -50,8 +50,8 @@ def _refuse_other_containers(values: Any, argument: str) -> None:
 
 def no_dask_form(argument: str) -> ValueError:
     return ValueError(
-        f"{argument} is a Dask collection, but only cdist, knn, centroid, enclosing_ball and "
-        f"kmeans take Dask arrays. Pass {argument}.compute() if that fits in memory."
+        f"{argument} is a Dask collection, but only cdist, knn, kmeans, centres and "
+        f"balls take Dask arrays. Pass {argument}.compute() if that fits in memory."
     )
 
 

@@ -76,7 +76,7 @@ def linkage(X: ArrayLike, *, metric: Metric = "euclidean") -> Array:
     array([[0., 1., 1., 2.],
            [2., 3., 4., 3.]])
     """
-    if np.ndim(X) != 1:
+    if (X if hasattr(X, "ndim") else real_array(X, "X")).ndim != 1:
         return merges(*spanning_tree(as_space(X, metric, "linkage")))
     if metric != "precomputed":
         symmetric_divergence(metric, "linkage")

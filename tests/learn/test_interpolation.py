@@ -101,7 +101,9 @@ def test_is_called_as_scipy_is(rng, rescale, value_shape, unit):
         ours = DelaunayInterpolator(points, y, -7 * unit, rescale)
         theirs = LinearNDInterpolator(points, y, -7 * unit, rescale)
         for xi in calls:
-            assert_allclose(ours(*xi), theirs(*xi), atol=1e-10, strict=True)
+            result, expected = ours(*xi), theirs(*xi)
+            assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+            assert_allclose(result, expected, atol=1e-10)
 
 
 def test_takes_a_triangulation_and_a_later_fill_value(rng):

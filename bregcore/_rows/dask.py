@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from typing import Any, Concatenate
+from uuid import uuid4
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,7 +69,13 @@ class DaskRows(Rows):
         if self._resident and number == 0:
             self.lazy_blocks = list(persist(*self.lazy_blocks))
         task, call = delayed(_run), _Parcel((function, args, kwargs))
-        tasks = [task(block, call, number, _caller()) for block in self.lazy_blocks]
+        # Dask takes a large group of tasks on few inputs for one that may run anywhere, and moves
+        # the blocks. So each pass is a group of its own.
+        group = f"pass-{uuid4().hex}"
+        tasks = [
+            task(block, call, number, _caller(), dask_key_name=(group, i))
+            for i, block in enumerate(self.lazy_blocks)
+        ]
         return (parcel.value for parcel in compute(*tasks, optimize_graph=False))
 
     def take(self, indices: ArrayLike) -> Array:
@@ -77,9 +84,10 @@ class DaskRows(Rows):
         indices = np.asarray(indices)
         flat = indices.ravel()
         owners = np.searchsorted(self._starts, flat, side="right") - 1
+        group = f"take-{uuid4().hex}"
         parts = compute(
             *(
-                delayed(take)(self.lazy_blocks[i], flat[owners == i])
+                delayed(take)(self.lazy_blocks[i], flat[owners == i], dask_key_name=(group, int(i)))
                 for i in (np.unique(owners) if flat.size else [0])
             )
         )

@@ -194,7 +194,7 @@ cdef class _Estimate(_Guarded):
             return
         for s in range(min(TILE_STRIPS, blocks_of(self.Y.n - j, LANES))):
             for r in range(min(TILE_ROWS, self.X.n - i)):
-                self.form.midpoints(strips + s * width, rows + r * width, width,
+                self.form.midpoints(strips + s * width, 1, rows + r * width, width,
                                     out + r * TILE_STRIPS + s)
                 out[r * TILE_STRIPS + s] *= -1
 

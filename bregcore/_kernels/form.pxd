@@ -41,5 +41,5 @@ cdef class Form:
                      const double* pivot, double* out) noexcept nogil
     cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil
     cdef Offset halve(self, Row row, intp width, double* out) noexcept nogil
-    cdef void midpoints(self, const vd* strip, const double* half, intp width,
+    cdef void midpoints(self, const vd* strips, intp n_strips, const double* half, intp width,
                         vd* out) noexcept nogil

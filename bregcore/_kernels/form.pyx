@@ -51,6 +51,6 @@ cdef class Form:
         """Write x/2 and return F(x)/2: a row's share of a Jensen form, one logarithm per pair."""
         return Offset(NAN, NAN, NAN)
 
-    cdef void midpoints(self, const vd* strip, const double* half, intp width,
+    cdef void midpoints(self, const vd* strips, intp n_strips, const double* half, intp width,
                         vd* out) noexcept nogil:
-        """out[0] = F(x/2 + y/2), for one halved row and a strip of them: a vector per column."""
+        """out[s] = F(x/2 + y/2), for one halved row and each strip of them: a vector per column."""

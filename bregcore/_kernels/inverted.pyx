@@ -14,11 +14,12 @@ from bregcore._kernels.collect cimport Collector, Slot, passed_over
 from bregcore._kernels.form cimport Offset
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, equal, first_lanes, largest, load, load_part, lowest_bit, mask, splat,
-    store, vd, vmin, where)
+    LANES, at_most, bits, equal, first_lanes, largest, load, lowest_bit, mask, splat, vd,
+    vmin, where)
 
 cdef enum:
     PADDING = 32  # values past the last row, so that readers may take whole tiles
+    RUN = 32  # vectors of a column per call of the form
     TASK_ENTRIES = 1 << 14
     TASK_QUERIES = 16
 
@@ -33,6 +34,8 @@ cdef class Side:
     def __init__(self, starts, places, values, alone, offsets, slacks, needs):
         self.n = len(offsets)
         offsets, slacks = (np.append(array, np.zeros(PADDING)) for array in (offsets, slacks))
+        if alone is not None:
+            values, alone = np.pad(values, (0, LANES)), np.pad(alone, (0, LANES))
         self.arrays = starts, places, values, alone, offsets, slacks, needs
         self.starts, self.places, self.values = indices(starts), int32s(places), doubles(values)
         self.alone, self.offsets, self.slacks = doubles(alone), doubles(offsets), doubles(slacks)
@@ -91,19 +94,23 @@ cdef inline intp _first_at_least(const int32_t* rows, intp start, intp stop,
 cdef inline void _add_midpoints(InvertedIndex index, intp e, intp start, intp stop,
                                 double* out) noexcept nogil:
     """Replace F(x/2) + F(y/2), which the offsets take for granted, with F(x/2 + y/2)."""
-    cdef double changes[8 * LANES]
-    cdef const int32_t* rows = index.right.places
+    cdef vd joint[RUN]
+    cdef const double* changes = <double*>joint
+    cdef const int32_t* rows
     cdef intp t, count
-    cdef vd halves, joint
+    cdef double own = index.left.alone[e]
     while start < stop:
-        count = min(8 * LANES, stop - start)
-        for t from 0 <= t < count by LANES:
-            halves = load_part(index.right.values + start + t, count - t)
-            index.form.midpoints(&halves, index.left.values + e, 1, &joint)
-            store(changes + t, load_part(index.right.alone + start + t, count - t)
-                  + index.left.alone[e] - joint)
-        for t in range(count):
-            out[rows[start + t]] += changes[t]
+        count, rows = min(RUN * LANES, stop - start), index.right.places + start
+        index.form.midpoints(<const vd*>(index.right.values + start), blocks_of(count, LANES),
+                             index.left.values + e, 1, joint)
+        for t in range(blocks_of(count, LANES)):
+            joint[t] = load(index.right.alone + start + t * LANES) + own - joint[t]
+        for t from 0 <= t < count - 3 by 4:  # the rows differ, so the loads need not wait
+            out[rows[t]], out[rows[t + 1]], out[rows[t + 2]], out[rows[t + 3]] = (
+                out[rows[t]] + changes[t], out[rows[t + 1]] + changes[t + 1],
+                out[rows[t + 2]] + changes[t + 2], out[rows[t + 3]] + changes[t + 3])
+        for t in range(count - count % 4, count):
+            out[rows[t]] += changes[t]
         start += count
 
 

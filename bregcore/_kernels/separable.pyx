@@ -158,12 +158,18 @@ cdef class SeparableForm(Form):
             store_part(out + j, 0.5 * x, width - j)
         return Offset(0.5 * total(value), total(weight), 0)
 
-    cdef void midpoints(self, const vd* strip, const double* half, intp width,
+    cdef void midpoints(self, const vd* strips, intp n_strips, const double* half, intp width,
                         vd* out) noexcept nogil:
-        if self.kind == ENTROPY:
-            out[0] = _midpoints(ENTROPY, strip, half, width)
-        else:
-            out[0] = _midpoints(BURG, strip, half, width)
+        cdef intp s
+        if self.kind == ENTROPY and width == 1:  # an inverted index asks this of long runs
+            for s in range(n_strips):
+                out[s] = _generator(ENTROPY, strips[s] + half[0])
+            return
+        for s in range(n_strips):
+            if self.kind == ENTROPY:
+                out[s] = _midpoints(ENTROPY, strips + s * width, half, width)
+            else:
+                out[s] = _midpoints(BURG, strips + s * width, half, width)
 
 
 cdef inline vd _combine(int family, vd running, vd value) noexcept nogil:

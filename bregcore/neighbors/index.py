@@ -57,7 +57,7 @@ def default_leaf_size(divergence: Divergence, width: int) -> int:
     """Leaves that cost about as much to visit as to bound. A search may stop above them."""
     if not wants_lift(divergence, width):
         return 32
-    return 64 if width < 16 else 256
+    return 128 if width < 16 else 256
 
 
 def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bool:

@@ -26,31 +26,39 @@ from benchmarks.cases import ALL_CASES
 from benchmarks.harness import Call, Case, NoDataError
 
 # Idle threads of OpenMP and OpenBLAS spin for a while, and would slow whoever runs next.
-SETTLE_SECONDS = 0.15
-VERY_SLOW_SECONDS = 12
+SETTLE_SECONDS = 0.12
+TURNS = 3
+MOST_SECONDS = 3  # a contestant that has had this long gets no further turn
 
 
-def best_time(call: Call, seconds: float) -> tuple[float, Any]:
-    """The least time over runs that fill `seconds`, and the answer.
+def best_times(calls: list[Call], seconds: float) -> tuple[list[float], list[Any]]:
+    """Each call's least time, and its answer.
 
-    The first run may import or compile, so only a very slow call runs just once.
+    The calls take turns, so that all meet the same drift in the machine's speed. In a turn a call
+    runs twice or more, since a first run may import, compile or fault memory in.
     """
-    times: list[float] = []
-    time.sleep(SETTLE_SECONDS)
-    while sum(times) < {0: 1, 1: VERY_SLOW_SECONDS, 2: 4 * seconds}.get(len(times), seconds):
-        answer = None  # so that two large results are never held at once
-        start = time.perf_counter()
-        answer = call()
-        times.append(time.perf_counter() - start)
-    return min(times), answer
+    times: list[list[float]] = [[] for _ in calls]
+    answers: list[Any] = [None] * len(calls)
+    for _ in range(TURNS):
+        for i, call in enumerate(calls):
+            if sum(times[i]) > MOST_SECONDS:
+                continue
+            time.sleep(SETTLE_SECONDS)
+            turn: list[float] = []
+            while sum(turn) < (seconds / TURNS if len(turn) >= 2 else 2 * MOST_SECONDS):
+                answers[i] = None  # so that two large results are never held at once
+                start = time.perf_counter()
+                answers[i] = call()
+                turn.append(time.perf_counter() - start)
+            times[i] += turn
+    return [min(each) for each in times], answers
 
 
 def run(case: Case, seconds: float) -> dict[str, Any]:
     race = case.make()
-    ours, answer = best_time(race.ours, seconds)
-    peers = {name: best_time(call, seconds) for name, call in race.peers.items()}
-    remark = race.check and race.check(answer, {name: peer[1] for name, peer in peers.items()})
-    times = {name: peer[0] for name, peer in peers.items()}
+    (ours, *theirs), (answer, *answers) = best_times([race.ours, *race.peers.values()], seconds)
+    remark = race.check and race.check(answer, dict(zip(race.peers, answers, strict=True)))
+    times = dict(zip(race.peers, theirs, strict=True))
     ratio = min(times.values()) / ours if times else None
     return {"job": case.name, "seconds": ours, "peers": times, "ratio": ratio,
             "target": case.target, "remark": remark or ""}  # fmt: skip
@@ -63,7 +71,15 @@ def _duration(seconds: float) -> str:
 def table_row(result: dict[str, Any]) -> str:
     peers = ", ".join(f"{name} {_duration(t)}" for name, t in result["peers"].items())
     ratio, target = result["ratio"], result["target"]
-    shown = "" if ratio is None else f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.2g}x"
+    shown = (
+        ""
+        if ratio is None
+        else f"{ratio:,.0f}x"
+        if ratio >= 20
+        else f"{ratio:.2f}x"
+        if ratio < 3
+        else f"{ratio:.1f}x"
+    )
     aim = "" if target is None else f"{target:.3g}x" + " (missed)" * (ratio < target)
     cells = [result["job"], _duration(result["seconds"]), peers, shown, aim, result["remark"]]
     return "| " + " | ".join(cells) + " |"
@@ -79,7 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Run bregcore beside its peers.")
     parser.add_argument("pattern", nargs="?", default="", help="a regex that job names must match")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=0.5, help="to spend on each contestant")
+    parser.add_argument("--seconds", type=float, default=0.75, help="to spend on each contestant")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
 

@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,31 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture
 def rng():
     return np.random.default_rng(20270102)
+
+
+@pytest.fixture
+def assert_interruptible():
+    """Check that Ctrl-C stops a long call within about a second. An alarm stands in for the key."""
+    if not hasattr(signal, "setitimer"):
+        pytest.skip("needs an alarm")
+    from bregcore._kernels.parallel import max_threads
+
+    def check(call):
+        previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+        start = time.process_time()  # which a busy machine does not stretch
+        # It repeats, since Python drops an interrupt that lands in a weak reference's callback.
+        signal.setitimer(signal.ITIMER_REAL, 0.3, 0.7)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                try:
+                    call()
+                finally:
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+        finally:
+            signal.signal(signal.SIGALRM, previous)
+        assert time.process_time() - start < 2 * max(max_threads(), 2)
+
+    return check
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,10 @@
-"""Ctrl-C stops each way of clustering. An alarm stands in for the key."""
-
-import signal
-import time
+"""Ctrl-C stops each way of clustering."""
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 import bregcore as bc
-from bregcore._kernels.parallel import max_threads
 
 SLOW = bc.JensenBregman(bc.Power(3))
 CALLS = {
@@ -22,18 +18,8 @@ CALLS = {
 }
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an alarm")
 @pytest.mark.parametrize("name", CALLS)
-def test_ctrl_c(name, rng):
+def test_ctrl_c(name, rng, assert_interruptible):
     X = rng.random((20_000, 100))
-    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    start = time.process_time()  # which a busy machine does not stretch
-    signal.setitimer(signal.ITIMER_REAL, 0.3)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            CALLS[name](X)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
-    assert time.process_time() - start < 1.3 * max_threads()
+    assert_interruptible(lambda: CALLS[name](X))
     assert bc.kmeans([[0], [2]], 1).inertia == 2

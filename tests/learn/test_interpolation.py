@@ -1,8 +1,4 @@
-import os
 import pickle
-import signal
-import threading
-import time
 from itertools import product
 
 import numpy as np
@@ -396,15 +392,10 @@ def test_threads_do_not_change_the_bits(rng, n, d, m):
         assert_array_equal(f(Q), alone)
 
 
-def test_ctrl_c_stops_it(rng):
+def test_ctrl_c_stops_it(rng, assert_interruptible):
     X = rng.normal(size=(3000, 60))
     f, Q = DelaunayInterpolator(X, X[:, 0], outside="project"), rng.normal(size=(50_000, 60)) / 9
-    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
-    start = time.perf_counter()
-    with pytest.raises(KeyboardInterrupt):
-        timer.start()
-        f(Q)
-    assert time.perf_counter() - start < 3
+    assert_interruptible(lambda: f(Q))
     assert_allclose(f(X[:3]), X[:3, 0])
 
 

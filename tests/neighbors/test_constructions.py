@@ -1,9 +1,5 @@
 """The shape of each construction's tree, against plain versions of the algorithms."""
 
-import os
-import signal
-import threading
-import time
 from itertools import combinations
 
 import numpy as np
@@ -115,16 +111,12 @@ def test_awkward_rows(construction, kind, rng):
     assert np.isfinite(balls.log_volume) or kind == "one_row"
 
 
-@pytest.mark.skipif(os.name != "posix", reason="sends itself SIGINT")
 @pytest.mark.parametrize("job", ["bottom_up", "insertion", "query"])
-def test_ctrl_c(job, rng):
+def test_ctrl_c(job, rng, assert_interruptible):
     X = rng.random((200_000 if job == "query" else 50_000, 48), np.float32)
     tree = BallTree(X if job == "query" else X[:10])
-    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
-    start = time.monotonic()
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
-        tree.query(X, 5) if job == "query" else BallTree(X, construction=job)
-    assert time.monotonic() - start < 3
+    assert_interruptible(
+        lambda: tree.query(X, 5) if job == "query" else BallTree(X, construction=job)
+    )
     assert tree.query(X[:1], 1)[1] == 0
     assert tree.insert(X[:1]) == len(tree) - 1

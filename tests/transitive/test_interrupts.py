@@ -1,10 +1,5 @@
 """Ctrl-C stops long calls on spanning trees, balls and medians within a second."""
 
-import os
-import signal
-import threading
-import time
-
 import numpy as np
 import pytest
 
@@ -22,23 +17,8 @@ CALLS = {
 }
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
 @pytest.mark.parametrize("name", CALLS)
-def test_ctrl_c(name, rng):
-    X, sent = rng.random((20_000, 100)), []
-
-    def interrupt():
-        sent.append(time.process_time())  # which a busy machine does not stretch
-        os.kill(os.getpid(), signal.SIGINT)
-
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.4, interrupt)
-    timer.start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            CALLS[name](X)
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, previous)
-    assert time.process_time() - sent[0] < os.cpu_count()
+def test_ctrl_c(name, rng, assert_interruptible):
+    X = rng.random((20_000, 100))
+    assert_interruptible(lambda: CALLS[name](X))
     assert bc.linkage([[0], [2]])[0, 2] == 2

@@ -1,4 +1,4 @@
-"""Holding BLAS, whose bits depend on its threads, or the kernels to one thread."""
+"""Holding BLAS, whose bits depend on its threads, to one thread, and setting the kernels'."""
 
 import os
 import threading
@@ -34,9 +34,9 @@ def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
 
 
-def single_threaded_kernels() -> AbstractContextManager[object]:
-    """Run the kernels that this thread calls inside the block on this thread alone."""
-    return _openmp().limit(limits=1)
+def kernel_threads(count: int) -> AbstractContextManager[object]:
+    """Give the kernels that this thread calls inside the block this many threads."""
+    return _openmp().limit(limits=count)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, isnan, sqrt
 from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
 
 from bregcore._kernels.arrays cimport Matrix, Row, entry, picked, repeated, row_of, wrap
 from bregcore._kernels.form cimport UNIT_ROUNDOFF
@@ -183,7 +184,9 @@ cdef inline double _rest(Form raw, const Picks* dense, intp t, double fill, bint
                          Rest* rests, Buffers buffers) noexcept nogil:
     """The value of a `Rest`: remembered, or made now in the place that its row and fill hash to."""
     cdef intp j, i = picked(dense, t), width = dense.matrix.width
-    cdef uint64_t scrambled = (<uint64_t*>&fill)[0] * 0x9E3779B97F4A7C15ULL >> 40
+    cdef uint64_t scrambled
+    memcpy(&scrambled, &fill, sizeof(double))
+    scrambled = scrambled * 0x9E3779B97F4A7C15ULL >> 40
     cdef Rest* rest = rests + (i + scrambled) % N_RESTS
     if rest.row != i or rest.fill != fill:
         rest[0] = Rest(i, fill, 0)

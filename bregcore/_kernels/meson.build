@@ -4,8 +4,8 @@
 cython = find_program('cython')
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())',
                             check: true).stdout().strip()
-names = run_command(py, '-c', 'import glob; print(*sorted(p[:-4] for p in glob.glob("*.pyx")))',
-                    check: true).stdout().split()
+listing = 'import pathlib, sys; print(*sorted(p.stem for p in pathlib.Path(sys.argv[1]).glob("*.pyx")))'
+names = run_command(py, '-c', listing, meson.current_source_dir(), check: true).stdout().split()
 
 directives = ','.join('boundscheck=' + get_option('bounds_checks').to_string('True', 'False'),
                       'wraparound=False', 'cdivision=True', 'binding=False',

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from bregcore._rows.blocks import Block, P, Rows, T, prepared, take
 from bregcore._rows.checks import memory_limit, no_dask_form, real_array
-from bregcore._threads import single_threaded_kernels
+from bregcore._threads import kernel_threads
 from bregcore.divergences import Array, Divergence
 
 # Blocks are kept from pass to pass if the float64 rows take at most this share of the memory, which
@@ -165,7 +165,7 @@ def _caller() -> str:
 
 def _fair_threads(caller: str) -> AbstractContextManager[object]:
     """A scheduler with threads or workers of its own has given this task one core."""
-    return nullcontext() if _caller() == caller else single_threaded_kernels()
+    return nullcontext() if _caller() == caller else kernel_threads(1)
 
 
 def _cluster_memory() -> float:

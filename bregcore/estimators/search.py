@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from bregcore._kernels.parallel import max_threads
 from bregcore._rows import as_rows
 from bregcore._rows.checks import as_choice, as_count, check_fits
-from bregcore._threads import _openmp
+from bregcore._threads import kernel_threads
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.estimators.base import Adapter
 from bregcore.neighbors import BallTree, knn
@@ -74,7 +74,7 @@ class NeighborsAdapter(Adapter):
             )
         most = max_threads()
         wanted = self.n_jobs if self.n_jobs > 0 else most + 1 + self.n_jobs
-        return _openmp().limit(limits=int(np.clip(wanted, 1, most)))
+        return kernel_threads(int(np.clip(wanted, 1, most)))
 
     def _store(self, X: Any) -> Self:
         as_count(self.n_neighbors, "n_neighbors")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from bregcore._kernels.parallel import max_threads
-from bregcore._threads import single_threaded_kernels
+from bregcore._threads import kernel_threads
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ def side_by_side(function: Callable[[Any], T], items: Collection[Any]) -> Iterat
     if n_threads <= 1:
         yield from map(function, items)
         return
-    executor = ThreadPoolExecutor(n_threads, initializer=single_threaded_kernels)
+    executor = ThreadPoolExecutor(n_threads, initializer=kernel_threads, initargs=(1,))
     try:
         yield from executor.map(function, items)
     finally:

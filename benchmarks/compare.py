@@ -54,6 +54,11 @@ def best_times(calls: list[Call], seconds: float) -> tuple[list[float], list[Any
     return [min(each) for each in times], answers
 
 
+def best_time(call: Call, seconds: float) -> tuple[float, Any]:
+    (least,), (answer,) = best_times([call], seconds)
+    return least, answer
+
+
 def run(case: Case, seconds: float) -> dict[str, Any]:
     race = case.make()
     (ours, *theirs), (answer, *answers) = best_times([race.ours, *race.peers.values()], seconds)

@@ -27,7 +27,7 @@ def assert_interruptible():
         pytest.skip("needs an alarm")
     from bregcore._kernels.parallel import max_threads
 
-    def check(call):
+    def check(call, seconds=1.3):
         previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
         start = time.process_time()  # which a busy machine does not stretch
         # It repeats, since Python drops an interrupt that lands in a weak reference's callback.
@@ -40,7 +40,7 @@ def assert_interruptible():
                     signal.setitimer(signal.ITIMER_REAL, 0)
         finally:
             signal.signal(signal.SIGALRM, previous)
-        assert time.process_time() - start < 2 * max(max_threads(), 2)
+        assert time.process_time() - start < seconds * max_threads()
 
     return check
 

@@ -395,7 +395,7 @@ def test_threads_do_not_change_the_bits(rng, n, d, m):
 def test_ctrl_c_stops_it(rng, assert_interruptible):
     X = rng.normal(size=(3000, 60))
     f, Q = DelaunayInterpolator(X, X[:, 0], outside="project"), rng.normal(size=(50_000, 60)) / 9
-    assert_interruptible(lambda: f(Q))
+    assert_interruptible(lambda: f(Q), seconds=2)
     assert_allclose(f(X[:3]), X[:3, 0])
 
 

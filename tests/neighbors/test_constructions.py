@@ -116,7 +116,7 @@ def test_ctrl_c(job, rng, assert_interruptible):
     X = rng.random((200_000 if job == "query" else 50_000, 48), np.float32)
     tree = BallTree(X if job == "query" else X[:10])
     assert_interruptible(
-        lambda: tree.query(X, 5) if job == "query" else BallTree(X, construction=job)
+        lambda: tree.query(X, 5) if job == "query" else BallTree(X, construction=job), seconds=2
     )
     assert tree.query(X[:1], 1)[1] == 0
     assert tree.insert(X[:1]) == len(tree) - 1

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 sys.path.append(str(Path(__file__).parent.parent))
 
 from benchmarks.cases.interpolation import five_neighbors, held_out, ours, rms
-from benchmarks.compare import best_time, processor
+from benchmarks.timing import best_time, prepare_machine
 from bregcore.learn.interpolation import DelaunayInterpolator
 
 # No more than the fewest points, so that hardly any two share a simplex.
@@ -51,7 +51,7 @@ def errors() -> None:
 
 
 if __name__ == "__main__":
-    print(f"processor: {processor()}, one thread\n")
+    prepare_machine()
     growth(int(sys.argv[1]) if len(sys.argv) > 1 else 6)
     if "BREGCORE_DATA" in os.environ:
         errors()

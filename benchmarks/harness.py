@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
-
-from bregcore import datasets
 
 Call = Callable[[], Any]
 
@@ -65,10 +62,6 @@ def random_counts(n: int, d: int, per_row: int, seed: int = 0) -> sparse.csr_arr
     X = sparse.csr_array((*parts, np.arange(n + 1) * per_row), shape=(n, d), dtype=np.float64)
     X.sum_duplicates()
     return X
-
-
-def topic_rows(n: int, d: int, dtype: Any = np.float64, seed: int = 0) -> NDArray[Any]:
-    return datasets.topic_rows(n, d, dtype, random_state=seed)
 
 
 def repeated(call: Call, times: int) -> Call:

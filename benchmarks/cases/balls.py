@@ -10,8 +10,9 @@ from bregcore import enclosing_ball
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._rows import as_rows
 from bregcore.centers.passes import furthest
+from bregcore.datasets import topic_rows
 
-from ..harness import Case, Race, repeated, topic_rows
+from ..harness import Case, Race, repeated
 
 
 def miniballcpp(X: Any) -> float:

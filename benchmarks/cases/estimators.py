@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 import bregcore
+from bregcore.datasets import topic_rows
 from bregcore.learn import DelaunayInterpolator, knn_density
 from bregcore.transitive import transitive_clustering
 
-from ..harness import Case, Race, topic_rows
+from ..harness import Case, Race
 
 
 def _race(

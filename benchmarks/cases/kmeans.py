@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from bregcore import kmeans, kmeans_plusplus, knn
+from bregcore.datasets import topic_rows
 
-from ..harness import Case, Race, random_counts, topic_rows
+from ..harness import Case, Race, random_counts
 
 ITERATIONS = 20
 DRAWS, SEEDED_ROWS = 30, 10_000

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.spatial import distance
 
 import bregcore
+from bregcore.datasets import topic_rows
 
-from ..harness import Case, Race, repeated, topic_rows
+from ..harness import Case, Race, repeated
 
 
 def _numkong(X: Any, Y: Any) -> Any:

@@ -7,9 +7,10 @@ import numpy as np
 
 import bregcore
 from bregcore._rows import Block
+from bregcore.datasets import topic_rows
 from bregcore.neighbors.scan import scan_block
 
-from ..harness import Case, Race, topic_rows
+from ..harness import Case, Race
 
 
 def faiss_kl(X: Any, Q: Any, k: int) -> Any:

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bregcore import transitive
+from bregcore.datasets import topic_rows
 
-from ..harness import Case, Race, dataset, topic_rows
+from ..harness import Case, Race, dataset
 
 
 def gaussian(n: int, d: int) -> Any:

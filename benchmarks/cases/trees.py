@@ -9,9 +9,10 @@ from scipy.spatial import cKDTree
 
 import bregcore
 from bregcore._kernels.parallel import max_threads
+from bregcore.datasets import topic_rows
 from bregcore.neighbors import BallTree
 
-from ..harness import Case, Race, dataset, topic_rows
+from ..harness import Case, Race, dataset
 from .scan import check_neighbors, faiss_kl, scan
 
 K = 10

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 import bregcore
+from bregcore.datasets import topic_rows
 
-from ..harness import Case, Race, topic_rows
+from ..harness import Case, Race
 
 JOBS = {
     "knn kl, 2,000 queries": lambda X, first: bregcore.knn(X, first, 10, "kl")[0],

@@ -79,9 +79,8 @@ def main() -> None:
         counts = len(ratios), sum(ratio < 1 for ratio in ratios)
         print_row(name, rival, *map(str, counts), times(ratios[0]), times(median(ratios)))
     if options.json:
-        options.json.write_text(
-            json.dumps([r for group in groups.values() for r in group], indent=1)
-        )
+        everything = [result for group in groups.values() for result in group]
+        options.json.write_text(json.dumps(everything, indent=1))
 
 
 if __name__ == "__main__":

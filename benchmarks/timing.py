@@ -77,7 +77,8 @@ def _duration(seconds: float) -> str:
 def times(ratio: float | None) -> str:
     if ratio is None:
         return ""
-    return f"{ratio:,.{2 if ratio < 3 else 1 if ratio < 20 else 0}f}x"
+    decimals = sum(ratio < bound for bound in (0.1, 3, 20))
+    return f"{ratio:,.{decimals}f}x"
 
 
 def cells(result: dict[str, Any]) -> list[str]:

@@ -9,9 +9,10 @@ from math import ceil
 from pathlib import Path
 
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport (
+    PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock, PyThread_type_lock)
 from cython.parallel cimport parallel, threadid
 from openmp cimport omp_get_max_threads, omp_get_wtime
-from posix.unistd cimport usleep
 
 from bregcore._kernels.arrays cimport address, aligned
 
@@ -19,8 +20,9 @@ cdef extern from "omp.h":
     int omp_pause_soft
     int omp_pause_resource_all(int kind)
 
-cdef extern from "sched.h" nogil:
-    int sched_yield()
+cdef extern from "pythread.h" nogil:
+    bint acquire "PyThread_acquire_lock_timed" (
+        PyThread_type_lock lock, long long microseconds, bint stop_on_signal)
 
 cdef extern from * nogil:
     intp fetch_and_add "__sync_fetch_and_add" (intp* counter, intp amount)
@@ -29,8 +31,12 @@ cdef extern from * nogil:
 cdef double NANOSECONDS_PER_THREAD = 100_000
 # Looking for Ctrl-C takes the GIL, which a busy Python thread can withhold for 5 ms.
 cdef double SECONDS_PER_POLL = 0.1
-# After waiting this long for other threads, a short sleep adds little to a call's time.
-cdef double SECONDS_AWAKE = 0.002
+# After waiting this long for other threads, going to sleep and waking adds little to a call.
+cdef double SECONDS_AWAKE = 0.0003
+
+cdef struct Queue:
+    intp n_taken, n_done
+    PyThread_type_lock unfinished  # held until the last task is done
 
 
 def _cpu_quota():
@@ -80,7 +86,7 @@ cdef class Job:
 
     cdef int run(self) except -1:
         cdef intp index
-        cdef intp counts[2]
+        cdef Queue queue
         self.stopped = False
         self.next_poll = omp_get_wtime() + SECONDS_PER_POLL
         if self.n_threads == 1:
@@ -89,10 +95,18 @@ cdef class Job:
                     if index:
                         self.poll(0)
                     self.task(index, 0)
-        else:
-            counts[0] = counts[1] = 0
+            return 0
+        queue = Queue(0, 0, PyThread_allocate_lock())
+        if not queue.unfinished:
+            raise MemoryError()
+        try:
+            acquire(queue.unfinished, 0, False)
             with nogil, parallel(num_threads=self.n_threads):
-                _work(self, threadid(), &counts[0], &counts[1])
+                _work(self, threadid(), &queue)
+        finally:
+            acquire(queue.unfinished, 0, False)  # whether or not it was held, it is freed unheld
+            PyThread_release_lock(queue.unfinished)
+            PyThread_free_lock(queue.unfinished)
         return 0
 
     cdef int task(self, intp index, int thread) except -1 nogil:
@@ -112,24 +126,23 @@ cdef class Job:
         return self.stopped
 
 
-cdef int _work(Job job, int thread, intp* taken, intp* done) except -1 nogil:
+cdef int _work(Job job, int thread, Queue* queue) except -1 nogil:
     """Take tasks until none is left. Only thread 0 can hear Ctrl-C, so it stays to the end."""
     cdef intp index
     cdef double since
     cdef bint failed = True
     try:
         while not job.poll(thread):
-            index = fetch_and_add(taken, 1)
+            index = fetch_and_add(&queue.n_taken, 1)
             if index >= job.n_tasks:
                 break
             job.task(index, thread)
-            fetch_and_add(done, 1)
+            if fetch_and_add(&queue.n_done, 1) == job.n_tasks - 1:
+                PyThread_release_lock(queue.unfinished)
         since = omp_get_wtime()
-        while thread == 0 and fetch_and_add(done, 0) < job.n_tasks and not job.poll(0):
-            if omp_get_wtime() < since + SECONDS_AWAKE:
-                sched_yield()
-            else:
-                usleep(100)
+        while thread == 0 and fetch_and_add(&queue.n_done, 0) < job.n_tasks and not job.poll(0):
+            if omp_get_wtime() > since + SECONDS_AWAKE:
+                acquire(queue.unfinished, <long long>(1e6 * SECONDS_PER_POLL), False)
         failed = False
     finally:
         if failed:

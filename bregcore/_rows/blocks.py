@@ -1,10 +1,9 @@
 """Checked input as blocks of prepared rows, which is how algorithms that make passes see it."""
 
-import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,7 +12,6 @@ from bregcore._rows.checks import as_floats, float_type
 from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Divergence
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 # Entries in a block of a memory map: 32 MiB in float64, so that a pass is mostly arithmetic.
@@ -33,18 +31,21 @@ class Block:
     def span(self) -> slice:
         return slice(self.start, self.start + self.data.shape[0])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A block travels without its cache, by a protocol whose arrays arrive aligned."""
-        parts: tuple[Any, ...] = self.data, self.start, None if self.cache is None else {}
-        return _unpacked, (pickle.dumps(parts, protocol=4),)
 
-    def __sizeof__(self) -> int:
-        """What Dask weighs when it decides whether to move a block."""
-        return self.data.nbytes
+@dataclass(frozen=True, slots=True)
+class PerRow:
+    """An argument of `Rows.map` with one entry per row, or None. Each block gets its own part."""
+
+    values: Any
 
 
-def _unpacked(parts: bytes) -> Block:
-    return Block(*pickle.loads(parts))
+def arguments_for(span: slice, args: tuple[Any, ...]) -> list[Any]:
+    """The arguments of a pass, as the block of these rows receives them."""
+
+    def part(values: Any) -> Any:
+        return None if values is None else values[span]
+
+    return [part(each.values) if isinstance(each, PerRow) else each for each in args]
 
 
 class Rows(ABC):
@@ -63,14 +64,12 @@ class Rows(ABC):
     def blocks(self) -> Iterator[Block]:
         """The blocks in order, brought to this process one at a time."""
 
-    def map(
-        self, function: Callable[Concatenate[Block, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> Iterator[T]:
-        """One pass: the function's result for each block, in order.
+    def map(self, function: Callable[..., T], *args: Any) -> Iterator[T]:
+        """One pass: `function(block, *args)` for each block, in order.
 
         It may run in another process, so it must be importable and its result should be small.
         """
-        return (function(block, *args, **kwargs) for block in self.blocks())
+        return (function(block, *arguments_for(block.span, args)) for block in self.blocks())
 
     @abstractmethod
     def take(self, indices: ArrayLike) -> Array:

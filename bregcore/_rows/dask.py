@@ -7,13 +7,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
-from typing import Any, Concatenate
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bregcore._rows.blocks import Block, P, Rows, T, prepared, take
+from bregcore._rows.blocks import Block, Rows, T, arguments_for, prepared, take
 from bregcore._rows.checks import memory_limit, no_dask_form, real_array
 from bregcore._threads import kernel_threads
 from bregcore.divergences import Array, Divergence
@@ -45,54 +45,50 @@ class DaskRows(Rows):
 
         super().__init__(X, divergence, argument)
         X = X.rechunk({1: -1})
-        starts = np.cumsum([0, *X.chunks[0]])
+        ends = np.cumsum([0, *X.chunks[0]]).tolist()
         kept = np.flatnonzero(X.chunks[0]) if self.n else [0]
-        chunks = X.to_delayed()[:, 0]
-        self._starts = starts[kept]
+        chunks, shared = X.to_delayed()[:, 0], _Parcel((divergence, argument))
+        self.spans = [slice(ends[i], ends[i + 1]) for i in kept]
+        self.parcels = [delayed(_load)(chunks[i], ends[i], shared, _caller()) for i in kept]
         self._resident = 8 * X.size <= _RESIDENT_SHARE * _cluster_memory()
-        shared = _Parcel((divergence, argument, self._resident))
-        self.lazy_blocks = [
-            delayed(_load)(chunks[i], int(starts[i]), shared, _caller()) for i in kept
-        ]
-        self.sizes = np.diff([*self._starts, self.n]).tolist()
         self._passes = count()
 
     def blocks(self) -> Iterator[Block]:
-        return (block.compute() for block in self.lazy_blocks)
+        for parcel, span in zip(self.parcels, self.spans, strict=True):
+            yield Block(parcel.compute().value, span.start)
 
-    def map(
-        self, function: Callable[Concatenate[Block, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> Iterator[T]:
-        from dask import compute, delayed, persist
+    def map(self, function: Callable[..., T], *args: Any) -> Iterator[T]:
+        from dask import persist
 
-        number = next(self._passes)
-        if self._resident and number == 0:
-            self.lazy_blocks = list(persist(*self.lazy_blocks))
-        task, call = delayed(_run), _Parcel((function, args, kwargs))
-        # Dask takes a large group of tasks on few inputs for one that may run anywhere, and moves
-        # the blocks. So each pass is a group of its own.
-        group = f"pass-{uuid4().hex}"
-        tasks = [
-            task(block, call, number, _caller(), dask_key_name=(group, i))
-            for i, block in enumerate(self.lazy_blocks)
-        ]
-        return (parcel.value for parcel in compute(*tasks, optimize_graph=False))
+        number = next(self._passes) if self._resident else None
+        if number == 0:
+            self.parcels = list(persist(*self.parcels))
+        parts = {i: arguments_for(span, args) for i, span in enumerate(self.spans)}
+        return iter(self._on_blocks(function, parts, number))
 
     def take(self, indices: ArrayLike) -> Array:
-        from dask import compute, delayed
-
         indices = np.asarray(indices)
         flat = indices.ravel()
-        owners = np.searchsorted(self._starts, flat, side="right") - 1
-        group = f"take-{uuid4().hex}"
-        parts = compute(
-            *(
-                delayed(take)(self.lazy_blocks[i], flat[owners == i], dask_key_name=(group, int(i)))
-                for i in (np.unique(owners) if flat.size else [0])
-            )
-        )
-        rows = np.concatenate(parts)[np.argsort(np.argsort(owners, kind="stable"))]
+        owners = np.searchsorted([span.stop for span in self.spans], flat, side="right")
+        parts = {int(i): [flat[owners == i]] for i in (np.unique(owners) if flat.size else [0])}
+        rows = np.concatenate(self._on_blocks(take, parts, None))
+        rows = rows[np.argsort(np.argsort(owners, kind="stable"))]
         return rows.reshape(*indices.shape, rows.shape[1])
+
+    def _on_blocks(
+        self, function: Callable[..., T], arguments: dict[int, list[Any]], number: int | None
+    ) -> list[T]:
+        """One trip to the scheduler, which runs the function on the blocks that have arguments."""
+        from dask import compute, delayed
+
+        # Dask takes a large group of tasks on few inputs for one that may run anywhere, and moves
+        # the blocks. So each trip is a group of its own.
+        task, group = delayed(_run), f"pass-{uuid4().hex}"
+        tasks = []
+        for i, args in arguments.items():
+            call = _Parcel((function, args, self.spans[i].start, number, _caller()))
+            tasks.append(task(self.parcels[i], call, dask_key_name=(group, i)))
+        return [parcel.value for parcel in compute(*tasks, optimize_graph=False)]
 
     def whole(self) -> Any:
         raise no_dask_form(self.argument)
@@ -107,8 +103,8 @@ def lazy_grid(
 
     def lazy(rows: Rows) -> list[tuple[Any, int]]:
         if isinstance(rows, DaskRows):
-            return list(zip(rows.lazy_blocks, rows.sizes, strict=True))
-        return [(delayed(Block(rows.whole(), 0), traverse=False), rows.n)]
+            return [(x, s.stop - s.start) for x, s in zip(rows.parcels, rows.spans, strict=True)]
+        return [(delayed(_Parcel(rows.whole())), rows.n)]
 
     task, call, columns = delayed(_on_pair), _Parcel(function), lazy(right)
     return da.block(
@@ -124,39 +120,46 @@ class _Parcel:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+        self.cache: dict[str, Any] = {}  # of a block; it stays behind when the parcel travels
 
-    def __getstate__(self) -> bytes:
+    def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
         # Protocol 5 would leave the arrays wherever they fall in the message.
-        return cloudpickle.dumps(self.value, protocol=4)
+        return _unpacked, (cloudpickle.dumps(self.value, protocol=4),)
 
-    def __setstate__(self, state: bytes) -> None:
-        self.value = pickle.loads(state)
+    def __sizeof__(self) -> int:
+        """What Dask weighs when it decides whether to move a block."""
+        return getattr(self.value, "nbytes", 0)
 
 
-def _run(block: Block, call: _Parcel, number: int, caller: str) -> _Parcel:
-    function, args, kwargs = call.value
-    # A task may be run again, or on a copy of the block that missed a pass.
-    if block.cache is not None and block.cache.pop("last pass", None) != number - 1:
-        block.cache.clear()
+def _unpacked(message: bytes) -> _Parcel:
+    return _Parcel(pickle.loads(message))
+
+
+def _load(chunk: Any, start: int, shared: _Parcel, caller: str) -> _Parcel:
+    divergence, argument = shared.value
     with _fair_threads(caller):
-        result = function(block, *args, **kwargs)
-    if block.cache is not None:
-        block.cache["last pass"] = number
+        return _Parcel(prepared(real_array(chunk, argument), divergence, argument, start))
+
+
+def _run(rows: _Parcel, call: _Parcel) -> _Parcel:
+    """Call a function on a block. Only numbered passes share its cache."""
+    function, args, start, number, caller = call.value
+    with _fair_threads(caller):
+        if number is None:
+            return _Parcel(function(Block(rows.value, start), *args))
+        # A task may be run again, or on a copy of the block that missed a pass.
+        if rows.cache.pop("last pass", None) != number - 1:
+            rows.cache.clear()
+        result = function(Block(rows.value, start, rows.cache), *args)
+    rows.cache["last pass"] = number
     return _Parcel(result)
 
 
-def _load(chunk: Any, start: int, shared: _Parcel, caller: str) -> Block:
-    divergence, argument, resident = shared.value
+def _on_pair(call: _Parcel, x: _Parcel, y: _Parcel, caller: str) -> Array:
     with _fair_threads(caller):
-        data = prepared(real_array(chunk, argument), divergence, argument, start)
-    return Block(data, start, {} if resident else None)
-
-
-def _on_pair(call: _Parcel, x: Block, y: Block, caller: str) -> Array:
-    with _fair_threads(caller):
-        return call.value(x.data, y.data)
+        return call.value(x.value, y.value)
 
 
 def _caller() -> str:

@@ -9,10 +9,10 @@ from numpy.linalg import norm
 from numpy.typing import ArrayLike
 
 from bregcore._kernels.pull import pull_of_rows
-from bregcore._rows import Block, Rows, as_rows
+from bregcore._rows import Block, PerRow, Rows, as_rows
 from bregcore._rows.checks import as_count
 from bregcore._threads import single_threaded_blas
-from bregcore.centers.centroid import points_at, share, unit_weights
+from bregcore.centers.centroid import points_at, unit_weights
 from bregcore.centers.options import as_fraction
 from bregcore.centers.passes import furthest, prepared, spread_sample
 from bregcore.divergences import Array, Divergence, get_divergence
@@ -60,7 +60,7 @@ class _Field:
     def at(self, point: Array) -> _Site:
         divergence = self.rows.divergence
         center = prepared(divergence, point)
-        parts = list(self.rows.map(_pull_in, divergence, center, self.weights, self.scale))
+        parts = list(self.rows.map(_pull_in, divergence, center, PerRow(self.weights), self.scale))
         sums = np.sum([part[0] for part in parts], axis=0)
         _, nearest = min(part[1:] for part in parts)
         return _Site(point, sums[0], sums[1], sums[2], sums[3:], nearest)
@@ -69,8 +69,7 @@ class _Field:
 def _pull_in(
     block: Block, divergence: Divergence, center: Array, weights: Array | None, scale: float
 ) -> tuple[Array, float, int]:
-    own = share(weights, block)
-    sums, distance, nearest = pull_of_rows(divergence.form, block.data, center, own, scale)
+    sums, distance, nearest = pull_of_rows(divergence.form, block.data, center, weights, scale)
     return sums, distance, block.start + nearest
 
 

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from bregcore._kernels.furthest import Strips, furthest_rows
 from bregcore._kernels.prepare import least_and_greatest
-from bregcore._rows import Block, Rows
+from bregcore._rows import Block, PerRow, Rows
 from bregcore._rows.sparse import SparseRows
-from bregcore.centers.centroid import share
 from bregcore.divergences import Array, Bregman, Divergence
 
 Indices = NDArray[np.int64]
@@ -35,7 +34,7 @@ class Furthest(NamedTuple):
 def furthest(rows: Rows, center: Array, count: int = 1, radii: Array | None = None) -> Furthest:
     """The `count` rows with the greatest D(row, center) + radius, by the direct form."""
     divergence = rows.divergence
-    found = rows.map(_furthest_in, divergence, prepared(divergence, center), count, radii)
+    found = rows.map(_furthest_in, divergence, prepared(divergence, center), count, PerRow(radii))
 
     def merge(earlier: Furthest, later: Furthest) -> Furthest:
         indices = np.concatenate([earlier.indices, later.indices])
@@ -50,7 +49,7 @@ def _furthest_in(
     block: Block, divergence: Divergence, center: Array, count: int, radii: Array | None
 ) -> Furthest:
     strips = _strips(block, divergence) if radii is None else None
-    found = furthest_rows(divergence.form, block.data, center, count, share(radii, block), strips)
+    found = furthest_rows(divergence.form, block.data, center, count, radii, strips)
     return Furthest(found[0] + block.start, found[1])
 
 

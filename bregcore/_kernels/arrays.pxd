@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from bregcore._kernels.simd cimport load_part, vd, widen_part
+from bregcore._kernels.simd cimport LANES, load_part, transpose, vd, widen_part
 
 ctypedef int64_t intp  # every count and index
 
@@ -89,3 +89,11 @@ cdef inline vd entries(Row row, intp j, intp width) noexcept nogil:
     if row.single:
         return widen_part(<const float*>row.data + j, width - j)
     return load_part(<const double*>row.data + j, width - j)
+
+
+cdef inline void transposed(const Picks* rows, intp t, intp count, intp j, vd* out) noexcept nogil:
+    """out[c] = column j + c of the picks from t on, for c < LANES. The last of `count` repeats."""
+    cdef int lane
+    for lane in range(LANES):
+        out[lane] = entries(pick(rows, min(t + lane, count - 1)), j, rows.matrix.width)
+    transpose(out)

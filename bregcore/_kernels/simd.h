@@ -172,6 +172,50 @@ INLINE double largest(vd x) {
     return most;
 }
 
+#if VECTOR_BYTES > 16
+INLINE vd vfma(vd a, vd b, vd c) { return X86(fmadd_pd)(a, b, c); }
+#else
+INLINE vd vfma(vd a, vd b, vd c) {
+    return (vd){__builtin_fma(a[0], b[0], c[0]), __builtin_fma(a[1], b[1], c[1])};
+}
+#endif
+
+/* Lanes of a, then of b, picked by an order that is a constant once it has been inlined. */
+#ifdef __clang__
+#define SHUFFLE(a, b, order) ({ \
+    __typeof__(a) picked; \
+    enum { N = sizeof(a) / sizeof(a[0]) }; \
+    EACH_LANE(N) picked[lane] = ((order)[lane] < N ? a : b)[(order)[lane] % N]; \
+    picked; })
+#else
+#define SHUFFLE __builtin_shuffle
+#endif
+
+INLINE void swap_corners(vd *rows, int size) {
+    vd_bits order = {0};
+    EACH_LANE(LANES) order[lane] = lane & size ? lane - size + LANES : lane;
+    EACH_LANE(LANES) if (size < LANES && !(lane & size)) {
+        vd a = rows[lane], b = rows[lane + size], upper = SHUFFLE(a, b, order);
+        vd lower = SHUFFLE(a, b, order + size);
+        rows[lane] = upper, rows[lane + size] = lower;
+    }
+}
+INLINE void transpose(vd *rows) { swap_corners(rows, 1), swap_corners(rows, 2), swap_corners(rows, 4); }
+INLINE vf rotate_f(vf x, int count) {
+    vf_bits order = {0};
+    EACH_LANE(FLOAT_LANES) order[lane] = (lane + count) % FLOAT_LANES;
+    return SHUFFLE(x, x, order);
+}
+INLINE vf narrow_both(vd low, vd high) {
+#if VECTOR_BYTES == 64
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
+#elif VECTOR_BYTES == 32
+    return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
+#else
+    return (vf){low[0], low[1], high[0], high[1]};
+#endif
+}
+
 /* Each lane of a vi is one int32, or a pair of int16. */
 typedef vf_bits vi;
 typedef VECTOR(uint32_t, VECTOR_BYTES) vi_unsigned;

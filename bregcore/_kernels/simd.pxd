@@ -40,6 +40,8 @@ cdef extern from "simd.h" nogil:
     vd vmax(vd a, vd b)
     vd vabs(vd x)
     vd vsqrt(vd x)
+    vd vfma(vd a, vd b, vd c)  # a · b + c, rounded once on every machine, however slowly
+    void transpose(vd* rows)  # LANES of them, in place
 
     # x = mantissa · 2^exponent, with the mantissa in [1, 2), for any positive finite x.
     vd exponent(vd x)
@@ -59,6 +61,8 @@ cdef extern from "simd.h" nogil:
     unsigned bits_f(mask_f m)
     vf vmin_f(vf a, vf b)
     vf vmax_f(vf a, vf b)
+    vf rotate_f(vf x, int count)  # lane i takes lane i + count, cyclically; pass a constant
+    vf narrow_both(vd low, vd high)
 
     vi splat_i(int32_t x)
     void store_i(int32_t* p, vi x)

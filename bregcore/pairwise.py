@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bregcore._checks import check_fits
 from bregcore._kernels.estimate import estimate_all, estimate_sparse
 from bregcore._kernels.pairwise import measure_all, measure_pairs, tile_all
 from bregcore._rows import as_rows, result_type
-from bregcore._rows.checks import check_fits
 from bregcore._rows.dask import DaskRows, lazy_grid
 from bregcore._rows.inverted import can_index, index_pays, inverted_index
 from bregcore._rows.sparse import SparseRows, alike, both_sparse

@@ -152,3 +152,12 @@ def test_every_shape_of_output(shape, metric, d, rng):
     if divergence.symmetric:
         expected = brute_force(X[:130], X[:130], metric)[np.triu_indices(len(X[:130]), 1)]
         assert_allclose(bc.pdist(X[:130].astype(np.float32), metric), expected, 1e-5, 1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(2, 2), (9, 17), (70_001, 3), (75, 1030)])
+def test_fortran_order_and_its_slices(shape, dtype, rng):
+    X = rng.random(shape).astype(dtype)
+    columns = np.asfortranarray(X)
+    assert not bc.paired(columns, X, "chebyshev").any()
+    assert not bc.paired(columns[1:, ::-2], X[1:, ::-2], "chebyshev").any()

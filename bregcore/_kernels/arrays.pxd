@@ -1,6 +1,7 @@
 from libc.stdint cimport int32_t, int64_t
 
-from bregcore._kernels.simd cimport LANES, load_part, transpose, vd, widen_part
+from bregcore._kernels.simd cimport (
+    LANES, load_part, narrow_part, store_part, transpose, vd, widen_part)
 
 ctypedef int64_t intp  # every count and index
 
@@ -89,6 +90,14 @@ cdef inline vd entries(Row row, intp j, intp width) noexcept nogil:
     if row.single:
         return widen_part(<const float*>row.data + j, width - j)
     return load_part(<const double*>row.data + j, width - j)
+
+
+cdef inline void set_entries(Row row, intp j, intp width, vd values) noexcept nogil:
+    """The reverse, for a row that the kernel may write."""
+    if row.single:
+        narrow_part(<float*>row.data + j, values, width - j)
+    else:
+        store_part(<double*>row.data + j, values, width - j)
 
 
 cdef inline void transposed(const Picks* rows, intp t, intp count, intp j, vd* out) noexcept nogil:

@@ -1,4 +1,4 @@
-"""The two passes that input takes on its way in: its range, and the scaling of its rows."""
+"""The passes that input takes on its way in: its layout, its range, and the scaling of its rows."""
 
 import numpy as np
 
@@ -6,7 +6,8 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, frexp, ldexp, sqrt
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Row, as_matrix, as_row, doubles, entries, entry, intp, row_of)
+    Matrix, Picks, Row, as_matrix, as_row, doubles, entries, entry, intp, row_of, rows_from,
+    set_entries, transposed)
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
     LANES, first_lanes, largest, splat, store_part, total, vabs, vd, vmax, vmin, where)
@@ -14,10 +15,23 @@ from bregcore._kernels.simd cimport (
 cdef enum:
     TASK_VALUES = 1 << 16
 
+cdef object _FLOAT32 = np.dtype(np.float32), _FLOAT64 = np.dtype(np.float64)
+
 
 cdef struct Range:
     double least, greatest
     double faults  # a sum of x − x, which is NaN after anything that is not finite
+
+
+def as_floats(array):
+    """The layout that the kernels read: aligned, C-ordered, native float32 or float64."""
+    given, flags = array.dtype, array.flags
+    dtype = _FLOAT32 if given.char == "f" else _FLOAT64
+    if not flags.c_contiguous and flags.aligned and given == dtype and array.ndim == 2:
+        if array.strides[0] == dtype.itemsize:
+            return _FromColumns(array).result
+    array = np.ascontiguousarray(array, dtype)
+    return array if flags.aligned else array.copy()
 
 
 def least_and_greatest(X):
@@ -46,6 +60,34 @@ def scaled_rows(X, double smoothing, int norm):
     if not job.met_zero_row:
         return job.result, -1
     return job.result, int(np.argmin(job.result.any(axis=1)))
+
+
+cdef class _FromColumns(Job):
+    """A C-ordered copy of a Fortran-ordered matrix, which NumPy would make an entry at a time."""
+
+    cdef object result
+    cdef Matrix columns, rows
+    cdef intp block
+
+    def __init__(self, X):
+        self.result = np.empty(X.shape, X.dtype)
+        self.rows, self.columns = as_matrix(self.result), as_matrix(X[:, :1].T)
+        self.columns.n, self.columns.stride = self.rows.width, X.strides[1]
+        self.block = blocks_of(TASK_VALUES, self.rows.width * 8 * LANES) * 8 * LANES
+        self.plan(blocks_of(self.rows.n, self.block), 0.5 * self.rows.n * self.rows.width, 0)
+        self.run()
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef Matrix rows = self.rows, source = self.columns
+        cdef Picks columns = rows_from(&source, 0)
+        cdef vd square[LANES]
+        cdef intp i, j, r, stop = min((index + 1) * self.block, rows.n)
+        for j from 0 <= j < rows.width by LANES:
+            for i from index * self.block <= i < stop by LANES:
+                transposed(&columns, j, rows.width, i, square)
+                for r in range(min(LANES, stop - i)):
+                    set_entries(row_of(&rows, i + r), j, rows.width, square[r])
+        return 0
 
 
 cdef class _Extremes(Job):

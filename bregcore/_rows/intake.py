@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
 
+from bregcore._checks import check_columns, check_shape, is_dask, is_sparse, real_array
 from bregcore._rows.blocks import ArrayRows, MappedRows, Rows, SparseMatrixRows
-from bregcore._rows.checks import check_shape, is_dask, real_array
 from bregcore._rows.dask import DaskRows, check_dask_array
 from bregcore.divergences import Array, Divergence
 
@@ -33,7 +32,7 @@ def as_rows(
     kind: Callable[[Any, Divergence, str], Rows]
     if type(X) is np.ndarray:
         array, kind = real_array(X, argument), ArrayRows
-    elif sparse and issparse(X):
+    elif sparse and is_sparse(X):
         kind = SparseMatrixRows
     elif is_dask(X):
         check_dask_array(X, argument)
@@ -55,13 +54,6 @@ def as_rows(
 def shaped(points: Array, rows: Rows) -> Array:
     """Points, each in the shape that the rows' samples were given in."""
     return points.reshape(*points.shape[:-1], *rows.sample_shape)
-
-
-def check_columns(n_columns: int, argument: str, expected: int, other: str) -> None:
-    if n_columns != expected:
-        raise ValueError(
-            f"{argument} has {n_columns} columns, but {other} has {expected}. They must match."
-        )
 
 
 def result_type(first: Rows, second: Rows) -> type[np.floating]:

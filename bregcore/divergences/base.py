@@ -32,6 +32,10 @@ class Divergence(ABC):
     name : str
     symmetric : bool
         Whether D(x, y) = D(y, x).
+
+    Notes
+    -----
+    Two divergences are equal if they are of one class and have equal parameters.
     """
 
     name: str
@@ -40,6 +44,8 @@ class Divergence(ABC):
     smoothing: float = 0.0
     norm: int = 0  # rows are scaled to unit sum (1) or unit length (2)
     n_columns: int | None = None  # if the divergence's parameters fix it
+    degree: float | None = None  # if D(sx, sy) = s^degree D(x, y) for input rows
+    _parameters: tuple[str, ...] = ("name",)  # the attributes that tell two of a class apart
 
     def reversed(self) -> "Divergence":
         """The divergence with its arguments swapped."""
@@ -129,6 +135,15 @@ class Divergence(ABC):
         vars(changed).update(changes)
         return changed
 
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        pairs = ((getattr(self, name), getattr(other, name)) for name in self._parameters)
+        return all(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b for a, b in pairs)
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.smoothing, self.norm, self.n_columns, self.degree))
+
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "form"}
 
@@ -138,6 +153,8 @@ class Divergence(ABC):
 
 class Derived(Divergence):
     """A divergence made from another, whose domain and prepared rows it shares."""
+
+    _parameters: tuple[str, ...] = ("base",)
 
     def __init__(self, base: Divergence) -> None:
         self.base = base

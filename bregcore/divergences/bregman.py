@@ -46,6 +46,7 @@ class Bregman(Divergence):
     is_reversed = False
     kind: str | None = None  # the kernels' name for f, if F(x) = Σ f(xⱼ) and they know it
     p = 2.0  # its exponent, if it has one
+    _parameters: tuple[str, ...] = ("is_reversed", "_F", "_grad", "_grad_inverse")
 
     def __init__(self, F: Function, grad: Function, grad_inverse: Function) -> None:
         for argument, function in {"F": F, "grad": grad, "grad_inverse": grad_inverse}.items():
@@ -111,6 +112,7 @@ class Bregman(Divergence):
 class BuiltIn(Bregman):
     """A generator that the kernels evaluate themselves, so that points need no table."""
 
+    _parameters: tuple[str, ...] = ("name",)
     tabulate = Divergence.tabulate
     points = Divergence.points
     anchors = Divergence.anchors

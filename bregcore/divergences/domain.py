@@ -6,9 +6,8 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
+from bregcore._checks import Array
 from bregcore._kernels.prepare import least_and_greatest
-
-Array = NDArray[np.floating]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _ASYMMETRY = 1e-5
 class LogDet(Bregman):
     """tr(XY⁻¹) − log det(XY⁻¹) − p, from F(X) = −log det X. A point is a flattened matrix."""
 
-    generator_name = "logdet"
+    generator_name, _parameters = "logdet", ("name",)
 
     def __init__(self) -> None:
         pass

@@ -1,9 +1,10 @@
 """The squared Mahalanobis distance, and the factoring of any quadratic form."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.linalg import cho_solve
 
+from bregcore._checks import real_array
 from bregcore._kernels.form import Form
 from bregcore._kernels.quadratic import Factor, QuadraticForm
 from bregcore._threads import single_threaded_blas
@@ -29,7 +30,8 @@ class SquaredMahalanobis(BuiltIn):
     array([5.])
     """
 
-    generator_name, symmetric = "sqmahalanobis", True
+    generator_name, symmetric, degree = "sqmahalanobis", True, 2
+    _parameters = ("VI",)
 
     def __init__(self, VI: ArrayLike) -> None:
         self.VI = symmetric_part(VI, "VI")
@@ -45,7 +47,7 @@ class SquaredMahalanobis(BuiltIn):
 
     def grad_inverse(self, gradients: Array) -> Array:
         with single_threaded_blas():
-            return cho_solve((self._root, True), gradients.T / 2).T
+            return scipy.linalg.cho_solve((self._root, True), gradients.T / 2).T
 
     def family_form(self, family: str) -> Form:
         factor = {"symmetrized": 2.0, "jensen": 0.25}.get(family, 1.0)
@@ -54,7 +56,7 @@ class SquaredMahalanobis(BuiltIn):
 
 def symmetric_part(matrix: ArrayLike, argument: str) -> Array:
     """(M + Mᵀ)/2 of a finite square matrix."""
-    matrix = np.asarray(matrix, np.float64)
+    matrix = real_array(matrix, argument).astype(np.float64)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise ValueError(f"{argument} must be a square matrix, but its shape is {matrix.shape}.")
     if not np.isfinite(matrix).all():

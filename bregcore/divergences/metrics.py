@@ -15,6 +15,10 @@ class Root(Derived):
         super().__init__(base)
         self.name = name
 
+    @property
+    def degree(self) -> float | None:  # type: ignore[override]
+        return self.base.degree and self.base.degree / 2
+
     def squared(self) -> Divergence:
         return self.base
 

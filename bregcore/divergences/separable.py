@@ -1,10 +1,9 @@
 """The built-in generators that are sums over columns. Their terms are in _kernels/terms.pxd."""
 
-from math import inf
-
 import numpy as np
-from scipy.special import expit, logit, xlog1py, xlogy
+import scipy
 
+from bregcore._checks import as_number
 from bregcore._kernels.form import Form
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._kernels.separable import SeparableForm
@@ -28,7 +27,7 @@ class Separable(BuiltIn):
 
 
 class SquaredEuclidean(Separable):
-    generator_name, kind, symmetric = "sqeuclidean", "square", True
+    generator_name, kind, symmetric, degree = "sqeuclidean", "square", True, 2
 
     def F(self, points: Array) -> Array:
         return np.square(points).sum(axis=-1)
@@ -66,16 +65,20 @@ class KullbackLeibler(Separable):
     kind, domain = "entropy", NON_NEGATIVE
 
     def __init__(self, smoothing: float = 0.0, normalize: bool = False) -> None:
-        if not 0 <= smoothing < inf:
-            raise ValueError(f"smoothing must be finite and at least 0, but it is {smoothing}.")
-        self.smoothing, self.normalize = float(smoothing), bool(normalize)
+        self.smoothing, self.normalize = as_number(smoothing, "smoothing"), bool(normalize)
+        if self.smoothing < 0:
+            raise ValueError(f"smoothing must be at least 0, but it is {smoothing}.")
         self.norm = int(self.normalize)
         self.generator_name = "kl" + "_simplex" * self.norm
         if smoothing:
             self.generator_name += f"(smoothing={self.smoothing})"
 
+    @property
+    def degree(self) -> float | None:  # type: ignore[override]
+        return None if self.smoothing or self.norm else 1
+
     def F(self, points: Array) -> Array:
-        return (xlogy(points, points) - points).sum(axis=-1)
+        return (scipy.special.xlogy(points, points) - points).sum(axis=-1)
 
     def grad(self, points: Array) -> Array:
         with np.errstate(divide="ignore"):
@@ -154,13 +157,15 @@ class Logistic(Separable):
     domain = UNIT_INTERVAL
 
     def F(self, points: Array) -> Array:
-        return (xlogy(points, points) + xlog1py(1 - points, -points)).sum(axis=-1)
+        return (
+            scipy.special.xlogy(points, points) + scipy.special.xlog1py(1 - points, -points)
+        ).sum(axis=-1)
 
     def grad(self, points: Array) -> Array:
-        return logit(points)
+        return scipy.special.logit(points)
 
     def grad_inverse(self, gradients: Array) -> Array:
-        return expit(gradients)
+        return scipy.special.expit(gradients)
 
     def poles(self) -> Poles:
         return Poles(of_center=not self.is_reversed, of_row=self.is_reversed, mirrored=True)
@@ -191,10 +196,14 @@ class Power(Separable):
     kind, domain = "power", NON_NEGATIVE
 
     def __init__(self, p: float) -> None:
-        if not 1 < p < inf:
-            raise ValueError(f"p must be finite and greater than 1, but it is {p}.")
-        self.p = float(p)
+        self.p = as_number(p, "p")
+        if self.p <= 1:
+            raise ValueError(f"p must be greater than 1, but it is {p}.")
         self.generator_name = f"power({self.p})"
+
+    @property
+    def degree(self) -> float:  # type: ignore[override]
+        return self.p
 
     def F(self, points: Array) -> Array:
         return (points**self.p).sum(axis=-1) / self.p

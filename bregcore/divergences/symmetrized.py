@@ -1,11 +1,13 @@
 """The two symmetric families that any Bregman divergence gives rise to."""
 
 from dataclasses import replace
+from math import isqrt
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.linalg import solve_triangular
 
+from bregcore._checks import as_matrix, check_columns, check_fits, real_array
 from bregcore._kernels.form import Form
 from bregcore._kernels.pairwise import measure_all
 from bregcore._kernels.quadratic import Factor, QuadraticForm
@@ -65,6 +67,10 @@ class JensenBregman(Derived):
         super().__init__(_bregman_base(base))
         self.name = f"jensen({self.base.name})"
 
+    @property
+    def degree(self) -> float | None:  # type: ignore[override]
+        return self.base.degree
+
     def _form(self) -> Form:
         return self.base.family_form("jensen")
 
@@ -91,8 +97,8 @@ class JensenBregman(Derived):
         X, Y : arrays of shape (n, d) and (m, d)
             Y is X by default.
         anchor : array of shape (d,), optional
-            The row that the feature space has as its origin. The default is all ones, or all
-            halves on [0, 1], so that separate calls agree. One near the rows keeps more digits.
+            The row that the feature space has as its origin. The default is all ones, all halves
+            on [0, 1], or the identity matrix, so that separate calls agree.
 
         Examples
         --------
@@ -101,21 +107,20 @@ class JensenBregman(Derived):
         >>> print(round(K[0, 0] + K[1, 1] - 2 * K[0, 1], 6))
         1.380745
         """
-        from bregcore._rows import as_rows  # here, since rows are built on divergences
-        from bregcore._rows.checks import check_fits
-
-        left = as_rows(X, self)
-        right = left if Y is None else as_rows(Y, self, "Y", like=left)
+        x = _prepared(X, self, "X")
+        d = self.points(x).shape[1]
+        y = x if Y is None else _prepared(Y, self, "Y", d)
         if anchor is None:
-            anchor = np.full(left.n_columns, min(1.0, self.domain.greatest / 2))
-        origin = as_rows(np.reshape(anchor, (1, -1)), self, "anchor", like=left).whole()
-        check_fits((left.n, right.n), np.float64, "Pass X a block at a time.")
+            anchor = np.full(d, min(1.0, self.domain.greatest / 2))
+            if isinstance(self.base, LogDet):
+                anchor = np.eye(isqrt(d))
+        origin = _prepared(np.reshape(anchor, (1, -1)), self, "anchor", d)
+        check_fits((len(x), len(y)), np.float64, "Pass X a block at a time.")
 
         def between(rows: Array, others: Array) -> Array:
             measure_all(self.form, rows, others, values := np.empty((len(rows), len(others))))
             return values
 
-        x, y = left.whole(), right.whole()
         return (between(x, origin) + between(origin, y) - between(x, y)) / 2
 
 
@@ -143,6 +148,7 @@ class SymmetrizedBregman(Derived):
     """
 
     base: Bregman
+    _parameters = "base", "A", "B"
 
     def __init__(self, base: "str | Bregman", A: ArrayLike = 1.0, B: ArrayLike = 1.0) -> None:
         super().__init__(_bregman_base(base))
@@ -152,6 +158,11 @@ class SymmetrizedBregman(Derived):
         if len(sizes) > 1:
             raise ValueError(f"A, B and base must agree on the columns, but they have {sizes}.")
         self.n_columns = sizes.pop() if sizes else None
+
+    @property
+    def degree(self) -> float | None:  # type: ignore[override]
+        weighted = self.A.any() or self.B.any()
+        return None if weighted and not self.base.symmetric else self.base.degree
 
     def _form(self) -> Form:
         if isinstance(self.base, SquaredMahalanobis):  # t = 2 VI x, so all of it is one quadratic
@@ -198,7 +209,7 @@ class SymmetrizedBregman(Derived):
             excess, vectors = np.linalg.eigh(R.T @ B @ R - np.eye(len(A)))
             if excess[0] < -_INVERSE_ROUNDING:
                 return None
-            inverse = solve_triangular(R, np.eye(len(A)), lower=True).T
+            inverse = scipy.linalg.solve_triangular(R, np.eye(len(A)), lower=True).T
             return R, inverse, inverse @ vectors * np.sqrt(np.maximum(excess, 0))
 
     def embed(self, X: ArrayLike) -> Array:
@@ -212,9 +223,7 @@ class SymmetrizedBregman(Derived):
         >>> pdist(SymmetrizedBregman("kl").embed([[1, 2], [3, 1]]), "sqeuclidean").round(6)
         array([6.234073])
         """
-        from bregcore._rows import as_rows  # here, since rows are built on divergences
-
-        points = np.asarray(self.points(as_rows(X, self).whole()), np.float64)
+        points = np.asarray(self.points(_prepared(X, self, "X")), np.float64)
         if (factors := self._embedding()) is None:
             if not self.base.symmetric:
                 raise ValueError(
@@ -237,6 +246,13 @@ class SymmetrizedBregman(Derived):
         return np.hstack(parts) / np.sqrt(2)
 
 
+def _prepared(X: ArrayLike, divergence: Derived, argument: str, d: int | None = None) -> Array:
+    """Prepared rows from dense input, which must have the d columns of X, if that is given."""
+    matrix = as_matrix(divergence.flat(real_array(X, argument)), argument)
+    check_columns(matrix.shape[1], argument, d or matrix.shape[1], "X")
+    return divergence.prepare(matrix, argument)
+
+
 def _same_shape(*weights: Array) -> list[Array]:
     """All as matrices, if any is one."""
     size = max(len(W) if W.ndim == 2 else 0 for W in weights)
@@ -245,7 +261,7 @@ def _same_shape(*weights: Array) -> list[Array]:
 
 def _weights(W: ArrayLike, argument: str) -> Array:
     """A checked scalar, diagonal or positive definite matrix."""
-    W = np.array(W, np.float64)
+    W = real_array(W, argument).astype(np.float64)
     if W.ndim >= 2:
         W = symmetric_part(W, argument)
         factorize(W, argument)

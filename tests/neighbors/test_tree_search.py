@@ -224,7 +224,7 @@ def test_nothing_to_ask_or_to_find():
 
 
 def test_too_many_neighbors_for_the_memory(monkeypatch):
-    monkeypatch.setattr("bregcore._rows.checks.memory_limit", lambda: 1 << 28)
+    monkeypatch.setattr("bregcore._checks.memory_limit", lambda: 1 << 28)
     with pytest.raises(MemoryError, match="count_only"):
         BallTree(np.arange(100_000.0)[:, None]).radius_neighbors(None, 1e6)
 

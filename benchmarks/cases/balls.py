@@ -52,13 +52,13 @@ def _one_pass(metric: str, n: int, d: int, dtype: str) -> Race:
     """Ten passes each. The readers are NumPy's and the library's own, which uses every thread."""
     X = topic_rows(n, d, dtype)
     center = X.mean(axis=0, dtype=float)
-    search = partial(furthest, as_rows(X, bregcore.get_divergence(metric)), center)
-    repeated(search, 5)()  # the lift is made in the fifth pass
+    rows = as_rows(X, bregcore.get_divergence(metric))
+    next(rows.blocks()).cache = None  # so that each pass is a first one, with no lift to read
+    search = partial(furthest, rows, center)
 
-    def check(ours: Any, theirs: dict[str, Any]) -> str:
+    def check(ours: Any, theirs: dict[str, Any]) -> None:
         values = bregcore.paired(X.astype(float), np.broadcast_to(center, X.shape), metric)
         assert (ours.indices[0], ours.distances[0]) == (values.argmax(), values.max())
-        return "in place" if metric == "euclidean" else "on the float32 lift, made beforehand"
 
     readers = {"X.max()": X.max, "threaded read": partial(least_and_greatest, X)}
     peers = {name: repeated(read, 10) for name, read in readers.items()}

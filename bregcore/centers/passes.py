@@ -1,13 +1,14 @@
 """The passes that centres make over the data. Each reads a block and returns little."""
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bregcore._kernels.furthest import Strips, furthest_rows
+from bregcore._kernels.furthest import LiftedRows, furthest_rows
 from bregcore._kernels.prepare import least_and_greatest
+from bregcore._kernels.screen import Screen, Shape, gap_screen, ratio_screen
 from bregcore._rows import Block, PerRow, Rows
 from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Bregman, Divergence
@@ -16,9 +17,9 @@ Indices = NDArray[np.int64]
 
 # A form that costs no more than this, in nanoseconds per column, keeps up with memory unlifted.
 _STREAMING_COST = 0.15
-# Lifting a block takes as long as about four passes over it, so it waits for that many: then
-# neither a short run nor a long one takes over twice what it had to.
-_PASSES_BEFORE_LIFTING = 4
+# Lifting a block takes as long as this many passes over it, without a screen and with one. So it
+# waits for that many: then neither a short run nor a long one takes over twice what it had to.
+_PASSES_PER_LIFT = {False: 4, True: 30}
 
 
 class Furthest(NamedTuple):
@@ -48,22 +49,40 @@ def furthest(rows: Rows, center: Array, count: int = 1, radii: Array | None = No
 def _furthest_in(
     block: Block, divergence: Divergence, center: Array, count: int, radii: Array | None
 ) -> Furthest:
-    strips = _strips(block, divergence) if radii is None else None
-    found = furthest_rows(divergence.form, block.data, center, count, radii, strips)
-    return Furthest(found[0] + block.start, found[1])
+    screen = _screen(block, divergence, center) if len(block.data) > 2 * count else None
+    indices, distances = furthest_rows(divergence.form, block.data, center, count, radii, screen)
+    return Furthest(indices + block.start, distances)
 
 
-def _strips(block: Block, divergence: Divergence) -> Strips | None:
-    """The block's lift, once it has been read often enough to earn one."""
-    form, cache = divergence.form, block.cache
-    if cache is None or not form.liftable or form.cost <= _STREAMING_COST:
+def _screen(block: Block, divergence: Divergence, center: Array) -> Screen | None:
+    """The form's own, or that of the block's lift once it has been read often enough to earn it."""
+    form, rows, cache = divergence.form, block.data, block.cache
+    if isinstance(rows, SparseRows):
         return None
-    if isinstance(block.data, SparseRows):
-        return None
-    cache["passes"] = cache.get("passes", 0) + 1
-    if cache["passes"] > _PASSES_BEFORE_LIFTING and "strips" not in cache:
-        cache["strips"] = Strips(divergence.frame(block.data), block.data)
-    return cache.get("strips")
+    if cache and "lift" in cache:
+        return cache["lift"].screen(center)
+    screen = _own_screen(form, rows, center)
+    if cache is not None and form.liftable and form.cost > _STREAMING_COST:
+        cache["passes"] = cache.get("passes", 0) + 1
+        if cache["passes"] > _PASSES_PER_LIFT[screen is not None]:
+            cache["lift"] = LiftedRows(divergence.frame(rows), rows)
+            return cache["lift"].screen(center)
+    return screen
+
+
+def _own_screen(form: Any, rows: Array, center: Array) -> Screen | None:
+    family, kind, _, factor = getattr(form, "arguments", ("", "", 2, 1))
+    if (family, kind) == ("bregman", "square"):
+        return gap_screen(rows, center, factor)
+    shape = {
+        ("bregman", "entropy"): Shape.ENTROPY_OF_RATIO,
+        ("reversed", "entropy"): Shape.BURG_OF_RATIO,
+        ("jensen", "entropy"): Shape.JENSEN_OF_RATIO,
+        ("bregman", "burg"): Shape.BURG_OF_RATIO,
+        ("reversed", "burg"): Shape.BURG_OF_INVERSE,
+    }.get((family, kind))
+    weights = center if kind == "entropy" else np.ones_like(center)
+    return shape and ratio_screen(shape, rows, center, factor * weights)
 
 
 def prepared(divergence: Divergence, center: Array) -> Array:

@@ -1,11 +1,15 @@
 """The slides' walk against a plain rewrite of it, and against the exact ball."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from catalog import MAKERS, every_kind, nasty_rows
 
 import bregcore as bc
 from bregcore import enclosing_ball
+from bregcore._rows import as_rows
+from bregcore.centers.passes import furthest
 
 WALKABLE = [name for name, make in MAKERS.items() if isinstance(make(3).squared(), bc.Bregman)]
 every_walk = pytest.mark.parametrize("name", WALKABLE)
@@ -41,38 +45,41 @@ def test_steps_and_limit(name, rng):
 @pytest.mark.parametrize(
     "name", ["euclidean", "kl", "reverse_kl", "itakura_saito", "logistic", "reverse_power"]
 )
-def test_each_pass_finds_what_brute_force_does(name, kind, d, rng):
+def test_each_pass_finds_what_brute_force_does(name, kind, d, rng, monkeypatch):
+    monkeypatch.setattr("bregcore.centers.passes._PASSES_PER_LIFT", {False: 4, True: 6})
     divergence = MAKERS[name](d)
-    X = nasty_rows(kind, divergence, 1001, d, rng)
+    X = nasty_rows(kind, divergence, 1300, d, rng)
     trace = enclosing_ball(X, divergence, method="bbc", max_iter=12, random_state=0).trace
-    for center, radius, furthest in zip(trace.centers, trace.radii, trace.furthest, strict=True):
+    for center, radius, row in zip(trace.centers, trace.radii, trace.furthest, strict=True):
         values = bc.paired(X, np.broadcast_to(center, X.shape), divergence)
-        assert (furthest, radius) == (values.argmax(), values.max())
+        assert (row, radius) == (values.argmax(), values.max())
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("d", range(1, 11))
 def test_the_furthest_row_can_be_anywhere(d, dtype, rng):
-    for row in (256, 511, 512, *range(588, 600)):
-        X = rng.normal(size=(600, d)).astype(dtype)
+    for row in (1024, 1100, *range(1130, 1200, 3)):
+        X = rng.normal(size=(1200, d)).astype(dtype)
         X[row, row % d] = 50
         trace = enclosing_ball(X, method="bbc", max_iter=1, random_state=1).trace
         assert trace.furthest[0] == row
 
 
-@pytest.mark.parametrize("d", [2, 5, 7, 16, 37])
+@pytest.mark.parametrize("d", [2, 7, 37])
 @pytest.mark.parametrize(
-    ("metric", "offset"), [("euclidean", 0), ("euclidean", 1e3), ("kl", 0), ("reverse_kl", 1)]
+    "metric", ["euclidean", "kl", "reverse_kl", "js", "itakura_saito", "reverse_itakura_saito"]
 )
-@pytest.mark.parametrize("scale", [1, 1e-22, 1e22])
-def test_float32_rows_that_nearly_tie(d, metric, offset, scale, rng):
-    X = rng.permuted(np.tile(rng.random(d) + offset, (2000, 1)), axis=1)
-    X = (scale * X * (1 + 1e-7 * rng.normal(size=X.shape))).astype(np.float32)
-    for options in {}, {"method": "bbc", "max_iter": 3, "random_state": 0}:
-        trace = enclosing_ball(X, metric, **options).trace
-        for center, furthest in zip(trace.centers, trace.furthest, strict=True):
-            values = bc.paired(X.astype(float), np.broadcast_to(center, X.shape), metric)
-            assert furthest == values.argmax()
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_screens_let_through_rows_that_nearly_tie(d, metric, dtype, rng):
+    """Every row is a shuffle of one, so all are about as far from a centre of equal entries."""
+    divergence = bc.get_divergence(metric)
+    for spread, scale in product([1e-6, 1e-4, 0.1, 1, 10], [1, 1e-18, 1e18]):
+        X = rng.permuted(np.tile(np.exp(spread * rng.uniform(-2, 2, d)), (1200, 1)), axis=1)
+        X = (scale * X * (1 + 1e-7 * spread * rng.normal(size=X.shape))).astype(dtype)
+        center = np.full(d, scale * rng.uniform(1, 1 + spread))
+        values = bc.paired(X.astype(float), np.broadcast_to(center, X.shape), metric)
+        found = furthest(as_rows(X, divergence), center, 40)
+        np.testing.assert_array_equal(found.indices, np.argsort(-values, kind="stable")[:40])
 
 
 def test_euclidean_guarantee(rng):

@@ -14,6 +14,10 @@ cdef struct Walker:
     Entry* found
     double* query
     double* target
+    double* simplex  # for one that the mesh has no room for
+    const double* noise  # each column's error beyond its last digit
+    bint project
+    double flatness  # a gap under this share of the extent is not worth a sliver
     double covered  # the pool has every row within this distance of the query
     double extent  # of all the vertices that the walk has held
     double distance  # from the face to the target
@@ -23,12 +27,11 @@ cdef struct Walker:
 cdef class Pivoting(Job):
     cdef Cloud cloud
     cdef intp width, batch
-    cdef bint project
-    cdef const double* noise
 
-    cdef int _start(self, Cloud cloud, object noise, bint project) except -1
+    cdef int _start(self, Cloud cloud) except -1
     cdef char* _lay_out(self, Walker* walker, char* memory) noexcept nogil
     cdef int solve(self, Walker* walker) except -1 nogil
+    cdef int solve_exactly(self, Walker* walker) except -1 nogil
     cdef int _search(self, Walker* walker) except -1 nogil
     cdef int _walk(self, Walker* walker) except -1 nogil
     cdef void _aim(self, Walker* walker) noexcept nogil

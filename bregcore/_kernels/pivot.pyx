@@ -14,11 +14,10 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy, memset
 
-from bregcore._kernels.arrays cimport doubles
 from bregcore._kernels.face cimport (
     add_scaled, add_vertex, approach, carve, corner, dot, lay_out_face, padded, set_scaled)
 from bregcore._kernels.simd cimport LANES
-from bregcore._kernels.sphere cimport column_of, first_met
+from bregcore._kernels.sphere cimport first_met, height
 
 # The walk's own error in a distance, and in a rate, as shares of its extent.
 cdef double DISTANCE_ROUNDING = 128 * DBL_EPSILON
@@ -28,6 +27,8 @@ cdef double RATE_ROUNDING = 16 * DBL_EPSILON
 cdef double INPUT_ROUNDING = 4 * DBL_EPSILON
 # A sphere this many times the size of its face comes from rows that are nearly coplanar.
 cdef double SLIVER = 1000
+# A side of the hull whose bumps are under this share of their width is flat to a projected query.
+cdef double FLATNESS = 1e-9
 # Rows this share of the extent behind a face may be in its plane but for rounding, magnified.
 cdef double COPLANAR = 1e-6
 
@@ -38,16 +39,16 @@ cdef enum:
 
 
 cdef class Pivoting(Job):
-    """The part of a job that finds faces. `noise` is each column's error beyond its last digit."""
+    """The part of a job that finds faces."""
 
-    cdef int _start(self, Cloud cloud, object noise, bint project) except -1:
-        self.cloud, self.width, self.project = cloud, cloud.tree.rows.width, project
-        self.batch, self.noise = ROWS_PER_COLUMN * self.width, doubles(noise)
+    cdef int _start(self, Cloud cloud) except -1:
+        self.cloud, self.width = cloud, cloud.tree.rows.width
+        self.batch = ROWS_PER_COLUMN * self.width
         return 0
 
     cdef char* _lay_out(self, Walker* walker, char* memory) noexcept nogil:
         cdef Sphere* sphere = &walker.sphere
-        walker.pool = Pool(NULL, NULL, 0, 0)
+        walker.pool, walker.flatness = Pool(NULL, NULL, 0, 0), 0
         walker.found = <Entry*>carve(&memory, 2 * (2 * self.batch + LANES))
         walker.query, walker.target = carve(&memory, self.width), carve(&memory, self.width)
         sphere.width, sphere.tilt = self.width, self.cloud.tilt
@@ -67,7 +68,7 @@ cdef class Pivoting(Job):
         for i in range(self.width):
             walker.tolerance += DISTANCE_ROUNDING * self.cloud.spans[i] * fabs(
                 walker.sphere.direction[i])
-        if (arrived(walker) or not self.project
+        if (arrived(walker) or not walker.project
                 or sqrt(dot(slope, slope, face.stride)) <= SLIVER * walker.extent):
             return 0
         # On a flat side of the hull, the nearest face joins whichever rows rounding has pushed out
@@ -77,8 +78,18 @@ cdef class Pivoting(Job):
         for i in range(face.size):
             add_scaled(walker.query, walker.query, face.weights[i], corner(face, i), face.stride)
         add_scaled(walker.query, walker.query, 1, walker.sphere.origin, face.stride)
+        walker.flatness = FLATNESS
         self._search(walker)
-        walker.distance, walker.tolerance = distance, tolerance
+        walker.distance, walker.tolerance, walker.flatness = distance, tolerance, 0
+        return 0
+
+    cdef int solve_exactly(self, Walker* walker) except -1 nogil:
+        """Find the face for a query inside the hull, whatever the call's noise and options."""
+        cdef const double* noise = walker.noise
+        cdef bint project = walker.project
+        walker.noise, walker.project = NULL, False
+        self._search(walker)
+        walker.noise, walker.project = noise, project
         return 0
 
     cdef int _search(self, Walker* walker) except -1 nogil:
@@ -97,8 +108,8 @@ cdef class Pivoting(Job):
         walker.pool.size = 0
         for i in range(n):
             self.cloud.enlist(&walker.pool, found[i].index)
-        for i in range(self.width):
-            sphere.origin[i] = column_of(walker.pool.strips, 0, self.width)[i * LANES]
+        memset(sphere.origin, 0, stride * sizeof(double))
+        self.cloud.offset(found[0].index, sphere.origin, sphere.origin)
         add_scaled(walker.target, walker.query, -1, sphere.origin, stride)
         while True:
             self._walk(walker)
@@ -110,16 +121,14 @@ cdef class Pivoting(Job):
         cdef Face* face = &walker.face
         cdef Sphere* sphere = &walker.sphere
         cdef Entry met = Entry(0, 0)
-        cdef intp j, pivots = 0, last_gain = 0
+        cdef intp pivots = 0, last_gain = 0
         cdef double closest = INFINITY
         cdef double* vertex
         face.size, walker.extent = 0, 0
         memset(sphere.slope, 0, face.stride * sizeof(double))
         while True:
             vertex = corner(face, face.size)
-            for j in range(self.width):
-                vertex[j] = (column_of(walker.pool.strips, met.index, self.width)[j * LANES]
-                             - sphere.origin[j])
+            self.cloud.offset(walker.pool.rows[met.index], sphere.origin, vertex)
             walker.extent = max(walker.extent, sqrt(dot(vertex, vertex, face.stride)))
             add_vertex(face, walker.pool.rows[met.index])
             approach(face, walker.target)
@@ -142,9 +151,8 @@ cdef class Pivoting(Job):
         cdef const Face* face = &walker.face
         cdef Sphere* sphere = &walker.sphere
         cdef intp i, stride = face.stride
-        cdef double lean = dot(self.cloud.tilt, face.corners, stride), highest = 0
-        sphere.level = (sphere.stretch * dot(face.corners, face.corners, stride) - lean * lean
-                        - dot(sphere.slope, face.corners, stride))
+        cdef double highest = 0
+        sphere.level = height(sphere, face.corners) - dot(sphere.slope, face.corners, stride)
         walker.distance = sqrt(dot(face.residual, face.residual, stride))
         walker.tolerance = DISTANCE_ROUNDING * walker.extent
         if not walker.distance > walker.tolerance:
@@ -157,10 +165,10 @@ cdef class Pivoting(Job):
         for i in range(1, face.size):
             highest = max(highest, dot(sphere.direction, corner(face, i), stride) - sphere.plane)
         sphere.ahead = highest + RATE_ROUNDING * walker.extent
-        walker.tolerance += DISTANCE_ROUNDING * walker.covered
+        walker.tolerance += DISTANCE_ROUNDING * walker.covered + walker.flatness * walker.extent
         for i in range(self.width):
             walker.tolerance += fabs(sphere.direction[i]) * (
-                INPUT_ROUNDING * fabs(sphere.origin[i]) + self.noise[i])
+                INPUT_ROUNDING * fabs(sphere.origin[i]) + (walker.noise[i] if walker.noise else 0))
         # What the input's rounding can explain is not worth a sliver.
         sphere.reach = SLIVER * (walker.extent + walker.distance) if arrived(walker) else INFINITY
 
@@ -168,20 +176,15 @@ cdef class Pivoting(Job):
         """Add rows that would change the walk's end to the pool, and return how many."""
         cdef Sphere* sphere = &walker.sphere
         cdef Pool* pool = &walker.pool
-        cdef intp i, j, before = pool.size
-        cdef bint known
+        cdef intp i, before = pool.size
         if arrived(walker):
             sphere.behind = -INFINITY
-        elif far_outside(walker) and not self.project:  # any plane between query and rows will do
+        elif far_outside(walker) and not walker.project:  # any plane between query and rows will do
             sphere.ahead = sphere.behind = max(sphere.ahead, walker.distance / 8)
         else:
             sphere.behind = -(16 * walker.tolerance + COPLANAR * walker.extent)
-        for i in range(self.cloud.intruders(sphere, self.batch, walker.found)):
-            known = False  # only through rounding; leaving these out is what ends every search
-            for j in range(before):
-                known |= pool.rows[j] == walker.found[i].index
-            if not known:
-                self.cloud.enlist(pool, walker.found[i].index)
+        for i in range(self.cloud.intruders(sphere, pool, self.batch, walker.found)):
+            self.cloud.enlist(pool, walker.found[i].index)
         return pool.size - before
 
 

@@ -1,5 +1,6 @@
 from bregcore._kernels.arrays cimport intp
 from bregcore._kernels.collect cimport Entry
+from bregcore._kernels.face cimport dot, padded
 from bregcore._kernels.simd cimport LANES, vd
 from bregcore._kernels.tree cimport Layout
 
@@ -30,15 +31,24 @@ cdef class Cloud:
     cdef Layout tree
     cdef const vd* strips
     cdef const double* tilt
-    cdef const double* spans  # of the bulk of the rows, in each column
+    cdef const double* spans  # of the bulk
+    cdef object sample  # of the rows, with each column sorted
+    cdef object bulk  # the least and greatest of the sample's middle four fifths, free of outliers
     cdef object arrays
 
     cdef intp nearest(self, const Sphere* sphere, intp k, Entry* found) noexcept nogil
-    cdef intp intruders(self, const Sphere* sphere, intp k, Entry* found) noexcept nogil
+    cdef intp intruders(self, const Sphere* sphere, const Pool* pool, intp k,
+                        Entry* found) noexcept nogil
+    cdef void offset(self, intp row, const double* origin, double* out) noexcept nogil
     cdef int enlist(self, Pool* pool, intp row) except -1 nogil
 
 
 cdef Entry first_met(const Sphere* sphere, const Pool* pool) noexcept nogil
+
+
+cdef inline double height(const Sphere* sphere, const double* y) noexcept nogil:
+    cdef double lean = dot(sphere.tilt, y, padded(sphere.width))
+    return sphere.stretch * dot(y, y, padded(sphere.width)) - lean * lean
 
 
 cdef inline double* column_of(const vd* strips, intp row, intp width) noexcept nogil:

@@ -108,8 +108,15 @@ cdef intp _thin(Entry* found, intp n, intp k) noexcept nogil:
             return at + 1
 
 
-cdef inline intp _least(Cloud cloud, const Sphere* sphere, intp k, double limit, Entry* found,
-                        bint by_distance) noexcept nogil:
+cdef inline bint _holds(const Pool* pool, intp row) noexcept nogil:
+    cdef intp i, matches = 0
+    for i in range(pool.size):
+        matches += pool.rows[i] == row
+    return matches > 0
+
+
+cdef inline intp _least(Cloud cloud, const Sphere* sphere, const Pool* pool, intp k, double limit,
+                        Entry* found, bint by_distance) noexcept nogil:
     """About k rows with the least keys under `limit`. `found` has room for 2k + LANES."""
     cdef Entry stack[MAX_DEPTH + 1]
     cdef Entry left, right
@@ -136,7 +143,8 @@ cdef inline intp _least(Cloud cloud, const Sphere* sphere, intp k, double limit,
             while lanes:
                 row = strip * LANES + lowest_bit(lanes)
                 found[n] = Entry(lane_of(keys, lowest_bit(lanes)), row)
-                n += (node.start <= row) & (row < node.start + node.size)
+                n += (node.start <= row) & (row < node.start + node.size) & (
+                    by_distance or not _holds(pool, row))
                 lanes &= lanes - 1
             if n >= room:
                 n = _thin(found, n, k)
@@ -155,9 +163,9 @@ cdef class Cloud:
         # Cosines of distinct whole numbers have no rational relation.
         tilt[:width] = sqrt(TILT) * (1 + 0.5 * np.cos(np.arange(1, width + 1) ** 2))
         self.tree, self.strips, self.tilt = tree.layout, <vd*>address(memory), doubles(tilt)
-        # A tenth of a sample is trimmed from each end, so that no outlier sets a span.
-        sample = np.sort(tree.rows[::1 + n // SPAN_ROWS], axis=0)
-        spans = sample[len(sample) - 1 - len(sample) // 10] - sample[len(sample) // 10]
+        self.sample = sample = np.sort(tree.rows[::1 + n // SPAN_ROWS], axis=0)
+        self.bulk = sample[len(sample) // 10], sample[len(sample) - 1 - len(sample) // 10]
+        spans = self.bulk[1] - self.bulk[0]
         self.spans, self.arrays = doubles(spans), (tree, memory, tilt, spans)
         with nogil:
             for i in range(n_lanes):
@@ -167,11 +175,17 @@ cdef class Cloud:
 
     cdef intp nearest(self, const Sphere* sphere, intp k, Entry* found) noexcept nogil:
         """The k or so rows nearest the sphere's origin, with their squared distances."""
-        return _least(self, sphere, k, INFINITY, found, True)
+        return _least(self, sphere, NULL, k, INFINITY, found, True)
 
-    cdef intp intruders(self, const Sphere* sphere, intp k, Entry* found) noexcept nogil:
-        """The first k or so rows that are inside the sphere, or that are within its reach."""
-        return _least(self, sphere, k, sphere.reach, found, False)
+    cdef intp intruders(self, const Sphere* sphere, const Pool* pool, intp k,
+                        Entry* found) noexcept nogil:
+        """The first k or so rows, not yet in the pool, that are inside the sphere or its reach."""
+        return _least(self, sphere, pool, k, sphere.reach, found, False)
+
+    cdef void offset(self, intp row, const double* origin, double* out) noexcept nogil:
+        cdef intp j, width = self.tree.rows.width
+        for j in range(width):
+            out[j] = column_of(self.strips, row, width)[j * LANES] - origin[j]
 
     cdef int enlist(self, Pool* pool, intp row) except -1 nogil:
         """Add a row to a pool, whose owner frees its two arrays."""

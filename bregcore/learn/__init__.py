@@ -4,7 +4,8 @@ from bregcore.learn.chow_liu import ChowLiuTree
 from bregcore.learn.density import Density, knn_density
 from bregcore.learn.independence import independent_groups
 from bregcore.learn.information import mutual_information
-from bregcore.learn.interpolation import DelaunayInterpolator, Simplices
+from bregcore.learn.interpolation import DelaunayInterpolator
+from bregcore.learn.simplices import Simplices
 from bregcore.learn.surface import ConstraintNetwork, Surface
 
 __all__ = [

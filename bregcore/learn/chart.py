@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import frexp, ldexp, sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,8 +52,7 @@ class Flat:
         return along, errors + (shares.T * along).sum(axis=1) + _ULPS * self.thickness
 
 
-@dataclass(frozen=True)
-class Charted:
+class Charted(NamedTuple):
     """Queries in a chart's coordinates."""
 
     coordinates: Doubles
@@ -114,15 +114,17 @@ class Chart:
     def dim(self) -> int:
         return int(self.flat.axes.any(axis=1).sum()) if self.flat else len(self.range)
 
-    def __call__(self, X: Doubles, magnitude: float = 0.0, epsilon: float = _EPSILON) -> Charted:
-        """Map rows whose largest entry is `magnitude` and whose precision is `epsilon`."""
+    def __call__(self, rows: NDArray[Any], magnitude: float = 0.0) -> Charted:
+        """Map float32 or float64 rows, none of whose entries is larger than `magnitude`."""
+        X = rows.astype(np.float64, copy=False)
         if magnitude > self.far:
             sizes = np.abs(X).max(axis=1, keepdims=True)
             X = np.where(sizes > self.far, X / np.maximum(sizes, self.far) * self.far, X)
         X = self._rescaled(self._scaled(X))
         if self.flat is None:
             return Charted(X, self.noise, None)
-        (along, across), (noise, tolerance) = self.flat.resolve(X), self.flat.noise(epsilon)
+        along, across = self.flat.resolve(X)
+        noise, tolerance = self.flat.noise(float(np.finfo(rows.dtype).eps))
         return Charted(along, noise, (np.abs(across) > tolerance).max(axis=1))
 
 

@@ -1,85 +1,33 @@
 """Piecewise linear interpolation on the Delaunay triangulation, in any dimension."""
 
-from dataclasses import dataclass
-from math import inf, nan, prod
+from math import comb, inf, nan
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bregcore._kernels.delaunay import GRID_ROWS, interpolate, locate
-from bregcore._kernels.prepare import least_and_greatest
+from bregcore._kernels.delaunay import interpolate, locate
+from bregcore._kernels.mesh import Mesh
 from bregcore._kernels.sphere import Cloud
-from bregcore._kernels.tree import Tree
 from bregcore._kernels.walk import spatial_order
-from bregcore._rows import check_columns
-from bregcore._rows.checks import as_choice, as_floats, check_fits, check_shape, real_array
+from bregcore._rows.checks import as_choice, as_floats, check_fits
 from bregcore.divergences import get_divergence
 from bregcore.divergences.domain import FINITE
-from bregcore.learn.chart import Chart, Charted, Doubles
+from bregcore.learn import scattered
+from bregcore.learn.chart import Chart, Charted
+from bregcore.learn.simplices import Simplices, distance_and_spread
 from bregcore.neighbors.index import Index
-from bregcore.neighbors.scan import Indices
 
 _NAME = "DelaunayInterpolator"
-_IN_BLOCKS = "Pass the queries a block at a time."
 _NAN_WAY_OUT = 'Drop that row, or build the interpolator with nan_policy="propagate".'
 # Quickest in 2 and 3 columns, building included, and within a tenth of that in more.
-_LEAF_SIZE = 64
-# With this many queries per point, it pays to sort them by a second tree with smaller leaves: so
-# small that the memo holds all the simplices that meet one.
-_DENSE = 4
-_FINE_LEAF_SIZE = 8
-# Fewer queries than this are not worth sorting, and about this many show whether more need it.
+_LEAF_SIZE = 32
+# Fewer queries than this are not worth sorting.
 _FEW_QUERIES = 64
-
-
-@dataclass(frozen=True)
-class Simplices:
-    """Where queries lie in a Delaunay triangulation. The leading axes are the queries'.
-
-    Attributes
-    ----------
-    vertices : int array of shape (..., dim + 1)
-        Rows of the points. A query on a lower face, as is every projected one, is padded with −1.
-    weights : array of shape (..., dim + 1)
-        Convex weights, 0 in the padding. They give the query, or the hull's nearest point.
-    inside : bool array
-        Whether the query is in the hull or on it. If not, and ``outside="fill"``, its vertices
-        are all −1, and its weights, distance and spread are NaN.
-    distance : array
-        From the query to the point that the weights give: 0 inside.
-    spread : array
-        The weighted mean of the vertices' squared distances from that point.
-    """
-
-    vertices: Indices
-    weights: Doubles
-    inside: NDArray[np.bool_]
-    distance: Doubles
-    spread: Doubles
-
-    def error_bound(self, curvature: float, slope: float = inf) -> Doubles:
-        """The most that the interpolant can differ from a function with these limits.
-
-        Parameters
-        ----------
-        curvature : float
-            A bound on the size of the function's second derivative along any line.
-        slope : float
-            A bound on the size of its first derivative. Only projected queries need it: without
-            one nothing bounds their error, and they get inf.
-
-        Returns
-        -------
-        array
-            ½ · curvature · spread + slope · distance, in the units of the points as given. Inside
-            the hull a paraboloid attains it, and without `rescale` no other simplex has less.
-        """
-        for name, limit in (("curvature", curvature), ("slope", slope)):
-            if np.ndim(limit) or not real_array(limit, name) >= 0:
-                raise ValueError(f"{name} must be one non-negative number, but it is {limit!r}.")
-        bent = np.where(self.spread == 0, 0, 0.5 * curvature) * self.spread
-        return bent + np.where(self.distance == 0, 0, slope) * self.distance
+# The simplices per point that random points have, by the number of columns.
+_SIMPLICES_PER_POINT = {1: 1, 2: 2, 3: 7, 4: 32, 5: 190, 6: 1300, 7: 10_000, 8: 80_000}
+# A mesh of up to this many simplices is soon explored, so it serves calls of any size.
+_SMALL_MESH = 1 << 16
 
 
 class DelaunayInterpolator:
@@ -145,12 +93,14 @@ class DelaunayInterpolator:
     ) -> None:
         self.outside = as_choice(outside, "outside", ("fill", "project"))
         self.nan_policy = as_choice(nan_policy, "nan_policy", ("raise", "propagate"))
-        self.points, magnitude = _as_points(points)
-        self.values = _as_values(values, len(self.points))
+        self.points = scattered.as_points(points)
+        if (magnitude := scattered.magnitude_of(self.points)) == inf:
+            FINITE.check(self.points, _NAME, "points")
+        self.values = scattered.as_values(values, len(self.points))
         self._check(self.values, "values")
         self.fill_value: Any = fill_value
         self._fill()  # refuses a bad one now
-        self._distinct = _merge_duplicates(self.points, self.values)
+        self._distinct = scattered.merge_duplicates(self.points, self.values)
         self.points.flags.writeable = self.values.flags.writeable = False
         self._chart = Chart(self.points[self._distinct], magnitude, rescale)
         self.dim = self._chart.dim
@@ -159,12 +109,15 @@ class DelaunayInterpolator:
     def _plant(self) -> None:
         rows = self._chart(self.points[self._distinct]).coordinates
         ids = np.arange(len(self.points))[self._distinct]
-        self._tree = _tree_over(rows, _LEAF_SIZE, ids)
-        self._cloud = Cloud(self._tree)
+        self._tree = Index.build(rows, get_divergence("sqeuclidean"), "kd", _LEAF_SIZE, ids).tree
+        self._cloud, self._reals = Cloud(self._tree), scattered.as_reals(self.values)
+        self._mesh: Mesh | None = None
+        self._n_simplices = _expected_simplices(*rows.shape)
 
     def __getstate__(self) -> dict[str, Any]:
-        """All but the tree, whose layout depends on the processor."""
-        return {name: part for name, part in vars(self).items() if name not in ("_tree", "_cloud")}
+        """All but what `_plant` makes, whose layout depends on the processor."""
+        planted = "_tree", "_cloud", "_reals", "_mesh", "_n_simplices"
+        return {name: part for name, part in vars(self).items() if name not in planted}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -179,13 +132,9 @@ class DelaunayInterpolator:
 
         The result has the queries' shape, then the shape of one value. It is float64 or complex128.
         """
-        queries, charted, missing = self._queries(xi)
-        values, fill = _as_reals(self.values), self._fill()
-        check_fits((len(charted.coordinates), len(fill)), np.float64, _IN_BLOCKS)
-        out = interpolate(*self._search(charted), values, fill)
-        if charted.off_flat is not None and self.outside == "fill":
-            out[charted.off_flat] = fill
-        out[missing] = fill
+        queries, charted = self._queries(xi)
+        check_fits((len(charted.coordinates), self._reals.shape[1]), float, scattered.IN_BLOCKS)
+        out = interpolate(*self._search(charted), self._reals, self._fill())
         return out.view(self.values.dtype).reshape(queries.shape[:-1] + self.values.shape[1:])
 
     def locate(self, *xi: ArrayLike) -> Simplices:
@@ -201,39 +150,26 @@ class DelaunayInterpolator:
         >>> float(found.error_bound(curvature=2))
         3.0
         """
-        queries, charted, missing = self._queries(xi)
-        check_fits((len(charted.coordinates), self.dim + 1, 2), np.float64, _IN_BLOCKS)
+        queries, charted = self._queries(xi)
+        check_fits((len(charted.coordinates), self.dim + 1, 2), float, scattered.IN_BLOCKS)
         vertices, weights, inside = locate(*self._search(charted))
         vertices, weights = vertices[:, : self.dim + 1], weights[:, : self.dim + 1]
+        weights[vertices[:, 0] < 0] = nan
         if charted.off_flat is not None:
             inside &= ~charted.off_flat
-        if self.outside == "fill":
-            vertices[~inside], weights[~inside] = -1, nan
-        vertices[missing], weights[missing], inside[missing] = -1, nan, False
-
-        # Offsets from the first vertex keep the digits that the points share.
-        first = self.points[vertices[:, 0]]
-        columns = list(zip(vertices.T, weights.T, strict=True))
-        center = sum(weight[:, None] * (self.points[rows] - first) for rows, weight in columns)
-        spread = np.zeros(len(vertices))
-        with np.errstate(over="ignore", invalid="ignore"):
-            for rows, weight in columns:
-                squares = np.square(self.points[rows] - first - center).sum(axis=1)
-                spread += np.where(weight == 0, 0, weight * squares)
-            gaps = queries.reshape(first.shape) - first - center
-            distance = np.where(inside, 0, np.hypot.reduce(gaps, axis=1, initial=0))
-        parts: tuple[Any, ...] = vertices, weights, inside, distance, spread
+        rows = queries.reshape(-1, queries.shape[-1])
+        distance, spread = distance_and_spread(self.points, rows, vertices, weights)
+        parts: tuple[Any, ...] = vertices, weights, inside, np.where(inside, 0, distance), spread
         return Simplices(*(part.reshape(queries.shape[:-1] + part.shape[1:]) for part in parts))
 
-    def _fill(self) -> Doubles:
-        """`fill_value` as one row of real numbers. As in SciPy, it may be set later."""
+    def _fill(self) -> complex:
+        """`fill_value`, checked. As in SciPy, it may be set later."""
         try:
-            fill = (complex if self.values.dtype.kind == "c" else float)(self.fill_value)
+            return (complex if self.values.dtype.kind == "c" else float)(self.fill_value)
         except (TypeError, ValueError):
             raise ValueError(
                 f"fill_value must be one number like the values, but it is {self.fill_value!r}."
             ) from None
-        return _as_reals(np.full((1, *self.values.shape[1:]), fill))[0]
 
     def _check(self, array: NDArray[Any], argument: str) -> None:
         bad = ~np.isfinite(array) if self.nan_policy == "raise" else np.isinf(array)
@@ -244,133 +180,35 @@ class DelaunayInterpolator:
                 f"{array[place]}. {FINITE.way_out if np.isinf(array[place]) else _NAN_WAY_OUT}"
             )
 
-    def _queries(self, xi: tuple[Any, ...]) -> tuple[NDArray[Any], Charted, Indices]:
-        """The queries in their own shape and in the chart, and which of them have NaN."""
-        width = self.points.shape[1]
-        given = xi[0] if len(xi) == 1 else xi
-        queries = _stacked(given, "xi")
-        if queries.ndim == 0:
-            queries = queries[None]
-        elif queries.ndim == 1 and queries.size % width == 0 and not isinstance(given, tuple):
-            queries = queries.reshape(-1, width)
-        check_columns(queries.shape[-1], "xi", width, "points")
-        rows = as_floats(queries.reshape(-1, width))
-        epsilon = float(np.finfo(rows.dtype).eps)
-        rows = rows.astype(np.float64, copy=False)
-        missing = np.empty(0, np.int64)
-        if not (magnitude := _magnitude(rows)) < inf:
+    def _queries(self, xi: tuple[Any, ...]) -> tuple[NDArray[Any], Charted]:
+        """The queries in their own shape, and in the chart."""
+        queries = scattered.as_queries(xi, self.points.shape[1])
+        rows = as_floats(queries.reshape(-1, queries.shape[-1]))
+        if (magnitude := scattered.magnitude_of(rows)) == inf:
             self._check(rows, "xi")
-            missing, rows = np.flatnonzero(np.isnan(rows).any(axis=1)), rows.copy()
-            rows[missing] = self.points[0]
-            magnitude = _magnitude(rows)
-        return queries, self._chart(rows, magnitude, epsilon), missing
+        return queries, self._chart(rows, magnitude)
 
     def _search(self, charted: Charted) -> tuple[Any, ...]:
-        """The arguments that both kernels take."""
+        """The arguments that both kernels take.
+
+        Which way a call goes depends on its size alone, so that earlier calls change no result.
+        """
         queries, project = charted.coordinates, self.outside == "project"
-        return self._cloud, queries, _order(self._tree, queries), charted.noise, project
+        if charted.off_flat is not None and not project:
+            queries[charted.off_flat] = nan
+        mesh = order = None
+        if self._n_simplices <= max(_SMALL_MESH, len(queries)):
+            if self._mesh is None:
+                self._mesh = Mesh(self._cloud, 2 * int(self._n_simplices))
+            mesh = self._mesh
+        elif len(queries) >= _FEW_QUERIES:
+            order = spatial_order(self._tree, queries)  # so that they share the cache
+        return self._cloud, mesh, queries, order, charted.noise, project
 
 
-def _tree_over(rows: Doubles, leaf_size: int, ids: Indices | None = None) -> Tree:
-    return Index.build(rows, get_divergence("sqeuclidean"), "kd", leaf_size, ids).tree
-
-
-def _order(tree: Tree, queries: Doubles) -> Indices | None:
-    """An order in which queries that share a simplex come close together; None if they do now."""
-    m, d = queries.shape
-    if m < _FEW_QUERIES:
-        return None
-    if len(tree) < GRID_ROWS.get(d, 0):
-        picks = np.arange(1, m, (m // _FEW_QUERIES) | 1)
-        steps = np.abs(queries[picks] - queries[picks - 1]) * len(tree) ** (1 / d)
-        if (steps <= np.ptp(tree.boxes[0], axis=0)).all(axis=1).mean() > 0.5:
-            return None
-    if m > _DENSE * len(tree):
-        tree = _tree_over(tree.rows, _FINE_LEAF_SIZE if d <= 2 else 1)
-    return spatial_order(tree, queries)
-
-
-def _stacked(coordinates: Any, argument: str) -> NDArray[Any]:
-    """An array as it is, or a tuple of coordinate arrays broadcast and stacked on a last axis."""
-    if isinstance(coordinates, tuple) and len(coordinates) == 1:
-        coordinates = coordinates[0]
-    if not isinstance(coordinates, tuple):
-        return real_array(coordinates, argument)
-    if not coordinates:
-        raise ValueError(f"{argument} is empty. Pass an array, or one array for each coordinate.")
-    columns = [real_array(column, argument) for column in coordinates]
-    try:
-        columns = list(np.broadcast_arrays(*columns))
-    except ValueError:
-        shapes = ", ".join(str(column.shape) for column in columns)
-        raise ValueError(
-            f"the coordinates in {argument} must broadcast together, but their shapes are {shapes}."
-        ) from None
-    check_fits((*columns[0].shape, len(columns)), np.float64, _IN_BLOCKS)
-    return np.stack(columns, axis=-1)
-
-
-def _magnitude(rows: Doubles) -> float:
-    """The largest absolute value, or inf if any is not finite."""
-    least, greatest = least_and_greatest(rows) if rows.size else (0.0, 0.0)
-    return max(-least, greatest) if least <= greatest else inf
-
-
-def _as_points(points: Any) -> tuple[Doubles, float]:
-    if hasattr(points, "find_simplex"):  # SciPy's triangulation, known without importing it
-        points = points.points
-    array = _stacked(points, "points")
-    if array.ndim == 1:
-        array = array[:, None]
-    check_shape(array.shape, "points")
-    if not len(array):
-        raise ValueError("points has no rows. At least one is needed.")
-    array = np.array(array, np.float64, order="C")
-    if not (magnitude := _magnitude(array)) < inf:
-        FINITE.check(array, _NAME, "points")
-    return array, magnitude
-
-
-def _as_values(values: ArrayLike, n_points: int) -> NDArray[Any]:
-    try:
-        is_complex = np.iscomplexobj(values) and not np.ma.is_masked(values)
-    except ValueError:  # ragged, which `real_array` explains
-        is_complex = False
-    if is_complex:
-        array = np.array(values, np.complex128, order="C")
-    else:
-        array = np.array(real_array(values, "values"), np.float64, order="C")
-    if array.shape[:1] != (n_points,):
-        raise ValueError(
-            f"values must have one entry per point, {n_points} in all, but its shape is "
-            f"{array.shape}."
-        )
-    return array
-
-
-def _as_reals(values: NDArray[Any]) -> Doubles:
-    """A view with a row for each value, in which a complex number is two columns."""
-    return values.reshape(len(values), prod(values.shape[1:])).view(np.float64)
-
-
-def _merge_duplicates(points: Doubles, values: NDArray[Any]) -> Indices | slice:
-    """Give equal points the mean of their values, in place, and select the first of each."""
-    hashes = np.zeros(len(points), np.uint64)
-    for column in points.T:
-        hashes += (column + 0.0).view(np.uint64)  # the sum turns −0 into 0
-        hashes ^= hashes >> np.uint64(32)
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
-    ascending = np.sort(hashes)
-    repeated = ascending[1:][ascending[1:] == ascending[:-1]]
-    if not repeated.size:
-        return slice(None)
-
-    rows = np.flatnonzero(np.isin(hashes, repeated))
-    rows = rows[np.lexsort(points[rows].T)]
-    starts = np.flatnonzero(np.r_[True, (points[rows[1:]] != points[rows[:-1]]).any(axis=1)])
-    counts = np.diff(starts, append=len(rows))
-    firsts, reals = np.repeat(rows[starts], counts), _as_reals(values)
-    # As a correction to the first, so that equal values stay exactly as they are.
-    shares = (reals[rows] - reals[firsts]) / np.repeat(counts, counts)[:, None]
-    reals[rows] = reals[firsts] + np.repeat(np.add.reduceat(shares, starts), counts, axis=0)
-    return np.delete(np.arange(len(points)), rows[rows != firsts])
+def _expected_simplices(n: int, d: int) -> float:
+    """About how many the triangulation of n points has, or inf if there are too many columns."""
+    if d not in _SIMPLICES_PER_POINT:
+        return inf
+    # Few points cannot have more than the upper bound theorem allows.
+    return min(n * _SIMPLICES_PER_POINT[d], 2 * comb(max(n - d // 2 - 1, 1), (d + 1) // 2) + 1)

@@ -63,6 +63,14 @@ SHAPES = {
 }  # fmt: skip
 
 
+@pytest.fixture(params=["mesh", "pivots"])
+def either_way(request, monkeypatch):
+    """Few points are served by a mesh, and many by pivoting alone."""
+    if request.param == "pivots":
+        monkeypatch.setattr("bregcore.learn.interpolation._SIMPLICES_PER_POINT", {})
+
+
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
     ("n", "d", "m"), [(3000, 2, 2000), (80, 2, 20_000), (600, 3, 3000), (120, 5, 500)]
@@ -137,6 +145,7 @@ def test_projects_on_the_hull(rng, shape, n, d):
     assert_allclose(f(Q), filled(nearest), atol=1e-8)
 
 
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("offset", [0, 1e8])
 @pytest.mark.parametrize("sides", [(30, 30), (8, 7, 6), (4, 4, 4, 4), (3,) * 6, (2,) * 10])
 def test_a_grid_has_one_triangulation(rng, sides, offset):
@@ -179,6 +188,7 @@ def test_a_rotated_grid_is_interpolated_within_its_cells(rng, side, d, width, of
     assert_allclose(f(Q @ turn + offset), expected, atol=tolerance)
 
 
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("name", ["circle", "sphere", "rotated grid", "compositions"])
 def test_is_continuous_where_rows_share_spheres(rng, name):
     angles, cube = np.arange(24) * np.pi / 12, grid(*[range(-5, 6)] * 3)
@@ -352,6 +362,39 @@ def test_near_duplicates(rng):
     X = np.repeat(rng.random((60, 3)), 20, axis=0) + 1e-15 * rng.normal(size=(1200, 3))
     Q = mixtures(rng, X, 500, 3)
     assert_allclose(DelaunayInterpolator(X, X)(Q), Q, atol=1e-12)
+
+
+@pytest.mark.parametrize("gap", [1e-16, 1e-15, 4e-15, 1e-13, 1e-11])
+@pytest.mark.parametrize("d", [2, 3, 4])
+@pytest.mark.parametrize("on_grid", [False, True])
+def test_near_duplicates_do_not_widen_a_face(rng, on_grid, d, gap):
+    X = grid(*[range(4)] * d) if on_grid else 3 * rng.random((60, d))
+    Q = rng.uniform(-2, 5, (400, d))
+    copies = np.repeat(X, 30, axis=0) + gap * rng.normal(size=(30 * len(X), d))
+    found = DelaunayInterpolator(copies, copies[:, 0], outside="project").locate(Q)
+    clean = DelaunayInterpolator(X, X[:, 0], outside="project").locate(Q)
+    assert_allclose(found.distance, clean.distance, atol=1e-8)
+    assert_allclose(found.spread, clean.spread, atol=1e-6)
+    nearest = rebuilt(X, clean)[:5]
+    assert_allclose(found.spread[:5], [least_spread(X, q) for q in nearest], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["grid", "random", "skew lines"])
+def test_earlier_calls_do_not_change_the_bits(rng, name):
+    """Two skew lines have a simplex for every pair of segments: more than there is room to keep."""
+    along, zeros = np.linspace(-1, 1, 60), np.zeros(60)
+    X = {
+        "grid": grid(*[range(6)] * 3),
+        "random": rng.random((200, 3)),
+        "skew lines": np.vstack([np.c_[along, zeros, zeros], np.c_[zeros, along, zeros + 1]]),
+    }[name]
+    y, Q = np.square(X).sum(axis=1), np.round(mixtures(rng, X, 6000, 3) * 64) / 64
+    f, g = DelaunayInterpolator(X, y), DelaunayInterpolator(X, y)
+    first = f(Q)
+    assert_array_equal(f(Q), first)
+    g(Q[::-2])
+    assert_array_equal(g(Q), first)
+    assert_allclose(first, LinearNDInterpolator(X, y)(Q), atol=1e-8)
 
 
 @pytest.mark.parametrize("rescale", [False, True])

@@ -2,32 +2,24 @@
 
 import time
 from argparse import Namespace
-from dataclasses import fields
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bregcore._rows.checks import check_fits
 from bregcore.centers import Ball, enclosing_ball
-from bregcore.cli import pictures
-from bregcore.cli.console import counted, on_terminal, progress, say, waiting
-from bregcore.cli.read import read
-from bregcore.cli.table import Reading, Table, located
+from bregcore.cli import pictures, steps
+from bregcore.cli.console import counted, on_terminal, say, waiting
+from bregcore.cli.read import read_tables
+from bregcore.cli.table import Table, located
 from bregcore.cli.write import Result, aligned
 from bregcore.cluster import kmeans
 from bregcore.divergences import Divergence, KullbackLeibler, get_divergence
-from bregcore.neighbors.knn import check_k, knn
-from bregcore.pairwise import cdist
+from bregcore.neighbors.knn import check_k
 from bregcore.transitive import transitive_clustering
 
 _DEFAULT_K = 5
-# A search goes in steps, for the progress bar. Each repeats the work on the stored rows, so steps
-# are few, and no smaller than about a second's scan.
-_PRODUCTS_PER_STEP = 5 * 10**10
-_MOST_STEPS = 20
-# A matrix has every entry measured, so a step of it takes as long with far fewer products.
-_MATRIX_COST = 50
 
 
 def ball(options: Namespace) -> Result:
@@ -36,7 +28,7 @@ def ball(options: Namespace) -> Result:
     Prints the centre, the radius, a proven lower bound on the best radius, and
     the core-set: the rows that fix the ball. The ball is D(row, centre) <= radius.
     """
-    divergence, (table, queries) = _divergence(options), _tables(options)
+    divergence, (table, queries) = _divergence(options), read_tables(options)
     started = time.perf_counter()
     with located(X=table), waiting("closing in on the ball"):
         found = enclosing_ball(
@@ -56,13 +48,8 @@ def ball(options: Namespace) -> Result:
     coreset = _identities(table, found.coreset) | {"weight": found.weights}
     rows = [
         *((quantity, "", value) for quantity, value in facts.items()),
-        *zip(
-            ["center"] * len(found.center), table.column_labels, found.center.tolist(), strict=True
-        ),
-        *(
-            ("weight", table.row_labels[row], weight)
-            for row, weight in zip(found.coreset, found.weights.tolist(), strict=True)
-        ),
+        *zip(repeat("center"), table.column_labels, found.center.tolist()),
+        *zip(repeat("weight"), table.row_labels[found.coreset].tolist(), found.weights.tolist()),
     ]
     return Result(
         facts | {"columns": table.titles, "center": found.center, "coreset": coreset},
@@ -112,11 +99,11 @@ def neighbors(options: Namespace) -> Result:
 
     Prints one line per neighbour, by ascending D(row, neighbour). Rows count from 0.
     """
-    divergence, (table, queries) = _divergence(options), _tables(options)
+    divergence, (table, queries) = _divergence(options), read_tables(options)
     asked, others = queries or table, queries is None
     k = options.k or max(1, min(_DEFAULT_K, len(table) - others))
     check_k(k, len(table), len(asked), others=others)
-    distances, indices = _search(table, queries, k, divergence)
+    distances, indices = steps.search(table, queries, k, divergence)
 
     rows = np.arange(len(asked))
     columns = {
@@ -139,43 +126,13 @@ def neighbors(options: Namespace) -> Result:
     )
 
 
-def _search(
-    table: Table, queries: Table | None, k: int, divergence: Divergence
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    asked = queries or table
-    products = table.values.size * len(asked)
-    if products < 2 * _PRODUCTS_PER_STEP:
-        with located(X=table, queries=asked):
-            return knn(table.values, queries.values if queries else None, k, divergence)
-
-    found = []
-    with progress(len(asked), "searching") as bar:
-        for span in _steps(len(asked), products):
-            part = asked.part(span)
-            with located(X=table, queries=part):
-                distances, indices = knn(table.values, part.values, k + (not queries), divergence)
-            if not queries:  # drop the row itself, or the last if its copies crowded it out
-                dropped = indices == span.start + np.arange(len(part))[:, None]
-                dropped[:, -1] |= ~dropped.any(axis=1)
-                distances, indices = distances[~dropped], indices[~dropped]
-            found.append((distances.reshape(-1, k), indices.reshape(-1, k)))
-            bar.advance(len(part))
-    distances, indices = map(np.concatenate, zip(*found, strict=True))
-    return distances, indices
-
-
-def _steps(n_rows: int, products: int) -> list[slice]:
-    step = -(-n_rows // max(1, min(_MOST_STEPS, products // _PRODUCTS_PER_STEP)))
-    return [slice(start, start + step) for start in range(0, n_rows, step)]
-
-
 def cluster(options: Namespace) -> Result:
     """Divide the rows into k clusters.
 
     kmeans finds compact clusters, under any metric. transitive follows chains of
     near rows, so it finds clusters of any shape; it needs a symmetric metric.
     """
-    divergence, (table, _) = _divergence(options), _tables(options)
+    divergence, (table, _) = _divergence(options), read_tables(options)
     settings = {"random_state": options.seed, "progress": on_terminal()}
     found: Any
     with located(X=table):
@@ -201,9 +158,9 @@ def distances(options: Namespace) -> Result:
 
     Prints a matrix whose entry in row i and column j is D(FILE[i], OTHER[j]).
     """
-    divergence, (table, other) = _divergence(options), _tables(options)
+    divergence, (table, other) = _divergence(options), read_tables(options)
     targets = other or table
-    matrix = _matrix(table, targets, divergence)
+    matrix = steps.matrix(table, targets, divergence)
     names = None if other else table.names
     return Result(
         {
@@ -219,24 +176,6 @@ def distances(options: Namespace) -> Result:
     )
 
 
-def _matrix(table: Table, targets: Table, divergence: Divergence) -> NDArray[Any]:
-    shape, least_type = (len(table), len(targets)), np.promote_types(table.values.dtype, np.float32)
-    check_fits(shape, least_type, "Use 'bregcore neighbors', or fewer rows.")
-    spans = _steps(len(table), _MATRIX_COST * targets.values.size * len(table))
-    with progress(len(table), "measuring", worthwhile=len(spans) > 1) as bar:
-        for span in spans:
-            part = table.part(span)
-            with located(X=part, Y=targets):
-                block = cdist(part.values, targets.values, divergence)
-            if len(spans) == 1:
-                return block
-            if not span.start:
-                matrix = np.empty(shape, block.dtype)
-            matrix[span] = block
-            bar.advance(len(part))
-    return matrix
-
-
 def _divergence(options: Namespace) -> Divergence:
     divergence = get_divergence(options.metric)
     if options.smoothing is None:
@@ -247,21 +186,6 @@ def _divergence(options: Namespace) -> Divergence:
         )
     smoothed = KullbackLeibler(options.smoothing, divergence.normalize)
     return smoothed.reversed() if divergence.is_reversed else smoothed
-
-
-def _tables(options: Namespace) -> tuple[Table, Table | None]:
-    """FILE, and the second file if there is one. How each was read is always reported."""
-    reading = Reading(**{field.name: getattr(options, field.name) for field in fields(Reading)})
-    other_path = getattr(options, "other", None)
-    if options.file == other_path == "-":
-        raise ValueError("only one of the two files can be standard input.")
-    table = read(options.file, reading)
-    if reading.names is not None and table.names is None:
-        raise ValueError(f"--names: {table.source} has no array called {reading.names!r}.")
-    other = None if other_path is None else read(other_path, reading).aligned_with(table)
-    for each in filter(None, (table, other)):
-        say(each.describe())
-    return table, other
 
 
 def _identities(

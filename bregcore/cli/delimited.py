@@ -1,10 +1,14 @@
-"""Reading CSV and its relatives. The csv module splits the text; `layout` says what is where."""
+"""Reading CSV and its relatives, a batch of lines at a time. `layout` says what is where.
+
+NumPy reads the batches that are plain. The csv module, which is slower, splits the first batch for
+`layout`, and any that NumPy refuses, so as to read it or to say what is wrong.
+"""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
-from operator import itemgetter
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,43 +17,43 @@ from bregcore.cli.console import counted, progress
 from bregcore.cli.layout import NUMERIC, Layout, Record, find_layout
 from bregcore.cli.table import Reading, Table, column_name, folded
 
+Rows = tuple[NDArray[np.intp], NDArray[np.float64], list[str]]  # their lines, numbers and names
+
 # In the order that settles a tie: "1,5;2,5" has two numbers when split at either mark.
 _SEPARATORS = "\t;,| "
 # The separator is judged on the starts of the first lines, which reach past any title.
-_LINES_FOR_SEPARATOR, _CHARACTERS_FOR_SEPARATOR = 30, 2000
-# Cells are Python strings only a batch at a time. The first batch also decides the layout.
-_BATCH_CELLS = 50_000
-_FEWEST_BATCH_ROWS = 10
-_SLOW_CHARACTERS = 20_000_000  # about a second of reading
+_OPENING_LINES, _OPENING_CHARACTERS = 30, 2000
+_BATCH_CHARACTERS = 1 << 17  # and the opening's lines more. The first batch decides the layout
+_SLOW_CHARACTERS = 50_000_000  # about a second of reading
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?")
 
 
-def read_delimited(lines: Iterable[str], size: int, source: str, reading: Reading) -> Table:
-    """The table in these lines of text, which are about `size` characters in all."""
+def read_delimited(text: IO[str], size: int, source: str, reading: Reading) -> Table:
+    """The table in a text of about `size` characters."""
+    batches = _batches(text, reading.skip)
+    first, lines = next(batches, (1, []))
+    separator = reading.separator or max(_SEPARATORS, key=lambda s: _count_numbers(lines, s))
+    if not (head := list(_records(lines, first, separator))):
+        raise ValueError("it has no rows.")
+    layout = find_layout(head, separator, reading)
+
+    parts, below_header = [], (layout.first_line, lines[layout.first_line - first :])
     with progress(size, "reading", worthwhile=size > _SLOW_CHARACTERS) as bar:
-        lines = islice(lines, reading.skip, None)
-        opening = _opening(lines)
-        separator = reading.separator or max(_SEPARATORS, key=lambda s: _count_numbers(opening, s))
-        batches = _batches(_records(chain(opening, lines), separator, reading.skip))
-        if not (head := next(batches, None)):
-            raise ValueError("it has no rows.")
-        layout = find_layout(head, separator, reading)
+        for first, lines in chain([below_header], batches):
+            try:
+                parts.append(_read_plain(lines, first, layout))
+            except ValueError:
+                parts.append(_read_by_cell(lines, first, layout))
+            bar.advance(_BATCH_CHARACTERS + _OPENING_LINES * len(lines[-1]))
 
-        blocks, rows, names = [], [], []
-        for batch in chain([head[layout.start :]], batches):
-            blocks.append(_numbers(batch, layout, head[layout.start].line))
-            rows.append(np.array([line for line, _ in batch]))
-            if layout.names is not None:
-                names += [cells[layout.names].strip() for _, cells in batch]
-            bar.advance(len(batch) * len(separator.join(batch[-1].cells)))
-
+    rows, numbers, names = zip(*parts, strict=True)
     table = Table(
-        np.concatenate(blocks),
+        np.concatenate(numbers),
         source,
         rows=np.concatenate(rows),
         columns=np.array(layout.numbers) + 1,
         titles=[layout.titles[j] for j in layout.numbers] if layout.titles else None,
-        names=np.array(names, object) if names else None,
+        names=None if layout.names is None else np.fromiter(chain(*names), object),
         row_word="line",
         remarks=layout.remarks,
     )
@@ -57,50 +61,76 @@ def read_delimited(lines: Iterable[str], size: int, source: str, reading: Readin
     return table
 
 
-def _opening(lines: Iterator[str]) -> list[str]:
-    opening, filled = [], 0
-    while filled < _LINES_FOR_SEPARATOR and (line := next(lines, None)):
-        opening.append(line)
-        filled += not line.isspace()
-    return opening
+def _batches(text: IO[str], skip: int) -> Iterator[tuple[int, list[str]]]:
+    """Runs of lines that end outside any quotes, each with the number of its first."""
+    first = 1 + sum(1 for _ in islice(text, skip))
+    while lines := [*text.readlines(_BATCH_CHARACTERS), *islice(text, _OPENING_LINES)]:
+        quotes = "".join(lines).count('"')
+        while quotes % 2 and (line := text.readline()):
+            lines.append(line)
+            quotes += line.count('"')
+        yield first, lines
+        first += len(lines)
 
 
 def _count_numbers(lines: list[str], separator: str) -> int:
-    starts = ([line[:_CHARACTERS_FOR_SEPARATOR]] for line in lines)
+    starts = ([line[:_OPENING_CHARACTERS]] for line in lines if not line.isspace())
     rows = (next(csv.reader(start, delimiter=separator, skipinitialspace=True)) for start in starts)
-    return sum(bool(NUMERIC.fullmatch(cell.strip())) for cell in chain.from_iterable(rows))
+    cells = chain.from_iterable(islice(rows, _OPENING_LINES))
+    return sum(bool(NUMERIC.fullmatch(cell.strip())) for cell in cells)
 
 
-def _records(lines: Iterable[str], separator: str, skipped: int) -> Iterator[Record]:
+def _records(lines: list[str], first: int, separator: str) -> Iterator[Record]:
     """The rows that are not empty, each with the line on which it starts."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = skipped + 1
+    line = first
     try:
-        for cells in reader:
-            while cells and not cells[-1].strip():
+        for row in reader:
+            cells = list(map(str.strip, row))
+            while cells and not cells[-1]:
                 cells.pop()
             if cells:
                 yield Record(line, cells)
-            line = skipped + reader.line_num + 1
+            line = first + reader.line_num
     except csv.Error as error:
         raise ValueError(f"line {line} cannot be split: {error}. Check its quotes.") from None
 
 
-def _batches(records: Iterator[Record]) -> Iterator[list[Record]]:
-    batch, n_cells = [], 0
-    for record in records:
-        batch.append(record)
-        n_cells += len(record.cells)
-        if n_cells >= _BATCH_CELLS and len(batch) >= _FEWEST_BATCH_ROWS:
-            yield batch
-            batch, n_cells = [], 0
-    if batch:
-        yield batch
+def _read_plain(lines: list[str], first: int, layout: Layout) -> Rows:
+    """Lines that each hold one whole row or nothing. Any others are a ValueError."""
+    blanks, spaced, names = layout.separator + " \n", layout.separator == " ", []
+    lines = [line.rstrip(blanks) for line in lines]
+    filled = first + np.flatnonzero(np.fromiter(map(len, lines), np.intp))
+    if not filled.size or (not spaced and ' "' in "".join(lines)):  # NumPy would keep that quote
+        raise ValueError
+
+    def keep_name(cell: str) -> float:
+        names.append(cell.strip())
+        return 0
+
+    converters: dict[Any, Any] = dict.fromkeys(set(range(layout.width)) - set(layout.numbers), len)
+    if layout.decimal_comma:
+        converters |= dict.fromkeys(layout.numbers, _comma_float)
+    if layout.names is not None:
+        converters[layout.names] = keep_name
+    values = np.loadtxt(
+        lines,
+        delimiter=None if spaced else layout.separator,
+        quotechar='"',
+        comments=None,
+        converters=converters,
+        encoding=None,
+        ndmin=2,
+    )
+    if values.shape != (len(filled), layout.width):
+        raise ValueError
+    return filled, values.take(layout.numbers, axis=1), names
 
 
-def _numbers(batch: list[Record], layout: Layout, first_line: int) -> NDArray[np.float64]:
-    """The batch's numbers. Short rows are filled out with empty cells, in place."""
-    for line, cells in batch:
+def _read_by_cell(lines: list[str], first: int, layout: Layout) -> Rows:
+    parse = _comma_float if layout.decimal_comma else float
+    filled, values, names = [], [], []
+    for line, cells in _records(lines, first, layout.separator):
         if len(cells) > layout.width:
             raise ValueError(
                 f"line {line} has {len(cells)} cells, but the table has "
@@ -108,17 +138,15 @@ def _numbers(batch: list[Record], layout: Layout, first_line: int) -> NDArray[np
                 "separator."
             )
         cells += [""] * (layout.width - len(cells))
-
-    parse = _comma_float if layout.decimal_comma else float
-    picked = map(itemgetter(*layout.numbers), (cells for _, cells in batch))
-    flat = chain.from_iterable(picked) if len(layout.numbers) > 1 else picked
-    values: list[float] = []
-    try:
-        values.extend(map(parse, flat))
-    except ValueError:
-        row, column = divmod(len(values), len(layout.numbers))
-        raise _not_a_number(batch[row], layout.numbers[column], layout, first_line) from None
-    return np.array(values).reshape(len(batch), -1)
+        filled.append(line)
+        if layout.names is not None:
+            names.append(cells[layout.names])
+        for j in layout.numbers:
+            try:
+                values.append(parse(cells[j]))
+            except ValueError:
+                raise _not_a_number(line, cells, j, layout) from None
+    return np.array(filled, np.intp), np.reshape(values, (-1, len(layout.numbers))), names
 
 
 def _comma_float(cell: str) -> float:
@@ -127,13 +155,15 @@ def _comma_float(cell: str) -> float:
     return float(cell.replace(",", "."))
 
 
-def _not_a_number(record: Record, j: int, layout: Layout, first_line: int) -> ValueError:
-    cell = record.cells[j].strip()
-    where = f"line {record.line}, {column_name(j + 1, layout.titles[j] if layout.titles else None)}"
+def _not_a_number(line: int, cells: list[str], j: int, layout: Layout) -> ValueError:
+    cell, where = (
+        cells[j],
+        f"line {line}, {column_name(j + 1, layout.titles[j] if layout.titles else None)}",
+    )
     way_out = "Correct it, or set that column aside with --names or --columns."
-    if len(filled := [text for text in record.cells if text]) == 1 < layout.width - 1:
+    if len(filled := [text for text in cells if text]) == 1 < layout.width - 1:
         return ValueError(
-            f"line {record.line} holds only {filled[0][:40]!r}. Delete it, or fill in the rest."
+            f"line {line} holds only {filled[0][:40]!r}. Delete it, or fill in the rest."
         )
     if not cell:
         return ValueError(f"{where} is empty. Fill it in, drop that row, or see --columns.")
@@ -142,11 +172,9 @@ def _not_a_number(record: Record, j: int, layout: Layout, first_line: int) -> Va
     elif NUMERIC.fullmatch(cell):
         way_out = "Save plain numbers, with no units or thousands separators"
         way_out += ", or pass --decimal comma." if "," in cell and not layout.decimal_comma else "."
-    elif record.line == first_line and layout.titles:
-        way_out += (
-            f" If this line holds units, delete it; if titles, pass --skip {record.line - 1}."
-        )
-    elif record.line == first_line:
+    elif line == layout.first_line and layout.titles:
+        way_out += f" If this line holds units, delete it; if titles, pass --skip {line - 1}."
+    elif line == layout.first_line:
         way_out += " If this line is the header, pass --header; if it is above it, see --skip."
     return ValueError(f"{where}: {cell[:40]!r} is not a number. {way_out}")
 

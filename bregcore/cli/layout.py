@@ -6,6 +6,7 @@ names the line and the option that settles it.
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -25,22 +26,22 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d*)?|(\.\d{3})+)")
 
 class Record(NamedTuple):
     line: int
-    cells: list[str]  # with no empty ones at the end
+    cells: list[str]  # stripped, with no empty ones at the end
 
 
 @dataclass(frozen=True)
 class Layout:
-    start: int  # the index of the first record that is data
+    separator: str
+    first_line: int  # of the data
     width: int
     titles: list[str]  # of every column; empty if there is no header
     numbers: list[int]
     names: int | None
     decimal_comma: bool
-    remarks: tuple[str, ...]
+    remarks: list[str]
 
 
 def find_layout(head: list[Record], separator: str, reading: Reading) -> Layout:
-    head = [Record(line, [cell.strip() for cell in cells]) for line, cells in head]
     lengths = Counter(len(cells) for _, cells in head[1:] or head)
     width = max(lengths, key=lambda length: (lengths[length], length))
 
@@ -80,7 +81,7 @@ def find_layout(head: list[Record], separator: str, reading: Reading) -> Layout:
     decimal_comma = (reading.decimal or _decimal_mark(body, numbers, separator)) == "comma"
     if decimal_comma:
         remarks.append("decimal commas")
-    return Layout(start, width, titles, numbers, names, decimal_comma, tuple(remarks))
+    return Layout(separator, body[0].line, width, titles, numbers, names, decimal_comma, remarks)
 
 
 def _column(records: list[Record], j: int) -> list[str]:
@@ -104,7 +105,8 @@ def _is_header(first: Record, rest: list[Record], width: int) -> bool:
     numeric = [j for j in range(width) if _has_number(_column(rest, j))]
     if not numeric:
         return _is_text(first.cells)
-    above, *below = ([cells[j] for j in numeric if j < len(cells)] for _, cells in [first, *rest])
+    below = ([cells[j] for j in numeric if j < len(cells)] for _, cells in [first, *rest])
+    above = next(below)
     unnamed_frame = width > 2 and first.cells == ["", *_positions(width - 1)]  # as pandas writes it
     if _is_text(above) or unnamed_frame:
         return True
@@ -117,10 +119,11 @@ def _is_header(first: Record, rest: list[Record], width: int) -> bool:
     return False
 
 
-def _may_be_numbered(above: list[str], below: list[list[str]]) -> bool:
+def _may_be_numbered(above: list[str], rows: Iterator[list[str]]) -> bool:
     """Whether a row of numbers looks like titles: positions, wavelengths or years."""
     if not all(map(str.isdecimal, above)) or any(int(a) >= int(b) for a, b in pairwise(above)):
         return False
+    below = list(rows)
     stands_out = not any(all(map(str.isdecimal, row)) for row in below)
     if above == _positions(len(above)):
         return len(above) > 2 or (len(above) == 2 and stands_out)
@@ -146,20 +149,21 @@ def _roles(
     body: list[Record], width: int, titles: list[str], reading: Reading
 ) -> tuple[list[int], int | None, list[int]]:
     """The columns of numbers, the column of names, and those that were left out unasked."""
-    text = [j for j in range(width) if _is_text(_column(body, j))]
+    columns = [_column(body, j) for j in range(width)]
+    text = [j for j in range(width) if _is_text(columns[j])]
     titled = [
         j
         for j, title in enumerate(map(folded, titles))
         if _LABEL_TITLE.fullmatch(title) or (j == 0 and title in ("", "#"))
     ]
     labels = sorted({*text, *titled})
-    filled = [j for j in range(width) if any(_column(body, j)) or (titles and titles[j])]
+    filled = [j for j in range(width) if any(columns[j]) or (titles and titles[j])]
 
     numbers = [j for j in filled if j not in labels]
     if reading.columns is not None:
         numbers = choose_columns(reading.columns, "--columns", width, titles)
     if reading.names is None:
-        names = next((j for j in labels if j not in numbers and any(_column(body, j))), None)
+        names = next((j for j in labels if j not in numbers and any(columns[j])), None)
     else:
         names, *more = choose_columns(reading.names, "--names", width, titles)
         if more:

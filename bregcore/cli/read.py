@@ -6,23 +6,39 @@ import os
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
+from argparse import Namespace
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
+import scipy
 from numpy.lib.npyio import NpzFile
 
 from bregcore._rows.checks import check_fits
-from bregcore.cli.console import listed
+from bregcore.cli.console import listed, say
 from bregcore.cli.delimited import read_delimited
 from bregcore.cli.matrix_market import read_matrix_market
 from bregcore.cli.table import Reading, Table, choose_columns
 
 _CSR_PARTS = ("data", "indices", "indptr")
 _DAMAGE = (EOFError, TokenError, zipfile.BadZipFile, zlib.error, gzip.BadGzipFile)
+
+
+def read_tables(options: Namespace) -> tuple[Table, Table | None]:
+    """FILE, and the second file if there is one. How each was read is always reported."""
+    reading = Reading(**{field.name: getattr(options, field.name) for field in fields(Reading)})
+    other_path = getattr(options, "other", None)
+    if options.file == other_path == "-":
+        raise ValueError("only one of the two files can be standard input.")
+    table = read(options.file, reading)
+    if reading.names is not None and table.names is None:
+        raise ValueError(f"--names: {table.source} has no array called {reading.names!r}.")
+    other = None if other_path is None else read(other_path, reading).aligned_with(table)
+    for each in filter(None, (table, other)):
+        say(each.describe())
+    return table, other
 
 
 def read(path: str, reading: Reading) -> Table:
@@ -43,9 +59,14 @@ def read(path: str, reading: Reading) -> Table:
                 return _read_npz(file, source, reading)
             if b"%%matrixmarket" in start:
                 return _array_table(read_matrix_market(file), source, reading)
-            return read_delimited(_lines(file), size, source, reading)
+            return read_delimited(io.TextIOWrapper(file, "utf-8-sig"), size, source, reading)
     except _DAMAGE as error:
         raise ValueError(f"{source} is damaged or cut short: {error}") from error
+    except UnicodeDecodeError as error:
+        near = error.object[max(error.start - 10, 0) : error.end + 10].decode(errors="replace")
+        raise ValueError(
+            f"{source} is not UTF-8 text, near {near!r}. Save it as CSV in UTF-8, .npy or .npz."
+        ) from error
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from error
 
@@ -61,19 +82,6 @@ def _open(path: str) -> IO[bytes]:
         return open(path, "rb")
     with (gzip.open if compressed else open)(path, "rb") as file:
         return io.BytesIO(file.read())
-
-
-def _lines(file: IO[bytes]) -> Iterator[str]:
-    # Bad bytes come through as surrogates, so that the message can name their line.
-    text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
-    for number, line in enumerate(text, 1):
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            raise ValueError(
-                f"line {number} is not UTF-8 text. Save the table as CSV in UTF-8, .npy or .npz."
-            ) from None
-        yield line
 
 
 def _read_npz(file: IO[bytes], source: str, reading: Reading) -> Table:
@@ -119,15 +127,13 @@ def _only_matrix(archive: NpzFile) -> tuple[str, Any]:
 
 def _sparse_member(archive: NpzFile, file: IO[bytes]) -> Any:
     """What scipy.sparse.save_npz wrote, or the parts of a CSR matrix that were saved by hand."""
-    from scipy import sparse
-
     try:
         if "format" in archive.files:
             file.seek(0)
-            matrix = sparse.load_npz(file)
+            matrix = scipy.sparse.load_npz(file)
         else:
             parts = tuple(archive[part] for part in _CSR_PARTS)
-            matrix = sparse.csr_array(parts, shape=tuple(archive["shape"]))
+            matrix = scipy.sparse.csr_array(parts, shape=tuple(archive["shape"]))
         if hasattr(matrix, "check_format"):  # SciPy's loops trust the indices
             matrix.check_format(full_check=True)
     except (KeyError, TypeError, ValueError) as error:
@@ -144,9 +150,7 @@ def _array_table(values: Any, source: str, reading: Reading) -> Table:
         values = values.reshape(-1, 1)
     check_fits((sum(values.shape),), np.intp, "Check the shape that the file states.")
     if not isinstance(values, np.ndarray):
-        from scipy.sparse import csr_array
-
-        values = csr_array(values)
+        values = scipy.sparse.csr_array(values)
     columns = np.arange(values.shape[1])
     if reading.columns is not None:
         columns = columns[choose_columns(reading.columns, "--columns", len(columns))]

@@ -39,7 +39,7 @@ class Table:
     titles: list[str] | None = None
     names: NDArray[Any] | None = None
     row_word: str = "row"
-    remarks: tuple[str, ...] = ()  # the choices that were made in reading it
+    remarks: Sequence[str] = ()  # the choices that were made in reading it
 
     def __len__(self) -> int:
         return len(self.rows)

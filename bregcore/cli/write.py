@@ -1,6 +1,5 @@
 """Writing a command's result as CSV, JSON, NumPy or a report, to standard output or a file."""
 
-import csv
 import io
 import json
 import os
@@ -8,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
@@ -36,9 +36,7 @@ class Result:
     titles: Sequence[Any]
     columns: Sequence[NDArray[Any]]  # for CSV; a matrix stands for all of its columns
     draw: Callable[[Any], object]  # on a Matplotlib figure
-    report: list[str] | None = (
-        None  # lines for a person, which replace CSV unless that is asked for
-    )
+    report: list[str] | None = None  # for a person; it replaces CSV unless that is asked for
     array: NDArray[Any] | None = None  # for .npy
 
 
@@ -119,60 +117,56 @@ def aligned(rows: Sequence[Sequence[Any]]) -> list[str]:
 
 
 def _csv(result: Result, separator: str, show_progress: bool) -> Iterator[str]:
-    def text(rows: Any) -> str:
-        buffer = io.StringIO()
-        csv.writer(buffer, delimiter=separator, lineterminator="\n").writerows(rows)
-        return buffer.getvalue()
+    field = lru_cache(_BATCH_CELLS, typed=True)(partial(_field, separator=separator))
+    yield separator.join(map(field, result.titles)) + "\n"
+    for span in _batches(len(result.columns[0]), len(result.titles), show_progress):
+        parts = [_spelled(column[span], separator, field) for column in result.columns]
+        yield "\n".join(map(separator.join, zip(*parts, strict=True))) + "\n"
 
-    yield text([map(_inert, result.titles)])
-    n, width = len(result.columns[0]), len(result.titles)
-    step = max(1, _BATCH_CELLS // width)
-    with progress(n, "writing", worthwhile=show_progress and n * width > _SLOW_CELLS) as bar:
-        for start in range(0, n, step):
-            cells = [_cells(column[start : start + step]) for column in result.columns]
-            yield text(np.column_stack(cells).tolist())
+
+def _field(cell: Any, separator: str) -> str:
+    """Text that a spreadsheet will not split or run as a formula, nor a terminal obey."""
+    if not isinstance(cell, str):
+        return str(cell)
+    text = "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell, keep="\t\n")
+    needs_quotes = separator in text or '"' in text or "\n" in text
+    return '"' + text.replace('"', '""') + '"' if needs_quotes else text
+
+
+def _json(value: Any, show_progress: bool) -> Iterator[str]:
+    """Strict JSON, with a matrix's rows on lines of their own."""
+    if isinstance(value, dict):
+        for position, (key, item) in enumerate(value.items()):
+            yield f"{',' if position else '{'}\n{json.dumps(key)}: "
+            yield from _json(item, show_progress)
+        yield "\n}"
+        return
+    array = np.asarray(value)
+    rows = np.atleast_2d(array)
+    yield "[" * array.ndim
+    for span in _batches(len(rows), rows.shape[1], show_progress):
+        text = "],\n[" * bool(span.start) + "],\n[".join(_spelled(rows[span], ", ", json.dumps))
+        yield text.replace("inf", '"Infinity"') if array.dtype.kind == "f" else text
+    yield "]" * array.ndim
+
+
+def _batches(n_rows: int, width: int, show_progress: bool) -> Iterator[slice]:
+    step, slow = max(1, _BATCH_CELLS // width), n_rows * width > _SLOW_CELLS
+    with progress(n_rows, "writing", worthwhile=show_progress and slow) as bar:
+        for start in range(0, n_rows, step):
+            yield slice(start, start + step)
             bar.advance(step)
 
 
-def _cells(column: NDArray[Any]) -> NDArray[np.object_]:
-    if column.dtype.kind in "OU":
-        return np.array([_inert(cell) for cell in column.tolist()], object)
-    return _shortest(column).astype(object)
-
-
-def _shortest(numbers: NDArray[Any]) -> NDArray[Any]:
-    """float32 values as the float64 that prints with their digits: 0.1, not 0.10000000149."""
-    return numbers.astype(str).astype(float) if numbers.dtype == np.float32 else numbers
-
-
-def _inert(cell: Any) -> Any:
-    """Text that a spreadsheet will not run as a formula, nor a terminal obey."""
-    if not isinstance(cell, str):
-        return cell
-    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell, keep="\t\n")
-
-
-def _json(value: Any, show_progress: bool = False) -> Iterator[str]:
-    """Strict JSON, a matrix's row at a time. It has no infinity, so that becomes a string."""
-    if isinstance(value, dict):
-        yield "{"
-        for position, (key, item) in enumerate(value.items()):
-            yield f"{',' * bool(position)}\n{json.dumps(key)}: "
-            yield from _json(item, show_progress)
-        yield "\n}"
-    elif np.ndim(value) == 2:
-        yield "["
-        slow = show_progress and np.size(value) > _SLOW_CELLS
-        with progress(len(value), "writing", worthwhile=slow) as bar:
-            for position, row in enumerate(value):
-                yield ",\n" * bool(position) + "".join(_json(row))
-                bar.advance()
-        yield "]"
+def _spelled(block: NDArray[Any], separator: str, spell: Callable[[Any], str]) -> Iterator[str]:
+    """A text for each row. Numbers get the fewest digits that restore them; the rest, `spell`."""
+    if block.dtype == np.float32:  # as a Python float, 0.1 would become 0.10000000149
+        cells = map(str, block.ravel())
     else:
-        array = _shortest(np.asarray(value))
-        if array.dtype.kind == "f" and np.isinf(array).any():
-            array = np.where(np.isinf(array), "Infinity", array.astype(object))
-        yield json.dumps(array.tolist())
+        cells = map(repr if block.dtype.kind in "fiu" else spell, block.ravel().tolist())
+    if block.ndim == 1:
+        return cells
+    return map(separator.join, zip(*[cells] * block.shape[1], strict=True))
 
 
 def _arrays(document: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -62,11 +62,12 @@ def test_ball_of_real_probabilities(command, dataset):
 @pytest.mark.parametrize("in_steps", [False, True])
 @pytest.mark.parametrize("queries", ["", "--queries rows.npy"])
 def test_neighbors_match_brute_force(command, monkeypatch, in_steps, queries):
-    X = topic_rows(60, 4)
+    X = topic_rows(60, 12)
     X[::7] = X[0]
     np.save("rows.npy", X)
     if in_steps:
-        monkeypatch.setattr("bregcore.cli.commands._PRODUCTS_PER_STEP", 1000)
+        monkeypatch.setattr("bregcore.cli.console.on_terminal", lambda: True)
+        monkeypatch.setattr("bregcore.cli.steps._PRODUCTS_PER_STEP", 1000)
     D = kl_div(X[:, None], X).sum(axis=2)
     if not queries:
         np.fill_diagonal(D, np.inf)
@@ -235,7 +236,7 @@ def test_ctrl_c_leaves_no_file(command):
 def test_a_large_matrix_is_measured_in_steps_with_a_bar(command, monkeypatch, rng):
     X = rng.random((45, 3))
     np.save("rows.npy", X)
-    monkeypatch.setattr("bregcore.cli.commands._PRODUCTS_PER_STEP", 1000)
+    monkeypatch.setattr("bregcore.cli.steps._PRODUCTS_PER_STEP", 1000)
     monkeypatch.setattr("bregcore.cli.console.on_terminal", lambda: True)
     found = command.json("distances rows.npy -m kl")["distance"]
     np.testing.assert_allclose(found, kl_div(X[:, None], X).sum(axis=2), atol=1e-13)

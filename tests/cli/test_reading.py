@@ -48,6 +48,8 @@ SAME = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "leading separator": "".join(f",{line}\n" for line in CLEAN.splitlines()),
     "quoted": '"' + CLEAN.rstrip().replace(",", '","').replace("\n", '"\n"') + '"',
+    "space before quotes": CLEAN.replace("bob", ' "bob"'),
+    "a note on two lines": CLEAN.replace("gamma", "gamma,note").replace(",4\n", ',4,"a\n1,2"\n'),
     "title": "Survey of 2024,,,\n\n" + CLEAN,
     "excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "decimal commas": EUROPEAN,
@@ -129,8 +131,8 @@ REFUSED = {
     CLEAN + "Source: a survey\n": "line 6 holds only 'Source: a survey'",
     "a,b\n1,2\n1" + " " * 50_000 + "words,3\n": "line 3, column 1 (a)",
     "x,y\nred,green\n": "no column of numbers",
-    CLEAN.encode("latin-1"): "line 2 is not UTF-8",
-    CLEAN.encode("utf-16"): "line 1 is not UTF-8",
+    CLEAN.encode("latin-1"): "is not UTF-8 text, near 'a,gamma\\nZo",
+    CLEAN.encode("utf-16"): "is not UTF-8",
     "# readings\n1 2\n3 4\n": "line 1 may be a comment",
     # A first row that may be data is never taken for a header, nor the other way round.
     BARE.replace("0.125", "O.125"): "line 1, column 1: 'O.125' is not a number",
@@ -208,6 +210,13 @@ def test_a_long_file_keeps_its_digits_and_its_line_numbers(command, rng):
     assert command.json("ball rows.csv")["center"] == command.json("ball rows.npy")["center"]
     command.save(text + "\n1,x,3\n")
     assert "line 18003, column 2 (b)" in command.refusal("ball rows.csv")
+
+
+def test_a_batch_does_not_end_inside_quotes(command):
+    names = [f'a "{i}",\nb' for i in range(12_000)]
+    pd.DataFrame({"x": range(12_000), "name": names}).to_csv("rows.csv", index=False)
+    command("ball rows.csv --rows -o out.csv")
+    assert pd.read_csv("out.csv")["name"].tolist() == names
 
 
 def test_a_second_file_is_matched_by_title(command):

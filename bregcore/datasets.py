@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bregcore._checks import RandomState, as_choice, as_count, as_generator, check_fits
 from bregcore._rays import reach
-from bregcore._rows.checks import RandomState, as_choice, as_count, as_generator, check_fits
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 from bregcore.divergences.separable import Separable
 from bregcore.pairwise import cdist

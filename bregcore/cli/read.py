@@ -16,7 +16,7 @@ import numpy as np
 import scipy
 from numpy.lib.npyio import NpzFile
 
-from bregcore._rows.checks import check_fits
+from bregcore._checks import check_fits
 from bregcore.cli.console import listed, say
 from bregcore.cli.delimited import read_delimited
 from bregcore.cli.matrix_market import read_matrix_market

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bregcore._rows.checks import check_fits
+from bregcore._checks import check_fits
 from bregcore.cli import console
 from bregcore.cli.table import Table, located
 from bregcore.divergences import Divergence

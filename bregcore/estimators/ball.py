@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
-from bregcore._rows.checks import RandomState
+from bregcore._checks import RandomState
 from bregcore.centers import enclosing_ball
 from bregcore.divergences import Array, Metric
 from bregcore.estimators.base import Adapter

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bregcore._rows.checks import is_dask
+from bregcore._checks import is_dask
 from bregcore.divergences import Metric, get_divergence
 
 
@@ -22,7 +22,7 @@ class Adapter(BaseEstimator):
     _takes_sparse = True
 
     @contextmanager
-    def _input(self, X: Any, *, reset: bool = False, least_rows: int = 1) -> Iterator[Any]:
+    def _input(self, X: Any, *, reset: bool = False) -> Iterator[Any]:
         """X, with its shape and column names recorded (`reset`) or checked against the record.
 
         A refusal of its values from inside the block gains the words that scikit-learn's users, and
@@ -30,7 +30,9 @@ class Adapter(BaseEstimator):
         """
         if not reset:
             check_is_fitted(self)
-        if (is_dask(X) or isinstance(X, np.memmap)) and X.ndim == 2:  # these are streamed
+        streamed = is_dask(X) or isinstance(X, np.memmap)
+        plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.size > 0
+        if (streamed or plain) and X.ndim == 2:
             validate_data(self, X, reset=reset, skip_check_array=True)
         else:
             X = validate_data(
@@ -39,7 +41,6 @@ class Adapter(BaseEstimator):
                 reset=reset,
                 accept_sparse=self._takes_sparse and "csr",
                 ensure_all_finite=False,
-                ensure_min_samples=least_rows,
             )
         try:
             yield X

@@ -10,7 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bregcore._rows.checks import as_choice
+from bregcore._checks import as_choice
 from bregcore.divergences import Metric
 from bregcore.divergences.names import symmetric_divergence
 from bregcore.estimators.search import MODES, NeighborsAdapter

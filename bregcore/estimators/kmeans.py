@@ -10,8 +10,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
+from bregcore._checks import RandomState, as_weights, check_fits
 from bregcore._rows import as_rows
-from bregcore._rows.checks import RandomState, as_weights, check_fits
 from bregcore.centers.centroid import as_result
 from bregcore.cluster import kmeans
 from bregcore.cluster.assignment import Problem, TooFewRowsError

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix, issparse
 from sklearn.utils.validation import check_is_fitted
 
+from bregcore._checks import as_choice, as_count, check_fits
 from bregcore._kernels.parallel import max_threads
 from bregcore._rows import as_rows
-from bregcore._rows.checks import as_choice, as_count, check_fits
 from bregcore._threads import kernel_threads
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.estimators.base import Adapter

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 
-from bregcore._rows.checks import RandomState
+from bregcore._checks import RandomState
 from bregcore.divergences import Array, Metric
 from bregcore.estimators.base import Adapter
 from bregcore.neighbors.scan import Indices

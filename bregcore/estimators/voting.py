@@ -9,13 +9,13 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from bregcore._rows.checks import as_choice
+from bregcore._checks import as_choice
 from bregcore.divergences import Array, Metric
 from bregcore.estimators.search import NeighborsAdapter
 from bregcore.neighbors.scan import Indices
 
-# Votes tallied at a time by `predict`, so that many classes need no table for all the rows.
-_BLOCK_VOTES = 1 << 18
+# With more classes than this to a neighbour, it is quicker to tally only those that get a vote.
+_CLASSES_PER_VOTE = 8
 
 
 class _Voters(MultiOutputMixin, NeighborsAdapter):
@@ -92,23 +92,17 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
         self.outputs_2d_ = targets.ndim == 2 and targets.shape[1] > 1
         if not self.outputs_2d_:
             targets = column_or_1d(targets, warn=True)
-        check_classification_targets(targets)
+        if self.outputs_2d_ or targets.dtype.kind not in "iub":  # which are always classes
+            check_classification_targets(targets)
         columns = targets.reshape(len(targets), -1).T
-        self._outputs = [np.unique(column, return_inverse=True) for column in columns]
+        self._outputs = [(classes := np.unique(c), classes.searchsorted(c)) for c in columns]
         self.classes_ = self._unwrapped([classes for classes, _ in self._outputs])
         return self
 
     def predict(self, X: ArrayLike | None) -> NDArray[Any]:
         """Each row's class. None predicts each fitted row from the others."""
         indices, weights = self._votes(X)
-        columns = []
-        for classes, codes in self._outputs:
-            size = max(1, _BLOCK_VOTES // len(classes))
-            winners = [
-                _tally(codes[indices[i : i + size]], weights[i : i + size], len(classes)).argmax(1)
-                for i in range(0, len(indices), size)
-            ]
-            columns.append(classes[np.concatenate(winners)])
+        columns = [classes[_winners(codes[indices], weights)] for classes, codes in self._outputs]
         return np.column_stack(columns) if self.outputs_2d_ else columns[0]
 
     def predict_proba(self, X: ArrayLike | None) -> Any:
@@ -130,9 +124,19 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
 
 def _tally(codes: Indices, weights: Array, n_classes: int) -> NDArray[Any]:
     cells = codes + n_classes * np.arange(len(codes))[:, None]
-    return np.bincount(cells.ravel(), weights.ravel(), len(codes) * n_classes).reshape(
-        -1, n_classes
-    )
+    totals = np.bincount(cells.ravel(), weights.ravel(), len(codes) * n_classes)
+    return totals.reshape(-1, n_classes)
+
+
+def _winners(codes: Indices, weights: Array) -> Indices:
+    """Each row's lowest code with the most weight, in a time that many classes do not add to."""
+    if (n_classes := codes.max() + 1) <= _CLASSES_PER_VOTE * codes.shape[1]:
+        return _tally(codes, weights, n_classes).argmax(axis=1)
+    order = codes.argsort(axis=1, kind="stable")
+    codes, weights = np.take_along_axis(codes, order, 1), np.take_along_axis(weights, order, 1)
+    ranks = (np.diff(codes, axis=1, prepend=codes[:, :1]) > 0).cumsum(axis=1)
+    first = (ranks == _winners(ranks, weights)[:, None]).argmax(axis=1)
+    return codes[np.arange(len(codes)), first]
 
 
 class KNeighborsRegressor(RegressorMixin, _Voters):

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_matrix
 
+from bregcore._checks import RandomState, as_count, as_generator, check_fits
 from bregcore._rows import check_columns
-from bregcore._rows.checks import RandomState, as_count, as_generator, check_fits
 from bregcore.divergences import Array
 from bregcore.learn.conditional import Conditional
 from bregcore.learn.information import kraskov, untied

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import digamma, ndtri
 
+from bregcore._checks import as_count, real_array
 from bregcore._kernels.intervals import count_between
-from bregcore._rows.checks import as_count, real_array
 from bregcore.divergences import Array, get_divergence
 from bregcore.learn.samples import as_samples, mean_and_deviation, private_generator
 from bregcore.neighbors.index import Index

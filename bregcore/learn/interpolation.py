@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bregcore._checks import as_choice, as_floats, check_fits
 from bregcore._kernels.delaunay import interpolate, locate
 from bregcore._kernels.mesh import Mesh
 from bregcore._kernels.sphere import Cloud
 from bregcore._kernels.walk import spatial_order
-from bregcore._rows.checks import as_choice, as_floats, check_fits
 from bregcore.divergences import get_divergence
 from bregcore.divergences.domain import FINITE
 from bregcore.learn import scattered

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bregcore._rows.checks import check_fits
+from bregcore._checks import check_fits
 from bregcore.divergences import Array
 from bregcore.learn.samples import private_generator
 from bregcore.neighbors import BallTree

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bregcore._rows.checks import as_matrix
+from bregcore._checks import as_matrix
 from bregcore.divergences import Array
 from bregcore.divergences.domain import FINITE
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bregcore._checks import check_fits, check_shape, real_array
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._rows import check_columns
-from bregcore._rows.checks import check_fits, check_shape, real_array
 from bregcore.learn.chart import Doubles
 from bregcore.neighbors.scan import Indices
 

@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from bregcore._rows.checks import real_array
+from bregcore._checks import real_array
 from bregcore.learn.chart import Doubles
 from bregcore.neighbors.scan import Indices
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bregcore._checks import as_count, real_array
 from bregcore._rows import check_columns
-from bregcore._rows.checks import as_count, real_array
 from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array
 from bregcore.learn.completion import Completion

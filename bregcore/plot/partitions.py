@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, svds
 
-from bregcore._rows.checks import real_array
+from bregcore._checks import real_array
 from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.plot import style

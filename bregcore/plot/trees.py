@@ -12,7 +12,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from bregcore._rows.checks import as_count
+from bregcore._checks import as_count
 from bregcore.neighbors import BallTree
 from bregcore.plot import style
 from bregcore.plot.views import Plane

@@ -17,7 +17,7 @@ def gaussian(n: int, d: int) -> Any:
     return np.random.default_rng(0).normal(size=(n, d))
 
 
-def _quitefastmst(X: Any) -> Any:
+def quitefast(X: Any) -> Any:
     import quitefastmst
 
     return quitefastmst.mst_euclid(X)
@@ -30,11 +30,11 @@ def _same_weights(ours: Any, theirs: dict[str, Any]) -> None:
 
 def _tree(make: Callable[[int, int], Any], n: int, d: int) -> Race:
     X = make(n, d)
-    peers = {"quitefastmst": partial(_quitefastmst, X)}
+    peers = {"quitefastmst": partial(quitefast, X)}
     return Race(partial(transitive.minimum_spanning_tree, X), peers, _same_weights)
 
 
-def _cophenetic(X: Any) -> Any:
+def cophenetic(X: Any) -> Any:
     """The condensed half only, which is less than we return."""
     import fastcluster
     from scipy.cluster.hierarchy import cophenet
@@ -51,7 +51,7 @@ def _same_distances(ours: Any, theirs: dict[str, Any]) -> None:
 
 def _distance(n: int, d: int) -> Race:
     X = gaussian(n, d)
-    peers = {"fastcluster and cophenet": partial(_cophenetic, X)}
+    peers = {"fastcluster and cophenet": partial(cophenetic, X)}
     return Race(partial(transitive.transitive_distance, X), peers, _same_distances)
 
 

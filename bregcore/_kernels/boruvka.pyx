@@ -1,100 +1,103 @@
 """Borůvka's algorithm on neighbour lists, which asks for a search only where they fall short.
 
-Each row has a *lead*: the first entry of its list that lies in another component. When the list
-runs out, the lead keeps a distance and loses its index (−1). That distance is a floor: no row of
-another component is nearer, now or later. So a component's lightest lead is its lightest edge,
-unless one of its rows has a floor that low. Those rows are *doubtful*, and the caller searches.
+Each row has a *lead*: the first entry of its list that lies in another component, or −1 once the
+list has run out. Then only its *floor* is known: no row of another component is nearer, now or
+later. So a component's lightest lead is its lightest edge, unless one of its rows has no lead and a
+floor that low. Those rows are *doubtful*, and the caller searches.
 
-Rows are numbered by position, which may be a tree's order. Ties and edges go by id. Components
-are numbered in the order of their first rows, so those that begin in one block of rows are a range.
+Rows are numbered by position, which may be a tree's order. Ties and edges go by id. A component is
+labelled by one of its rows, its root. A row stops being a root only once, so the edge that joins
+its component to another is stored in that row's place, and threads need share no counter.
 """
 
 import numpy as np
 
+from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, nextafter
-from libc.stdint cimport uint8_t
+from libc.string cimport memcmp, memmove
 
-from bregcore._kernels.arrays cimport address, doubles, indices, intp
-from bregcore._kernels.collect cimport Entry
-from bregcore._kernels.edges cimport Edge, edge, find_root, lighter
+from bregcore._kernels.arrays cimport Matrix, as_matrix, doubles, indices, intp, row_of, rows_at
+from bregcore._kernels.edges cimport Ends, find_root
+from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport prefetch
 
+cdef extern from * nogil:
+    bint replace_if "__sync_bool_compare_and_swap" (intp* place, intp expected, intp value)
+
 cdef enum:
-    TASK_ROWS = 1 << 15
+    TASK_ROWS = 1 << 12
+    BATCH = 512  # rows that go through each step of a pass together, so that few steps branch
+    AHEAD = 8  # lists being fetched while one is read
     ENTRIES_PER_LINE = 8  # of the cache
 
-
-cdef struct Exit:
-    # A component's lightest known edge, from one of its rows to a row outside.
-    double weight
-    intp source, target
+cdef enum Pass:
+    START, PROPOSE, DOUBT, JOIN, RELABEL
 
 
 cdef class Forest(Job):
-    """The components so far. A task moves a block's leads on, and finds its own components' exits.
+    """The components so far. A task is one pass over one block of rows.
 
-    `distances` and `neighbors` are ascending lists (n, k), k < 256. An index of −1 or a distance of
-    inf ends a list, and that entry's distance is a floor for every row that is not listed.
+    `neighbors` (n, k) lists each row's nearest in ascending order, padded with −1. No row that it
+    leaves out precedes one that it lists, or is nearer than the row's entry in `floors`.
     """
 
-    cdef readonly intp n_components, n_edges
+    cdef readonly intp n_components
     cdef readonly object labels, weights, edges
-    cdef object arrays
+    cdef object arrays, counts, spare
+    cdef Form form
+    cdef Matrix rows
+    cdef Pass current
     cdef intp n, k
-    cdef intp largest  # the component that sits a round out: the others' edges halve the count too
-    cdef const double* distances
     cdef const intp* neighbors
     cdef const intp* ids
+    cdef double* floors
     cdef intp* label
-    cdef uint8_t* cursors
-    cdef Entry* leads
-    cdef Exit* exits
-    cdef intp* parents
-    cdef intp* sizes
-    cdef intp* firsts  # of each block, and one more: the first component to begin there or later
-    cdef intp* strays  # from each block's start, its rows with a lead in an earlier one's component
-    cdef intp* n_strays
+    cdef intp* leads
+    cdef double* lengths  # of the leads
+    cdef intp* exits  # for a root, its component's row with the lightest lead, or −1
+    cdef intp* parents  # for a root, the root that it joins
+    cdef intp* found  # from each block's start, the rows that a pass has picked
+    cdef intp* count  # per block: of those, or of the edges that it added
+    cdef double* out_weights
+    cdef Ends* out_edges
 
-    def __init__(self, distances, neighbors, ids=None):
-        self.n, self.k = distances.shape
-        self.n_components, self.largest = self.n, -1
+    def __init__(self, Form form not None, rows, neighbors, floors, ids=None):
+        self.form, self.rows = form, as_matrix(rows)
+        self.n, self.k = neighbors.shape
+        self.n_components = self.n
         self.plan(blocks_of(self.n, TASK_ROWS), 5 * self.n, 0)
-        self.labels = np.arange(self.n, dtype=np.int64)
-        self.weights, self.edges = np.empty(self.n - 1), np.empty((self.n - 1, 2), np.int64)
-        memory = np.empty(7 * self.n + 2 * self.n_tasks + 1, np.int64)
-        cursors = np.zeros(self.n, np.uint8)
-        self.arrays = distances, neighbors, ids, memory, cursors
-        self.distances, self.neighbors = doubles(distances), indices(neighbors)
-        self.ids, self.label = indices(ids), indices(self.labels)
-        self.cursors = <uint8_t*>address(cursors)
-        self.parents = self.strays = indices(memory)  # never needed at the same time
-        self.sizes = self.parents + self.n
-        self.leads = <Entry*>(self.parents + 2 * self.n)
-        self.exits = <Exit*>(self.parents + 4 * self.n)
-        self.n_strays = self.parents + 7 * self.n
-        self.firsts = self.n_strays + self.n_tasks
-        cdef intp t
-        for t in range(self.n):
-            self.sizes[t], self.leads[t] = 1, Entry(0, t)
-        for t in range(self.n_tasks + 1):
-            self.firsts[t] = min(t * TASK_ROWS, self.n)
-        self._propose()
+        self.labels, leads, exits, parents, self.spare = state = np.empty((5, self.n), np.int64)
+        self.weights, self.edges = np.empty(self.n), np.empty((self.n, 2), np.int64)
+        lengths, self.counts = np.empty(self.n), np.empty(self.n_tasks, np.int64)
+        self.arrays = rows, neighbors, floors, ids, state, lengths
+        self.neighbors, self.floors, self.ids = indices(neighbors), doubles(floors), indices(ids)
+        self.label, self.leads, self.exits = indices(self.labels), indices(leads), indices(exits)
+        self.parents, self.lengths = indices(parents), doubles(lengths)
+        self.found, self.count = indices(self.spare), indices(self.counts)
+        self.out_weights, self.out_edges = doubles(self.weights), <Ends*>indices(self.edges)
+        self._make(START)
+        self._make(PROPOSE)
 
     def doubtful(self):
-        """The rows that may have a lighter edge than their component's, and that edge's weight."""
-        rows, reaches = np.empty(self.n, np.int64), np.empty(self.n)
-        cdef intp* out = indices(rows)
-        cdef double* reach = doubles(reaches)
-        cdef intp row, count = 0
-        cdef Entry lead
-        with nogil:
-            for row in range(self.n):
-                lead = self.leads[row]
-                out[count], reach[count] = row, self.exits[self.label[row]].weight
-                count += ((lead.index < 0) & (lead.value <= reach[count]) & (lead.value < INFINITY)
-                          & (self.label[row] != self.largest))
-        return rows[:count], reaches[:count]
+        """The rows that may have a lighter edge than their component's."""
+        self._make(DOUBT)
+        cdef intp block, count = 0
+        for block in range(self.n_tasks):
+            memmove(self.found + count, self.found + block * TASK_ROWS,
+                    self.count[block] * sizeof(intp))
+            count += self.count[block]
+        return self.spare[:count].copy()
+
+    def reaches(self, rows):
+        """The weight that an edge from each of these rows has to match."""
+        result = np.empty(len(rows))
+        cdef double* out = doubles(result)
+        cdef const intp* asked = indices(rows)
+        cdef intp t
+        for t in range(len(rows)):
+            out[t] = self._reach(asked[t])
+        return result
 
     def learn(self, rows, reaches, distances, neighbors):
         """Take each row's nearest in another component, or −1 if none is within its reach."""
@@ -102,140 +105,183 @@ cdef class Forest(Job):
         cdef const intp* found = indices(neighbors)
         cdef const double* reach = doubles(reaches)
         cdef const double* values = doubles(distances)
-        cdef intp t, count = len(rows)
-        with nogil:
-            for t in range(count):
-                if found[t] < 0 or values[t] == INFINITY:
-                    self.leads[asked[t]].value = nextafter(reach[t], INFINITY)
-                else:
-                    self.leads[asked[t]] = Entry(values[t], found[t])
-                    self._offer(asked[t])
+        cdef intp t, row
+        for t in range(len(rows)):
+            row = asked[t]
+            if found[t] < 0 or values[t] == INFINITY:
+                self.floors[row] = nextafter(reach[t], INFINITY)
+            else:
+                self.leads[row] = found[t]
+                self.lengths[row] = self.floors[row] = values[t]
+                self._offer(row)
 
-    def merge(self):
-        """With no row doubtful, join each component along its lightest edge. False if none can."""
-        cdef intp before = self.n_components
-        cdef double* weights = doubles(self.weights)
-        cdef intp* edges = indices(self.edges)
-        with nogil:
-            self._join(weights, edges)
-            self._rename()
-        if 1 < self.n_components < before:
-            self._propose()
-        return self.n_components < before
+    def merge(self, intp resting):
+        """Join each component along its lightest edge, and return False if none has one.
 
-    cdef void _join(self, double* weights, intp* edges) noexcept nogil:
-        cdef intp component, a, b
-        cdef Edge lightest
-        for component in range(self.n_components):
-            self.parents[component] = component
-        for component in range(self.n_components):
-            if component == self.largest or self.exits[component].target < 0:
-                continue
-            a = find_root(self.parents, component)
-            b = find_root(self.parents, self.label[self.exits[component].target])
-            if a != b:
-                self.parents[max(a, b)] = min(a, b)
-                lightest = self._edge(self.exits[component])
-                weights[self.n_edges] = lightest.weight
-                edges[2 * self.n_edges], edges[2 * self.n_edges + 1] = lightest.low, lightest.high
-                self.n_edges += 1
+        Only the one that is labelled `resting`, if any, may still have doubtful rows. It takes no
+        edge, but others may join it.
+        """
+        if resting >= 0:
+            self.exits[resting] = -1
+        self._make(JOIN)
+        cdef intp n_joined = self.counts.sum()
+        self.n_components -= n_joined
+        self._make(RELABEL)
+        if self.n_components > 1:
+            self._make(PROPOSE)
+        return n_joined > 0
 
-    cdef void _rename(self) noexcept nogil:
-        """Number the joined components from 0. A parent always comes before its children."""
-        cdef intp old, new, size, block, row, largest = 0, most = 0, count = 0
-        cdef intp* renamed = self.parents
-        cdef bint is_root
-        cdef intp start = 0
-        for block in range(1, self.n_tasks + 1):
-            for old in range(start, self.firsts[block]):
-                is_root = self.parents[old] == old
-                new = renamed[self.parents[old]]
-                renamed[old] = new = new + is_root * (count - new)  # a branch would be a coin toss
-                count += is_root
-                size, self.sizes[old] = self.sizes[old], 0
-                self.sizes[new] += size
-                if self.sizes[new] > most:
-                    largest, most = new, self.sizes[new]
-            start, self.firsts[block] = self.firsts[block], count
-        self.n_components, self.largest = count, largest
-        for row in range(self.n):
-            self.label[row] = renamed[self.label[row]]
-
-    cdef int _propose(self) except -1:
-        cdef intp block, t
-        self.run()
-        for block in range(self.n_tasks):
-            for t in range(self.n_strays[block]):
-                self._offer(self.strays[block * TASK_ROWS + t])
-        return 0
+    cdef int _make(self, Pass current) except -1:
+        self.current = current
+        return self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp t, row, start = index * TASK_ROWS, n_strays = 0, first = self.firsts[index]
-        for t in range(first, self.firsts[index + 1]):
-            self.exits[t] = Exit(INFINITY, -1, -1)
-        for row in range(start, min(start + TASK_ROWS, self.n)):
-            if self.leads[row].index < 0 or self.label[row] == self.largest or not self._lead(row):
-                continue
-            if self.label[row] >= first:
-                self._offer(row)
-            else:
-                self.strays[start + n_strays] = row
-                n_strays += 1
-        self.n_strays[index] = n_strays
+        cdef intp row, start = index * TASK_ROWS, stop = min(start + TASK_ROWS, self.n), count = 0
+        cdef intp* parents = self.parents
+        cdef intp* found = self.found + start
+        if self.current == START:
+            for row in range(start, stop):
+                self.label[row] = parents[row] = self.leads[row] = row
+                self.exits[row], self.lengths[row] = -1, INFINITY
+        elif self.current == PROPOSE:
+            for row from start <= row < stop by BATCH:
+                self._propose(row, min(row + BATCH, stop))
+                if self.poll(thread):
+                    break
+        elif self.current == DOUBT:
+            for row in range(start, stop):
+                found[count] = row
+                count += ((self.floors[row] <= min(self._reach(row), DBL_MAX))
+                          and self.leads[row] < 0)
+        elif self.current == JOIN:
+            for row in found[:_not_negative(self.exits, start, stop, found)]:
+                count += self._join(row)
+        else:
+            # Threads may shorten the same path at once, since each writes only ancestors. Two
+            # steps without a test reach most roots.
+            for row in range(start, stop):
+                self.label[row] = find_root(parents, parents[parents[self.label[row]]])
+                self.exits[row] = -1
+        self.count[index] = count
         return 0
 
-    cdef inline bint _lead(self, intp row) noexcept nogil:
-        """Move a row's lead out of its component. False if the list runs out first."""
-        cdef Entry lead = self.leads[row]
-        cdef intp cursor = self.cursors[row], own = self.label[row]
-        while lead.index >= 0 and self.label[lead.index] == own:
-            if cursor == self.k:
-                lead.index = -1
-                break
-            lead.value = self.distances[row * self.k + cursor]
-            lead.index = self.neighbors[row * self.k + cursor] if lead.value < INFINITY else -1
-            cursor = self.k if lead.index < 0 else cursor + 1
-        self.leads[row], self.cursors[row] = lead, <uint8_t>cursor
-        return lead.index >= 0
+    cdef int _propose(self, intp start, intp stop) except -1 nogil:
+        """Move these rows' leads out of their components, and offer them."""
+        cdef intp leading[BATCH]
+        cdef intp moved[BATCH]
+        cdef intp targets[BATCH]
+        cdef double lengths[BATCH]
+        cdef const intp* label = self.label
+        cdef const intp* neighbors = self.neighbors
+        cdef intp* leads = self.leads
+        cdef intp t, row, lead, k = self.k, n_stale = 0, n_moved = 0, n_offers = 0
+        cdef intp n_leading = _not_negative(leads, start, stop, leading)
+        for row in leading[:n_leading]:
+            moved[n_stale] = row
+            n_stale += label[leads[row]] == label[row]
+        for t in range(n_stale):
+            row = moved[t]
+            prefetch(neighbors + moved[min(t + AHEAD, n_stale - 1)] * k)
+            if self.lengths[row] == 0 and self._copies_its_lead(row):
+                leads[row], self.floors[row] = -1, INFINITY
+                continue
+            leads[row] = lead = _first_outside(neighbors + row * k, k, label, label[row])
+            moved[n_moved], targets[n_moved] = row, lead
+            n_moved += lead >= 0
+        self.form.measure(rows_at(&self.rows, moved), rows_at(&self.rows, targets), n_moved,
+                          lengths)
+        for t in range(n_moved):
+            self.lengths[moved[t]] = lengths[t]
+            if lengths[t] == INFINITY:
+                leads[moved[t]], self.floors[moved[t]] = -1, INFINITY
+        for row in leading[:n_leading]:
+            leading[n_offers] = row
+            n_offers += leads[row] >= 0
+        for row in leading[:n_offers]:
+            self._offer(row)
+        return 0
+
+    cdef inline bint _copies_its_lead(self, intp row) noexcept nogil:
+        """A later copy of a row in its component has no edge to offer: it loses every tie."""
+        cdef intp lead = self.leads[row]
+        return not self.rows.sparse and self._id(lead) < self._id(row) and not memcmp(
+            row_of(&self.rows, row).data, row_of(&self.rows, lead).data, self.rows.stride)
 
     cdef inline void _offer(self, intp row) noexcept nogil:
-        cdef Exit* best = &self.exits[self.label[row]]
-        cdef Exit offered = Exit(self.leads[row].value, row, self.leads[row].index)
-        if offered.weight < best.weight or (offered.weight == best.weight and lighter(
-                self._edge(offered), self._edge(best[0]))):
-            best[0] = offered
+        """Make a row its component's exit if its lead is the lightest. Threads may race."""
+        cdef intp* place = &self.exits[self.label[row]]
+        cdef intp held = place[0]
+        while (held < 0 or self._lighter(row, held)) and not replace_if(place, held, row):
+            held = place[0]
 
-    cdef inline Edge _edge(self, Exit way) noexcept nogil:
-        if self.ids:
-            return edge(way.weight, self.ids[way.source], self.ids[way.target])
-        return edge(way.weight, way.source, way.target)
+    cdef inline bint _lighter(self, intp row, intp other) noexcept nogil:
+        if self.lengths[row] != self.lengths[other]:
+            return self.lengths[row] < self.lengths[other]
+        cdef Ends a = self._ends(row), b = self._ends(other)
+        return a.low < b.low or (a.low == b.low and a.high < b.high)
+
+    cdef inline double _reach(self, intp row) noexcept nogil:
+        cdef intp way_out = self.exits[self.label[row]]
+        return INFINITY if way_out < 0 else self.lengths[way_out]
+
+    cdef inline bint _join(self, intp root) noexcept nogil:
+        """Hang a root on the one that its exit leads to. If the choice is mutual, one stays."""
+        cdef intp way_out = self.exits[root], other = self.label[self.leads[way_out]]
+        cdef intp way_back = self.exits[other]
+        cdef bint stays = (way_back == self.leads[way_out]) & (
+            self.leads[max(way_back, 0)] == way_out) & (root < other)
+        self.parents[root] = other + stays * (root - other)  # a branch would be a coin toss
+        self.out_weights[root], self.out_edges[root] = self.lengths[way_out], self._ends(way_out)
+        return not stays
+
+    cdef inline Ends _ends(self, intp row) noexcept nogil:
+        cdef intp a = self._id(row), b = self._id(self.leads[row])
+        return Ends(min(a, b), max(a, b))
+
+    cdef inline intp _id(self, intp row) noexcept nogil:
+        return self.ids[row] if self.ids else row
+
+
+cdef inline intp _not_negative(const intp* values, intp start, intp stop,
+                               intp* out) noexcept nogil:
+    """List the places in this range that hold no −1, and count them."""
+    cdef intp at, count = 0
+    for at in range(start, stop):
+        out[count] = at
+        count += values[at] >= 0
+    return count
+
+
+cdef inline intp _first_outside(const intp* listed, intp k, const intp* label,
+                                intp own) noexcept nogil:
+    cdef intp t
+    for t in range(k):
+        if listed[t] < 0 or label[listed[t]] != own:
+            return listed[t]
+    return -1
 
 
 def lists_within(distances, neighbors, sample, intp k):
-    """The first k entries of the sample's lists that are in the sample too, numbered as in it."""
+    """The lists and floors of a sample's forest, from longer lists of all the rows."""
     cdef intp m = len(sample), length = distances.shape[1], t, at, first, count
-    cdef intp* kept
     numbers = np.full(len(distances) + 1, -1, np.int64)
     numbers[sample + 1] = np.arange(m)
-    kept_distances, kept_neighbors = np.empty((m, k)), np.full((m, k), -1, np.int64)
+    kept, floors = np.full((m, k), -1, np.int64), np.empty(m)
     cdef const intp* number = indices(numbers) + 1  # so that −1 stays −1
     cdef const intp* rows = indices(sample)
     cdef const intp* listed = indices(neighbors)
     cdef const double* values = doubles(distances)
-    cdef intp* out = indices(kept_neighbors)
-    cdef double* out_values = doubles(kept_distances)
+    cdef intp* out = indices(kept)
+    cdef double* floor = doubles(floors)
     with nogil:
         for t in range(m):
-            count, first, kept = 0, rows[t] * length, out + t * k
+            count, first = 0, rows[t] * length
             for at from 0 <= at < length by ENTRIES_PER_LINE:
                 prefetch(listed + rows[min(t + 2, m - 1)] * length + at)
             for at in range(first, first + length):
-                kept[count] = at
+                out[t * k + count] = number[listed[at]]
                 count += number[listed[at]] >= 0
                 if count == k:
                     break
-            for at in range(count):
-                out_values[t * k + at], kept[at] = values[kept[at]], number[listed[kept[at]]]
-            if count < k:
-                out_values[t * k + count], kept[count] = values[first + length - 1], -1
-    return kept_distances, kept_neighbors
+            floor[t] = values[at]
+    return kept, floors

@@ -1,16 +1,62 @@
-"""From a spanning tree, with its edges in ascending order, to its single-linkage dendrogram."""
+"""From a spanning tree to its edges in ascending order and its single-linkage dendrogram."""
 
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport INT64_MAX
 
 from bregcore._kernels.arrays cimport doubles, indices, intp
-from bregcore._kernels.edges cimport find_root
+from bregcore._kernels.collect cimport Entry, sort_entries
+from bregcore._kernels.edges cimport Ends, find_root
 from bregcore._kernels.simd cimport prefetch
 
 cdef enum:
     AHEAD = 16  # edges, whose ends lie anywhere in memory
     EDGES_PER_POLL = 1 << 19  # a tenth of a second
+
+
+def ascending(weights, edges):
+    """The weights and edges in the order of edges.pxd.
+
+    NumPy sorts integers three times as fast as it finds an order. So a key is a weight's bits with
+    the edge's place in the lowest, and only runs whose other bits are equal need a second sort.
+    """
+    cdef intp t, start = 0, count = len(weights), place = (1 << len(weights).bit_length()) - 1
+    heights, result = np.empty(count), np.empty((count, 2), np.int64)
+    key_array = np.empty(count, np.int64)
+    cdef double* out_weights = doubles(heights)
+    cdef Ends* out = <Ends*>indices(result)
+    cdef const double* given = doubles(weights)
+    cdef const Ends* ends = <Ends*>indices(edges)
+    cdef intp* keys = indices(key_array)
+    cdef intp key, previous = -1
+    for t in range(count):
+        keys[t] = (<const intp*>given)[t] & INT64_MAX & ~place | t  # −0 counts as 0
+    key_array.sort()
+    with nogil:
+        for t in range(count):
+            prefetch(given + (keys[min(t + AHEAD, count - 1)] & place))
+            prefetch(ends + (keys[min(t + AHEAD, count - 1)] & place))
+            key = keys[t]
+            if key & ~place != previous:
+                _sort_run(out_weights + start, out + start, t - start, count + 1)
+                start, previous = t, key & ~place
+            out_weights[t], out[t] = given[key & place], ends[key & place]
+        _sort_run(out_weights + start, out + start, count - start, count + 1)
+    return heights, result
+
+
+cdef inline void _sort_run(double* weights, Ends* edges, intp count, intp n) noexcept nogil:
+    """Sort edges between n rows, as entries that take the place of their ends."""
+    cdef intp t, pair
+    cdef Entry* entries = <Entry*>edges
+    if count > 1:
+        for t in range(count):
+            entries[t] = Entry(weights[t], edges[t].low * n + edges[t].high)
+        sort_entries(entries, count)
+        for t in range(count):
+            weights[t], pair = entries[t].value, entries[t].index
+            edges[t] = Ends(pair // n, pair % n)
 
 
 def merges(weights, edges):
@@ -36,12 +82,12 @@ def merges(weights, edges):
 
 
 def line_up(linkage):
-    """Each leaf's place in the dendrogram's order, and the gap before each place.
+    """The leaves in the dendrogram's order, and the gap between each and the next.
 
     The transitive distance between two leaves is the widest gap between their places.
     """
     cdef intp t, left, right, n = len(linkage) + 1
-    starts, widths = np.zeros(2 * n - 1, np.int64), np.zeros(n)
+    starts, leaves, widths = np.zeros(2 * n - 1, np.int64), np.empty(n, np.int64), np.empty(n - 1)
     cdef const double* rows = doubles(linkage)
     cdef intp* start = indices(starts)
     cdef double* gaps = doubles(widths)
@@ -49,8 +95,9 @@ def line_up(linkage):
         for t in range(n - 2, -1, -1):
             left, right = <intp>rows[4 * t], <intp>rows[4 * t + 1]
             start[left], start[right] = start[n + t], start[n + t] + _size(rows, n, left)
-            gaps[start[right]] = rows[4 * t + 2]
-    return starts[:n], widths
+            gaps[start[right] - 1] = rows[4 * t + 2]
+    leaves[starts[:n]] = np.arange(n)
+    return leaves, widths
 
 
 cdef inline intp _size(const double* linkage, intp n, intp cluster) noexcept nogil:

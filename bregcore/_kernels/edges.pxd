@@ -1,22 +1,12 @@
 # What the spanning tree kernels share. Edges are ordered by weight, then by their lower and higher
 # row. No two are equal in that order, so there is one minimum spanning tree, however it is found.
 
-from bregcore._kernels.arrays cimport intp
+from bregcore._kernels.arrays cimport Matrix, Row, entry, intp, repeated, row_of, rows_at
+from bregcore._kernels.form cimport Form
 
 
-cdef struct Edge:
-    double weight
+cdef struct Ends:
     intp low, high
-
-
-cdef inline Edge edge(double weight, intp a, intp b) noexcept nogil:
-    return Edge(weight, min(a, b), max(a, b))
-
-
-cdef inline bint lighter(Edge a, Edge b) noexcept nogil:
-    if a.weight != b.weight:
-        return a.weight < b.weight
-    return a.low < b.low or (a.low == b.low and a.high < b.high)
 
 
 cdef inline intp find_root(intp* parents, intp node) noexcept nogil:
@@ -25,3 +15,15 @@ cdef inline intp find_root(intp* parents, intp node) noexcept nogil:
         parents[node] = parents[parents[node]]
         node = parents[node]
     return node
+
+
+cdef inline int weigh(Form form, const Matrix* rows, intp row, const intp* others, intp count,
+                      double* out) except -1 nogil:
+    """The weights of the edges from one row to some others. With no form, rows are distances."""
+    cdef intp t
+    cdef Row distances = row_of(rows, row)
+    if form is not None:
+        return form.measure(repeated(rows, row), rows_at(rows, others), count, out)
+    for t in range(count):
+        out[t] = entry(distances, others[t])
+    return 0

@@ -1,6 +1,6 @@
 """The transitive distances of many spanning graphs, pooled.
 
-A graph's samples stand in a line with a gap before each place (see `line_up`), and every row hangs
+A graph's samples stand in a line with gaps between them (see `line_up`), and every row hangs
 on one place at some length. Two rows are as far apart as the greatest of their two lengths and the
 gaps between their places. Arrays have one row per graph.
 
@@ -13,7 +13,11 @@ import numpy as np
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint64_t
 
-from bregcore._kernels.arrays cimport address, doubles, floats, indices, int32s, intp
+from bregcore._kernels.arrays cimport (
+    Matrix, address, as_matrix, doubles, floats, indices, int32s, intp)
+from bregcore._kernels.collect cimport Entry, precedes
+from bregcore._kernels.edges cimport weigh
+from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport real, vector
 from bregcore._kernels.simd cimport (
@@ -27,72 +31,93 @@ cdef enum:
     TASK_ROWS = 512  # hung by one task
 
 
-def hang(distances, neighbors, places):
-    """Hang each row on the first entry of its list that a graph has sampled.
+def hang(Form form, rows, distances, neighbors, lines):
+    """Hang each row on the nearest of each graph's samples, which `lines` (T, m) holds by place.
 
-    `places` (T, n) is each stored row's place in each graph, or −1. Returns the rows' places and
-    lengths (T, len(neighbors)); the place is −1 where the list has no sample.
+    That is nearly always an entry of the row's list; otherwise all are weighed (see edges.pxd).
+    Returns the rows' places and lengths (T, n).
     """
-    cdef _Hang job = _Hang(distances, neighbors, places)
+    cdef _Hang job = _Hang(form, rows, distances, neighbors, lines)
     job.run()
     return job.places, job.lengths
 
 
-def pool(gaps, places, lengths, landmark_places, landmark_lengths, bint mean, out):
+def pool(gaps, places, lengths, landmarks, bint mean, out):
     """out[l, i] = the least or mean distance from landmark l to row i, in the type of `gaps`."""
-    _Pool(gaps, places, lengths, landmark_places, landmark_lengths, mean, out).run()
+    _Pool(gaps, places, lengths, landmarks, mean, out).run()
     return out
 
 
 cdef class _Hang(Job):
-    """A task is a block of rows in 64 graphs, which are the bits of one word per stored row."""
+    """A task is a block of rows in 64 graphs, which are the bits of one word per row."""
 
-    cdef intp n, k, n_stored, n_graphs
+    cdef Form form
+    cdef Matrix rows
+    cdef intp n, k, n_graphs, n_places
     cdef object places, lengths, members
     cdef const double* distances
     cdef const intp* neighbors
-    cdef const int32_t* stored_places
-    cdef const uint64_t* words
+    cdef const intp* lines
+    cdef uint64_t* words
     cdef int32_t* out_places
     cdef double* out_lengths
 
-    def __init__(self, distances, neighbors, places):
-        self.n, self.k = distances.shape
-        self.n_graphs, self.n_stored = places.shape
+    def __init__(self, Form form, rows, distances, neighbors, lines):
+        self.form, self.rows, self.lines = form, as_matrix(rows), indices(lines)
+        (self.n, self.k), (self.n_graphs, self.n_places) = distances.shape, lines.shape
         self.distances, self.neighbors = doubles(distances), indices(neighbors)
-        self.stored_places = int32s(places)
-        self.members = np.zeros((blocks_of(self.n_graphs, 64), self.n_stored), np.int64)
-        cdef uint64_t* words = <uint64_t*>indices(self.members)
-        cdef intp graph, row
-        for graph in range(self.n_graphs):
-            for row in range(self.n_stored):
-                words[graph // 64 * self.n_stored + row] |= (
-                    <uint64_t>(self.stored_places[graph * self.n_stored + row] >= 0) << graph % 64)
-        self.words = words
-        self.places = np.full((self.n_graphs, self.n), -1, np.int32)
+        self.members = np.zeros((blocks_of(self.n_graphs, 64), self.n), np.int64)
+        self.places = np.empty((self.n_graphs, self.n), np.int32)
         self.lengths = np.empty((self.n_graphs, self.n))
+        self.words = <uint64_t*>indices(self.members)
         self.out_places, self.out_lengths = int32s(self.places), doubles(self.lengths)
-        self.plan(len(self.members) * blocks_of(self.n, TASK_ROWS), 4 * self.places.size, 0)
+        cdef intp graph, place, row
+        for graph in range(self.n_graphs):  # samples hang on themselves
+            for place in range(self.n_places):
+                row = self.lines[graph * self.n_places + place]
+                self.words[graph // 64 * self.n + row] |= 1ULL << graph % 64
+                self._put(graph, row, place, 0)
+        self.plan(len(self.members) * blocks_of(self.n, TASK_ROWS), 4 * self.places.size,
+                  self.n_places * sizeof(double))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp n_blocks = blocks_of(self.n, TASK_ROWS), row, at, graph, neighbor
+        cdef intp n_blocks = blocks_of(self.n, TASK_ROWS), row, graph, neighbor, at = 0
         cdef intp word = index // n_blocks, start = index % n_blocks * TASK_ROWS
+        cdef const uint64_t* words = self.words + word * self.n
         cdef uint64_t waiting, hits
         for row in range(start, min(start + TASK_ROWS, self.n)):
-            waiting = ~0ULL >> max(64 * (word + 1) - self.n_graphs, 0)
+            waiting = ~0ULL >> max(64 * (word + 1) - self.n_graphs, 0) & ~words[row]
             for at in range(row * self.k, (row + 1) * self.k):
                 neighbor = self.neighbors[at]
-                if neighbor < 0 or not waiting:
+                if not waiting or self.distances[at] == INFINITY:
                     break
-                hits = waiting & self.words[word * self.n_stored + neighbor]
+                hits = waiting & words[neighbor]
                 waiting ^= hits
                 while hits:
-                    graph = 64 * word + lowest_bit(hits)
-                    hits &= hits - 1
-                    self.out_places[graph * self.n + row] = (
-                        self.stored_places[graph * self.n_stored + neighbor])
-                    self.out_lengths[graph * self.n + row] = self.distances[at]
+                    graph, hits = 64 * word + lowest_bit(hits), hits & (hits - 1)
+                    self._put(graph, row, self.out_places[graph * self.n + neighbor],
+                              self.distances[at])
+            while waiting and not self.poll(thread):
+                graph, waiting = 64 * word + lowest_bit(waiting), waiting & (waiting - 1)
+                if self.distances[at] == INFINITY:  # so is every sample, and any place will do
+                    self._put(graph, row, 0, INFINITY)
+                else:
+                    self._weigh_all(graph, row, <double*>self.scratch(thread))
         return 0
+
+    cdef int _weigh_all(self, intp graph, intp row, double* values) except -1 nogil:
+        cdef const intp* line = self.lines + graph * self.n_places
+        cdef intp place, best = 0
+        weigh(self.form, &self.rows, row, line, self.n_places, values)
+        for place in range(self.n_places):
+            if precedes(Entry(values[place], line[place]), Entry(values[best], line[best])):
+                best = place
+        self._put(graph, row, best, values[best])
+        return 0
+
+    cdef inline void _put(self, intp graph, intp row, intp place, double length) noexcept nogil:
+        self.out_places[graph * self.n + row] = <int32_t>place
+        self.out_lengths[graph * self.n + row] = length
 
 
 cdef class _Pool(Job):
@@ -101,20 +126,16 @@ cdef class _Pool(Job):
     cdef const void* gaps
     cdef const int32_t* places
     cdef const void* lengths
-    cdef const int32_t* landmark_places
-    cdef const void* landmark_lengths
+    cdef const intp* landmarks
     cdef void* out
 
-    def __init__(self, gaps, places, lengths, landmark_places, landmark_lengths, bint mean, out):
-        self.n_graphs, self.n_places = gaps.shape
+    def __init__(self, gaps, places, lengths, landmarks, bint mean, out):
+        self.n_graphs, self.n_places = len(gaps), gaps.shape[1] + 1
         self.n_landmarks, self.n = out.shape
         self.mean, self.single, self.out_single = mean, gaps.itemsize == 4, out.itemsize == 4
-        self.places, self.landmark_places = int32s(places), int32s(landmark_places)
+        self.places, self.landmarks = int32s(places), indices(landmarks)
         self.gaps, self.out = address(gaps), address(out)
-        if self.single:
-            self.lengths, self.landmark_lengths = floats(lengths), floats(landmark_lengths)
-        else:
-            self.lengths, self.landmark_lengths = doubles(lengths), doubles(landmark_lengths)
+        self.lengths = <void*>floats(lengths) if self.single else <void*>doubles(lengths)
         self.width = STRIP * LANES * (1 + self.single)
         self.plan(blocks_of(self.n_landmarks, self.width), out.size * (1 + 0.05 * self.n_graphs),
                   (self.n + min(BATCH, self.n_graphs) * self.n_places) * STRIP * sizeof(vd))
@@ -158,20 +179,20 @@ cdef inline void _tabulate(_Pool job, intp graph, intp first, vector* table,
     cdef vector widest[STRIP]
     cdef intp lane, at, p, s, m = job.n_places
     for lane in range(job.width):
-        at = graph * job.n_landmarks + min(first + lane, job.n_landmarks - 1)
-        (<real*>homes)[lane] = job.landmark_places[at]
-        (<real*>lengths)[lane] = (<const real*>job.landmark_lengths)[at]
-    gaps += graph * m
+        at = graph * job.n + job.landmarks[min(first + lane, job.n_landmarks - 1)]
+        (<real*>homes)[lane] = job.places[at]
+        (<real*>lengths)[lane] = (<const real*>job.lengths)[at]
+    gaps += graph * (m - 1)
     for s in range(STRIP):
-        widest[s] = lengths[s]
-    for p in range(m):
+        table[s] = widest[s] = lengths[s]
+    for p in range(1, m):
         for s in range(STRIP):
-            table[p * STRIP + s] = widest[s] = _cross(widest[s], gaps[p], homes[s], p)
+            table[p * STRIP + s] = widest[s] = _cross(widest[s], gaps[p - 1], homes[s], p)
     for s in range(STRIP):
         widest[s] = lengths[s]
     for p in range(m - 2, -1, -1):
         for s in range(STRIP):
-            widest[s] = _cross(widest[s], gaps[p + 1], -homes[s], -p)
+            widest[s] = _cross(widest[s], gaps[p], -homes[s], -p)
             table[p * STRIP + s] = _greater(table[p * STRIP + s], widest[s])
 
 

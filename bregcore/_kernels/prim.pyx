@@ -1,129 +1,135 @@
 """Prim's algorithm, for many samples of the same rows at once: a task each.
 
-The rows outside the tree stay packed at the front of three arrays: the row, its least distance to
-the tree, and the tree's row at that distance. Ties are broken as in edges.pxd.
+The rows outside the tree stay packed, in ascending order, so that a matrix is read forward. Each
+has its lightest edge to the tree: a length, and the two ends as one number, low · n + high. That is
+exact in a double for as many rows as quadratic time allows, and breaks ties as edges.pxd says.
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, NAN
+from libc.string cimport memmove
 
-from bregcore._kernels.arrays cimport (
-    Matrix, as_matrix, doubles, entry, indices, intp, repeated, row_of, rows_at)
-from bregcore._kernels.edges cimport edge, lighter
+from bregcore._kernels.arrays cimport Matrix, Row, as_matrix, doubles, entry, indices, intp, row_of
+from bregcore._kernels.edges cimport weigh
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, first_lanes, largest, load_part, lowest_bit, splat, vd, vmin, where)
+    LANES, bits, equal, largest, less, load, lowest_bit, mask, splat, store, vd, vmax, vmin, where)
 
 
 cdef struct Outside:
     intp count
     intp* rows
-    intp* parents
-    double* lengths
+    double* numbers  # the same rows
+    double* lengths  # these two are followed by a vector of inf
+    double* ends
 
 
-def prim(Form form, rows, samples):
-    """The trees of the ascending samples (T, m): weights (T, m − 1) and edges (T, m − 1, 2).
+def prim(Form form, rows, intp n, samples):
+    """The trees of the ascending samples (T, m) of n rows: weights, edges and the rows' order.
 
-    With no form, `rows` holds the distances themselves: square, or condensed if 1-D.
+    Step t takes in row order[t + 1] by edge t. With no form, `rows` holds the distances
+    themselves: square, or condensed if 1-D.
     """
-    cdef _Prim job = _Prim(form, rows, samples)
+    cdef _Prim job = _Prim(form, rows, n, samples)
     job.run()
-    return job.weights, job.edges
+    return job.results
 
 
 cdef class _Prim(Job):
     cdef Form form
     cdef Matrix rows
-    cdef intp size
-    cdef intp n_condensed  # the rows that a condensed matrix stands for, or 0
+    cdef intp n, size
+    cdef bint condensed
     cdef const intp* samples
-    cdef object weights, edges
-    cdef double* out_weights
-    cdef intp* out_edges
+    cdef tuple results
+    cdef double* weights
+    cdef intp* edges
+    cdef intp* order
 
-    def __init__(self, Form form, rows, samples):
-        self.form, self.samples, self.size = form, indices(samples), samples.shape[1]
-        if form is None and rows.ndim == 1:
-            self.n_condensed, rows = int((2 * len(rows)) ** 0.5) + 1, rows[None]
-        self.rows = as_matrix(rows)
-        self.weights = np.empty((len(samples), self.size - 1))
-        self.edges = np.empty((len(samples), self.size - 1, 2), np.int64)
-        self.out_weights, self.out_edges = doubles(self.weights), indices(self.edges)
+    def __init__(self, Form form, rows, intp n, samples):
+        self.form, self.n, self.samples = form, n, indices(samples)
+        self.condensed = len(rows.shape) == 1
+        self.rows = as_matrix(rows[None] if self.condensed else rows)
+        n_trees, m = samples.shape
+        weights, edges, order = self.results = (
+            np.empty((n_trees, m - 1)), np.empty((n_trees, m - 1, 2), np.int64), samples.copy())
+        self.weights, self.edges, self.order = doubles(weights), indices(edges), indices(order)
+        self.size = m
         cdef double pair = 1 if form is None else 2 + form.cost * self.rows.width
-        self.plan(len(samples), pair * samples.size * self.size / 2, 4 * self.size * sizeof(double))
+        self.plan(n_trees, pair * samples.size * m / 2, 5 * (m + LANES) * sizeof(double))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp t, step, m = self.size, newest = self.samples[index * m]
-        cdef intp* memory = <intp*>self.scratch(thread)
-        cdef Outside outside = Outside(m - 1, memory, memory + m, <double*>(memory + 2 * m))
-        cdef double* values = outside.lengths + m
-        for t in range(m - 1):
-            outside.rows[t] = self.samples[index * m + t + 1]
-            outside.parents[t], outside.lengths[t] = newest, INFINITY
+        cdef intp t, step, m = self.size, room = m + LANES, newest = self.samples[index * m]
+        cdef double* values = <double*>self.scratch(thread)
+        cdef Outside outside = Outside(m - 1, <intp*>(values + room), values + 2 * room,
+                                       values + 3 * room, values + 4 * room)
+        for t in range(room):
+            outside.numbers[t] = outside.rows[t] = self.samples[index * m + min(t + 1, m - 1)]
+            outside.lengths[t] = outside.ends[t] = INFINITY
+        t = 0
         for step in range(index * (m - 1), (index + 1) * (m - 1)):
-            self._measure(newest, &outside, values)
-            t = _nearest(&outside, _relax(&outside, newest, values))
-            newest, self.out_weights[step] = outside.rows[t], outside.lengths[t]
-            self.out_edges[2 * step] = min(newest, outside.parents[t])
-            self.out_edges[2 * step + 1] = max(newest, outside.parents[t])
+            if self.condensed:
+                _look_up(row_of(&self.rows, 0), self.n, newest, &outside, t, values)
+            else:
+                weigh(self.form, &self.rows, newest, outside.rows, outside.count, values)
+            t = _relax(&outside, self.n, newest, values)
+            self.order[step + index + 1] = newest = outside.rows[t]
+            self.weights[step] = outside.lengths[t]
+            self.edges[2 * step] = <intp>outside.ends[t] // self.n
+            self.edges[2 * step + 1] = <intp>outside.ends[t] % self.n
             _remove(&outside, t)
-            if step % 8 == 0 and self.poll(thread):
+            if step % 8 == 7 and self.poll(thread):
                 break
         return 0
 
-    cdef int _measure(self, intp row, const Outside* outside, double* out) except -1 nogil:
-        cdef intp t, i, j, n = self.n_condensed
-        if self.form is not None:
-            return self.form.measure(repeated(&self.rows, row), rows_at(&self.rows, outside.rows),
-                                     outside.count, out)
-        if n:
-            for t in range(outside.count):
-                i, j = min(row, outside.rows[t]), max(row, outside.rows[t])
-                out[t] = entry(row_of(&self.rows, 0), i * n + j - (i + 1) * (i + 2) // 2)
-        else:
-            for t in range(outside.count):
-                out[t] = entry(row_of(&self.rows, row), outside.rows[t])
-        return 0
+
+cdef inline void _look_up(Row condensed, intp n, intp row, const Outside* outside, intp n_lower,
+                          double* out) noexcept nogil:
+    """The first `n_lower` rows come before this one, so they are read down its column."""
+    cdef intp t
+    cdef const intp* rows = outside.rows
+    for t in range(n_lower):
+        out[t] = entry(condensed, _row_start(n, rows[t]) + row)
+    for t in range(n_lower, outside.count):
+        out[t] = entry(condensed, _row_start(n, row) + rows[t])
 
 
-cdef inline double _relax(Outside* outside, intp newest, const double* values) noexcept nogil:
-    """Hang rows on the newest row of the tree where that is nearer, and return the least length."""
-    cdef intp start, t, n = outside.count
-    cdef unsigned nearer
-    cdef vd value, length, least = splat(INFINITY)
-    for start from 0 <= start < n by LANES:
-        value = load_part(values + start, n - start)
-        length = load_part(outside.lengths + start, n - start)
-        least = where(first_lanes(n - start), vmin(least, vmin(value, length)), least)
-        nearer = bits(at_most(value, length) & first_lanes(n - start))
-        while nearer:
-            t = start + lowest_bit(nearer)
-            nearer &= nearer - 1
-            if values[t] < outside.lengths[t] or newest < outside.parents[t]:
-                outside.lengths[t], outside.parents[t] = values[t], newest
-    return -largest(-least)
+cdef inline intp _row_start(intp n, intp row) noexcept nogil:
+    """Where column 0 of a row of a condensed matrix would be."""
+    return (row * (2 * n - 3 - row) >> 1) - 1
 
 
-cdef inline intp _nearest(const Outside* outside, double least) noexcept nogil:
-    cdef intp start, t, best = -1, n = outside.count
-    cdef unsigned tied
-    for start from 0 <= start < n by LANES:
-        tied = bits(at_most(load_part(outside.lengths + start, n - start), splat(least))
-                    & first_lanes(n - start))
-        while tied:
-            t = start + lowest_bit(tied)
-            tied &= tied - 1
-            if best < 0 or lighter(edge(least, outside.rows[t], outside.parents[t]),
-                                   edge(least, outside.rows[best], outside.parents[best])):
-                best = t
-    return best
+cdef inline intp _relax(Outside* outside, double n, double newest, double* values) noexcept nogil:
+    """Hang rows on the newest row of the tree where that is lighter, and find the lightest."""
+    cdef intp t, count = outside.count
+    cdef double* lengths = outside.lengths
+    cdef double* ends = outside.ends
+    cdef vd value, length, number, pair, held, least = splat(INFINITY), first = splat(INFINITY)
+    cdef mask lighter
+    store(values + count, splat(NAN))
+    for t from 0 <= t < count by LANES:
+        value, length, number = load(values + t), load(lengths + t), load(outside.numbers + t)
+        pair, held = vmin(number, splat(newest)) * n + vmax(number, splat(newest)), load(ends + t)
+        lighter = less(value, length) | equal(value, length) & less(pair, held)
+        store(ends + t, where(lighter, pair, held))
+        store(lengths + t, vmin(value, length))
+        least = vmin(vmin(value, length), least)
+    least = splat(-largest(-least))
+    for t from 0 <= t < count by LANES:
+        first = vmin(where(equal(load(lengths + t), least), load(ends + t), splat(INFINITY)), first)
+    first = splat(-largest(-first))
+    for t from 0 <= t < count by LANES:
+        if bits(equal(load(ends + t), first)):
+            return t + lowest_bit(bits(equal(load(ends + t), first)))
+    return 0
 
 
 cdef inline void _remove(Outside* outside, intp t) noexcept nogil:
+    cdef size_t later = (outside.count - t) * sizeof(double)  # with the first of the padding
     outside.count -= 1
-    outside.rows[t] = outside.rows[outside.count]
-    outside.parents[t] = outside.parents[outside.count]
-    outside.lengths[t] = outside.lengths[outside.count]
+    memmove(outside.rows + t, outside.rows + t + 1, later)
+    memmove(outside.numbers + t, outside.numbers + t + 1, later)
+    memmove(outside.lengths + t, outside.lengths + t + 1, later)
+    memmove(outside.ends + t, outside.ends + t + 1, later)

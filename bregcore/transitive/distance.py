@@ -10,9 +10,8 @@ from bregcore._kernels.minimax import minimax_product
 from bregcore._rows.checks import as_count
 from bregcore.divergences import Array, Metric
 from bregcore.pairwise import rounded
-from bregcore.transitive.graphs import Graphs, Hung, check_square_fits, square_distances
+from bregcore.transitive.graphs import Graphs, check_square_fits
 from bregcore.transitive.space import as_space
-from bregcore.transitive.spanning import spanning_tree
 
 
 def transitive_distance(
@@ -53,8 +52,7 @@ def transitive_distance(
         check_square_fits(space.n, np.float64, copies=1 if order == 2 else 3)
         return rounded(_minimax_power(space.square(), order - 1), space.dtype)
     check_square_fits(space.n, space.dtype)
-    whole = Graphs(space, np.arange(space.n)[None])
-    return square_distances(whole, Hung(whole.places, np.zeros((1, space.n))), "min")
+    return Graphs.of_tree(space.tree()).square("min", space.dtype)
 
 
 def _minimax_power(distances: Array, n_steps: int) -> Array:
@@ -99,15 +97,15 @@ def ultrametric_embedding(X: ArrayLike, metric: Metric = "euclidean") -> Array:
     space = as_space(X, metric, "ultrametric_embedding")
     n = space.n
     check_square_fits(n, space.dtype)
-    weights, edges = spanning_tree(space)
+    weights, edges = space.tree()
     if n > 1 and weights[-1] == np.inf:
         raise ValueError(
             f"rows {edges[-1, 0]} and {edges[-1, 1]} of X are infinitely far apart by every path, "
             'so they have no embedding. Use a metric that stays finite, such as "jensenshannon".'
         )
     linkage = merges(weights, edges)
-    places = line_up(linkage)[0]
-    leaves = np.argsort(places)
+    leaves = line_up(linkage)[0]
+    places = np.argsort(leaves)
     out = np.zeros((n, n - 1), space.dtype)
     spheres = [(place, place + 1, 0.0) for place in places.tolist()]  # first place, end, radius
     for t, (left, right, height, _) in enumerate(linkage.tolist()):

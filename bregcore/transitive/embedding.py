@@ -6,7 +6,7 @@ from scipy import sparse
 from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array
 from bregcore.neighbors.scan import Indices, Neighbors
-from bregcore.transitive.graphs import Graphs, Hung, pooled
+from bregcore.transitive.graphs import Graphs
 
 # Subspace iteration: with these, labels on the benchmark sets are as good as from a full SVD.
 _ITERATIONS = 4
@@ -18,22 +18,19 @@ _FAINT = 1e-4  # and this far below, float32 products leave its vector under thr
 _STEEPNESS, _LEAST_WEIGHT = 4, 0.05
 
 
-def landmark_distances(
-    graphs: Graphs, rows: Hung, landmarks: Indices, pooling: str
-) -> tuple[Array, float]:
+def landmark_distances(graphs: Graphs, landmarks: Indices, pooling: str) -> tuple[Array, float]:
     """Pooled distances (landmarks, rows), and their unit, which lets them be held in float32.
 
     An infinite distance stands as twice the longest finite one.
     """
-    parts = graphs.gaps, rows.lengths
+    parts = graphs.gaps, graphs.lengths
     longest = max(map(_longest_finite, parts)) or 1.0
     gaps, lengths = (_in_units(part, longest) for part in parts)
-    rows = Hung(rows.places, lengths)
-    return pooled(gaps, rows[landmarks], rows, pooling, np.float32), longest
+    return Graphs(gaps, graphs.places, lengths).pooled(landmarks, pooling, np.float32), longest
 
 
 def _longest_finite(lengths: Array) -> float:
-    longest = lengths.max()
+    longest = lengths.max(initial=0)
     return float(longest if longest < np.inf else lengths[lengths < np.inf].max(initial=0))
 
 

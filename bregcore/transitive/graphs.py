@@ -13,59 +13,49 @@ from bregcore._kernels.pooling import hang, pool
 from bregcore._rows.checks import RandomState, as_choice, as_count, as_generator, check_fits
 from bregcore.divergences import Array, Metric
 from bregcore.neighbors.scan import Indices, Neighbors
+from bregcore.transitive.boruvka import Tree
 from bregcore.transitive.space import Space, as_space
-from bregcore.transitive.spanning import ascending
 
 POOLINGS = ("min", "mean")
 
-# A list this many times 1/rate long holds a sample of all but e^-6 of the graphs.
-_SAMPLES_PER_LIST = 6
-_LONGEST_LIST = 128  # beyond this, searching a graph's few samples is as quick
+# A list this many times 1/rate long holds a sample of all but e^-7 of the graphs.
+_SAMPLES_PER_LIST = 7
+_LONGEST_LIST = 512  # beyond this, measuring a graph's few samples is as quick
 
 
 @dataclass(frozen=True)
-class Hung:
-    """Where some rows hang in each graph, and at what length: one row of each array per graph."""
+class Graphs:
+    """Spanning graphs of one space, with a row of each array per graph.
 
+    Each is a clique of samples, kept as the gaps between their places in a line (see `line_up`).
+    Every point hangs on one place, at some length.
+    """
+
+    gaps: Array
     places: NDArray[np.int32]
     lengths: Array
 
-    def __getitem__(self, rows: Indices) -> "Hung":
-        return Hung(self.places.take(rows, axis=1), self.lengths.take(rows, axis=1))
+    @classmethod
+    def on_samples(cls, space: Space, samples: Indices, lists: Neighbors) -> "Graphs":
+        """The graphs of these samples. `lists` are all points' nearest."""
+        lines, gaps = space.lines(samples, lists)
+        return cls(gaps, *hang(*space.source(), *lists, lines))
 
+    @classmethod
+    def of_tree(cls, tree: Tree) -> "Graphs":
+        """The one graph that samples every point."""
+        line, gaps = line_up(merges(*tree))
+        return cls(gaps[None], np.argsort(line).astype(np.int32)[None], np.zeros((1, len(line))))
 
-class Graphs:
-    """Spanning graphs of one space. Each is a clique of samples, on which all other rows hang.
+    def pooled(self, landmarks: Indices, pooling: str, dtype: type) -> Array:
+        """The pooled distance from each landmark to each point, computed in the type of `gaps`."""
+        out: Array = np.empty((len(landmarks), self.places.shape[1]), dtype)
+        return pool(self.gaps, self.places, self.lengths, landmarks, pooling == "mean", out)
 
-    A clique is kept as its samples' places in a line and the gaps between them (see `line_up`).
-    """
-
-    def __init__(self, space: Space, samples: Indices, lists: Neighbors | None = None) -> None:
-        self.space, self.samples = space, samples
-        self.places = np.full((len(samples), space.n), -1, np.int32)
-        self.gaps = np.empty(samples.shape)
-        for graph, tree in enumerate(space.trees(samples, lists)):
-            self.places[graph, samples[graph]], self.gaps[graph] = line_up(
-                merges(*ascending(*tree))
-            )
-
-    def hang(self, queries: Array, lists: Neighbors) -> Hung:
-        """Hang each query on its nearest sample, which is nearly always in its neighbour list."""
-        places, lengths = hang(*lists, self.places)
-        for graph in np.flatnonzero(places.min(axis=1) < 0):
-            missed, sample = np.flatnonzero(places[graph] < 0), self.samples[graph]
-            distances, nearest = self.space.subset(sample).nearest(queries[missed], 1)
-            # A row at infinity from every sample is marked −1, and may as well hang on the last.
-            places[graph, missed] = self.places[graph, sample[nearest[:, 0]]]
-            lengths[graph, missed] = distances[:, 0]
-        return Hung(places, lengths)
-
-
-def pooled(gaps: Array, landmarks: Hung, rows: Hung, pooling: str, dtype: type) -> Array:
-    """The pooled distance from each landmark to each row, computed in the type of `gaps`."""
-    out: Array = np.empty((landmarks.places.shape[1], rows.places.shape[1]), dtype)
-    arguments = rows.places, rows.lengths, landmarks.places, landmarks.lengths
-    return pool(gaps, *arguments, pooling == "mean", out)
+    def square(self, pooling: str, dtype: type) -> Array:
+        out = self.pooled(np.arange(self.places.shape[1]), pooling, dtype)
+        np.fill_diagonal(out, 0)  # a path from a row to itself need not go by its sample
+        return out
 
 
 def draw_samples(n: int, size: int, n_graphs: int, rng: np.random.Generator) -> Indices:
@@ -149,11 +139,5 @@ def octd(
     check_fits((n_graphs, space.n), np.complex128, "Use fewer graphs.")
     size, points = sample_size(rate, space.n), space.points(np.arange(space.n))
     lists = space.nearest(points, list_length(size, space.n))
-    graphs = Graphs(space, draw_samples(space.n, size, n_graphs, rng), lists)
-    return square_distances(graphs, graphs.hang(points, lists), pooling)
-
-
-def square_distances(graphs: Graphs, rows: Hung, pooling: str) -> Array:
-    out = pooled(graphs.gaps, rows, rows, pooling, graphs.space.dtype)
-    np.fill_diagonal(out, 0)  # a path from a row to itself need not go by its sample
-    return out
+    samples = draw_samples(space.n, size, n_graphs, rng)
+    return Graphs.on_samples(space, samples, lists).square(pooling, space.dtype)

@@ -1,21 +1,29 @@
-"""Every search that spanning trees and graphs make, on a tree where there can be one."""
+"""The searches that Borůvka's algorithm makes, on a tree where there can be one."""
 
 from functools import cached_property
 
 import numpy as np
 
 from bregcore._kernels.collect import Nearest
+from bregcore._kernels.nearby import nearby
 from bregcore._kernels.walk import walk
-from bregcore._rows import Block
 from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Divergence
 from bregcore.neighbors.index import Index
-from bregcore.neighbors.scan import Indices, Neighbors, scan_block, scan_rows, uses_index
+from bregcore.neighbors.scan import Indices, Neighbors, scan_rows, uses_index
 
-# A longer list costs more to make than the later searches of Borůvka that it spares.
-_LIST_LENGTH = 6
-# With fewer queries or rows than this, a scan is over before a tree is built.
+Lists = tuple[Indices, Array]  # neighbours and floors, as a `Forest` takes them
+
+# A longer list costs more to make than the later searches that it spares. In the plane, lists are
+# cheap and components have many rows to doubt.
+_LIST_LENGTH, _LIST_LENGTH_IN_PLANE = 5, 9
+# With fewer rows than this, a scan is over before a tree is built.
 _FEWEST_FOR_A_TREE = 400
+# `nearby` beats the general search up to these widths, as measured: for any form with tiles, for
+# one that is as cheap as Euclid's, and for one that has no lift to filter with.
+_NARROW, _NARROW_IF_CHEAP, _NARROW_IF_UNFILTERED, _CHEAP_COLUMN = 2, 7, 16, 0.1
+# Its leaves, and the nodes that it visits whole: bounds prune less as columns are added.
+_NARROW_LEAF_SIZE, _GRAIN_PER_COLUMN = 32, 16
 
 
 class Searcher:
@@ -26,29 +34,21 @@ class Searcher:
     def __init__(self, rows: Array, divergence: Divergence) -> None:
         self.rows, self.divergence = rows, divergence
 
-    def nearest(self, queries: Array, k: int) -> Neighbors:
-        """The ids of each query's k nearest rows. Those at infinity may be −1."""
-        return scan_block(Block(self.rows, 0), self.divergence, queries, k)
-
-    def short_lists(self, known: Neighbors | None) -> Neighbors:
-        """Lists for a `Forest`, by position. Those that are `known` already go by id."""
+    def short_lists(self) -> Lists:
+        """Every row's nearest few, by position."""
         every = np.arange(len(self.rows))
-        return known or self.outside(every, every, min(_LIST_LENGTH, len(every) - 1), None)
+        distances, neighbors = self.outside(every, every, min(_LIST_LENGTH, len(every) - 1), None)
+        return neighbors, distances[:, -1].copy()
+
+    def by_position(self, lists: Lists) -> Lists:
+        """The same lists, which went by id."""
+        return lists
 
     def outside(self, labels: Indices, asked: Indices, k: int, reach: Array | None) -> Neighbors:
         """For the rows at these positions, the positions of the k nearest with another label."""
-        every = len(asked) == len(self.rows)
-        queries = self.rows if every else self.rows[asked]
-        found = Nearest(
-            self.divergence.form,
-            queries,
-            self.rows,
-            k,
-            ids=self.ids,
-            query_labels=labels if every else labels[asked],
-            row_labels=labels,
-            reach=reach,
-        )
+        queries = self.rows if len(asked) == len(self.rows) else self.rows[asked]
+        options = {"query_labels": labels[asked], "row_labels": labels, "reach": reach}
+        found = Nearest(self.divergence.form, queries, self.rows, k, ids=self.ids, **options)
         return self._run(found, queries, labels)
 
     def _run(self, found: Nearest, queries: Array, labels: Indices) -> Neighbors:
@@ -59,19 +59,28 @@ class Searcher:
 class TreeSearcher(Searcher):
     """Even where boxes prune nothing, a tree passes over whole nodes of a query's own label."""
 
+    ids: Indices
+
     def __init__(self, rows: Array, divergence: Divergence) -> None:
-        self.index = Index.build(rows, divergence)
+        form = divergence.form
+        widest = _NARROW_IF_CHEAP if form.cost <= _CHEAP_COLUMN else _NARROW
+        widest = widest if form.liftable else _NARROW_IF_UNFILTERED
+        self.is_narrow = form.columnwise and rows.shape[1] <= widest
+        leaf_size = _NARROW_LEAF_SIZE if self.is_narrow else None
+        self.index = Index.build(rows, divergence, leaf_size=leaf_size)
         super().__init__(self.index.tree.rows, divergence)
         self.ids = self.index.tree.ids
 
-    def nearest(self, queries: Array, k: int) -> Neighbors:
-        return self.index.nearest(queries, k)
+    def short_lists(self) -> Lists:
+        if not self.is_narrow:
+            return super().short_lists()
+        width = self.rows.shape[1]
+        length = _LIST_LENGTH_IN_PLANE if width <= 2 else _LIST_LENGTH
+        return nearby(self.index.tree, self.divergence.form, length, _GRAIN_PER_COLUMN * width)
 
-    def short_lists(self, known: Neighbors | None) -> Neighbors:
-        if known is None:
-            return super().short_lists(None)
-        ids = self.index.tree.ids
-        return known[0].take(ids, axis=0), self._positions[known[1].take(ids, axis=0)]
+    def by_position(self, lists: Lists) -> Lists:
+        neighbors, floors = lists
+        return self._positions[neighbors.take(self.ids, axis=0)], floors[self.ids]
 
     @cached_property
     def _positions(self) -> Indices:
@@ -83,16 +92,11 @@ class TreeSearcher(Searcher):
     def _run(self, found: Nearest, queries: Array, labels: Indices) -> Neighbors:
         tree, in_order = self.index.tree, np.arange(len(queries))
         walk(tree, found, self.index.lift_for(queries), in_order, tree.node_labels(labels))
-        return found.distances, self._positions.take(found.indices, out=found.indices, mode="wrap")
+        return found.distances, self._positions[found.indices]
 
 
-def searcher_for(rows: Array, queries: Array, divergence: Divergence) -> type[Searcher]:
-    """The quickest kind for these rows and queries, and others like them."""
-    if (
-        min(len(rows), len(queries)) < _FEWEST_FOR_A_TREE
-        or isinstance(rows, SparseRows)
-        or isinstance(queries, SparseRows)
-        or uses_index(queries, rows, divergence)
-    ):
-        return Searcher
-    return TreeSearcher
+def searcher_for(rows: Array, divergence: Divergence) -> type[Searcher]:
+    """The quickest kind for these rows, and others like them."""
+    small = len(rows) < _FEWEST_FOR_A_TREE
+    scans = small or isinstance(rows, SparseRows) or uses_index(rows, rows, divergence)
+    return Searcher if scans else TreeSearcher

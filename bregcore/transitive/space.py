@@ -1,27 +1,35 @@
 """Rows under a symmetric divergence, or their precomputed distances, behind one interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from functools import cached_property
 from math import isqrt
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bregcore._kernels.boruvka import lists_within
+from bregcore._kernels.dendrogram import ascending, line_up, merges
+from bregcore._kernels.form import Form
 from bregcore._kernels.pairwise import measure_all
-from bregcore._kernels.parallel import max_threads
 from bregcore._kernels.prim import prim
-from bregcore._rows import as_rows, check_columns
+from bregcore._rows import Block, as_rows, check_columns
 from bregcore._rows.checks import as_floats, as_matrix, float_type, real_array
 from bregcore.divergences import Array, Divergence, Metric, symmetric_divergence
-from bregcore.neighbors.scan import Indices, Neighbors
+from bregcore.neighbors.index import Index, tree_pays
+from bregcore.neighbors.scan import Indices, Neighbors, scan_block
 from bregcore.transitive.boruvka import Tree, boruvka
 from bregcore.transitive.search import searcher_for
 from bregcore.transitive.threads import side_by_side
 
-# Borůvka's cost for small inputs, which is mostly that of setting its searches up.
-_BORUVKA_NANOSECONDS = 200_000
-_BORUVKA_NANOSECONDS_PER_ROW = 500
+Lines = tuple[Indices, Array]  # each sample's points in line (T, m), and the gaps between them
+
+# Rough times, which choose the algorithm: of Prim's per pair, besides measuring it; of Borůvka's
+# for small inputs, which is mostly that of setting its searches up; and the pairs that Borůvka's
+# measures per row.
+_PRIM_NANOSECONDS = 1
+_BORUVKA_NANOSECONDS, _BORUVKA_NANOSECONDS_PER_ROW, _BORUVKA_PAIRS_PER_ROW = 200_000, 300, 16
+_DEAR_PAIR = 20  # from here on, it pays to let all threads measure before Prim's starts
+_LARGEST_TABLE = 3000  # points whose distances may be held all at once, in 72 MB
 _LARGEST_SIDE_BY_SIDE = 10_000  # a larger sample keeps all threads busy by itself
 _KNOWN_LENGTH = 16  # entries of a list at hand that a sample keeps, which cost only a copy
 # How far a matrix may be from symmetric, by bytes per entry: ten times the rounding of `cdist`.
@@ -34,6 +42,7 @@ class Space(ABC):
 
     n: int
     dtype: type[np.floating]  # of results
+    _table: Array | None = None  # the square distances, once they are at hand
 
     @abstractmethod
     def points(self, indices: Indices) -> Array:
@@ -47,9 +56,9 @@ class Space(ABC):
     def subset(self, indices: Indices) -> "Space":
         """The space of these ascending points, which answers the same queries."""
 
+    @abstractmethod
     def for_queries(self) -> "Space":
         """A space that need only `admit` and answer `nearest`, and so may hold less."""
-        return self
 
     @abstractmethod
     def nearest(self, queries: Array, k: int) -> Neighbors:
@@ -60,11 +69,21 @@ class Space(ABC):
         """All distances, as a new float64 matrix."""
 
     @abstractmethod
-    def trees(self, samples: Indices, lists: Neighbors | None = None) -> Iterator[Tree]:
-        """The minimum spanning tree of each ascending sample, in the sample's own numbering.
+    def source(self) -> tuple[Form | None, Array]:
+        """What kernels weigh edges by: a form and its rows, or None and the square distances."""
 
-        `lists`, each point's nearest points, saves time if it is at hand.
-        """
+    @abstractmethod
+    def tree(self) -> Tree:
+        """The minimum spanning tree, ascending, in float64."""
+
+    def lines(self, samples: Indices, lists: Neighbors) -> Lines:
+        """Line up each ascending sample (see `line_up`). `lists` are all points' nearest."""
+        gaps, _, lines = prim(*self.source(), self.n, samples)  # Prim's order is such a line
+        return lines, gaps
+
+    def _prim_tree(self, form: Form | None, rows: Array) -> Tree:
+        weights, edges, _ = prim(form, rows, self.n, np.arange(self.n)[None])
+        return ascending(weights[0], edges[0])
 
 
 class Measured(Space):
@@ -85,45 +104,86 @@ class Measured(Space):
     def subset(self, indices: Indices) -> "Measured":
         return Measured(self.rows[indices], self.divergence, self.dtype, self.n_columns)
 
+    def for_queries(self) -> "Measured":
+        return Measured(self.rows, self.divergence, self.dtype, self.n_columns)
+
     def nearest(self, queries: Array, k: int) -> Neighbors:
-        searcher = searcher_for(self.rows, queries, self.divergence)
-        return searcher(self.rows, self.divergence).nearest(queries, k)
+        dense = isinstance(self.rows, np.ndarray) and isinstance(queries, np.ndarray)
+        if dense and tree_pays(self.rows, queries, k, self.divergence):
+            return Index.build(self.rows, self.divergence).nearest(queries, k)
+        return scan_block(Block(self.rows, 0), self.divergence, queries, k)
 
     def square(self) -> Array:
+        return _square_of(self._condensed())
+
+    def _condensed(self) -> Array:
         # By the direct form, so that these are the very numbers that the trees hold.
-        out = np.empty((self.n, self.n))
+        out = np.empty(self.n * (self.n - 1) // 2)
         measure_all(self.divergence.form, self.rows, self.rows, out)
         return out
 
-    def trees(self, samples: Indices, lists: Neighbors | None = None) -> Iterator[Tree]:
-        if self._prim_is_quicker(*samples.shape):
-            return _prim_trees(prim(self.divergence.form, self.rows, samples), samples)
-        typical = self.points(samples[0])
-        searcher = searcher_for(typical, typical, self.divergence)
+    def source(self) -> tuple[Form | None, Array]:
+        return (self.divergence.form, self.rows) if self._table is None else (None, self._table)
 
-        def tree_of(sample: Indices) -> Tree:
-            known = lists and lists_within(*lists, sample, _KNOWN_LENGTH)
-            return boruvka(searcher(self.points(sample), self.divergence), known)
+    def tree(self) -> Tree:
+        if self._prim_time(self.n, self._pair_time) > self._boruvka_time(self.n):
+            searcher = searcher_for(self.rows, self.divergence)
+            return ascending(*boruvka(searcher(self.rows, self.divergence)))
+        if self._pair_time > _DEAR_PAIR and self.n <= _LARGEST_TABLE:
+            return self._prim_tree(None, self._condensed())
+        return self._prim_tree(*self.source())
 
-        large = samples.shape[1] > _LARGEST_SIDE_BY_SIDE
-        return map(tree_of, samples) if large else side_by_side(tree_of, samples)
+    def lines(self, samples: Indices, lists: Neighbors) -> Lines:
+        (n_samples, size), pair = samples.shape, self._pair_time
+        by_prim, by_boruvka = self._prim_time(size, pair), self._boruvka_time(size)
+        by_table = (
+            self._prim_time(size, 0) + (self._table is None) * pair * self.n**2 / n_samples / 2
+        )
+        if self.n <= _LARGEST_TABLE and by_table < min(by_prim, by_boruvka):
+            self._table = self.square() if self._table is None else self._table
+            return super().lines(samples, lists)
+        if by_prim < by_boruvka:
+            return super().lines(samples, lists)
+        searcher = searcher_for(self.points(samples[0]), self.divergence)
 
-    def _prim_is_quicker(self, n_trees: int, size: int) -> bool:
-        pair = 2 + self.divergence.form.cost * self.rows.shape[1]
-        nanoseconds = pair * size * (size - 1) / 2 / min(n_trees, max_threads())
-        return nanoseconds < _BORUVKA_NANOSECONDS + _BORUVKA_NANOSECONDS_PER_ROW * size
+        def line_of(sample: Indices) -> Lines:
+            known = lists_within(*lists, sample, _KNOWN_LENGTH)
+            tree = boruvka(searcher(self.points(sample), self.divergence), known)
+            line, gaps = line_up(merges(*ascending(*tree)))
+            return sample[line], gaps
+
+        each = map if size > _LARGEST_SIDE_BY_SIDE else side_by_side
+        lines, gaps = zip(*each(line_of, samples), strict=True)
+        return np.array(lines), np.array(gaps)
+
+    @property
+    def _pair_time(self) -> float:
+        return 2 + self.divergence.form.cost * self.rows.shape[1]
+
+    def _prim_time(self, size: int, pair: float) -> float:
+        return (_PRIM_NANOSECONDS + pair) * size * (size - 1) / 2
+
+    def _boruvka_time(self, size: int) -> float:
+        per_row = _BORUVKA_NANOSECONDS_PER_ROW + _BORUVKA_PAIRS_PER_ROW * self._pair_time
+        return _BORUVKA_NANOSECONDS + per_row * size
 
 
 class Precomputed(Space):
-    """Some `members` of a square matrix. A query is a row of distances to all its columns."""
+    """The points that are some columns, `members`, of a matrix. A query is a whole row of it.
+
+    `matrix` holds the members' rows. If all are members, it may be condensed.
+    """
 
     def __init__(self, matrix: Array, members: Indices) -> None:
         self.matrix, self.members = matrix, members
         self.n, self.dtype = len(members), float_type(matrix.dtype)
 
+    @cached_property
+    def _rows(self) -> Array:
+        return _square_of(self.matrix) if self.matrix.ndim == 1 else self.matrix
+
     def points(self, indices: Indices) -> Array:
-        every = len(indices) == len(self.matrix)
-        return self.matrix if every else self.matrix[self.members[indices]]
+        return self._rows if len(indices) == self.n else self._rows[indices]
 
     def admit(self, X: ArrayLike, argument: str) -> Array:
         distances = as_matrix(X, argument)
@@ -131,10 +191,10 @@ class Precomputed(Space):
         return _check_distances(distances, argument)
 
     def subset(self, indices: Indices) -> "Precomputed":
-        return Precomputed(self.matrix, self.members[indices])
+        return Precomputed(self.points(indices), self.members[indices])
 
     def for_queries(self) -> "Precomputed":
-        return Precomputed(self.matrix[:0].copy(), self.members)
+        return Precomputed(self._rows[:0].copy(), self.members)
 
     def nearest(self, queries: Array, k: int) -> Neighbors:
         distances, indices = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
@@ -144,18 +204,24 @@ class Precomputed(Space):
         return distances, indices
 
     def square(self) -> Array:
-        out = self.matrix[np.ix_(self.members, self.members)].astype(np.float64, copy=False)
+        out = np.minimum(self.source()[1], self.source()[1].T, dtype=np.float64, order="C")
         np.fill_diagonal(out, 0)
-        return np.minimum(out, out.T)
+        return out
 
-    def trees(self, samples: Indices, lists: Neighbors | None = None) -> Iterator[Tree]:
-        samples = self.members[samples]
-        return _prim_trees(prim(None, self.matrix, samples), samples)
+    def source(self) -> tuple[None, Array]:
+        if self._table is None:
+            every = self._rows.shape[1] == self.n
+            self._table = self._rows if every else self._rows.take(self.members, axis=1)
+        return None, self._table
+
+    def tree(self) -> Tree:
+        return self._prim_tree(None, self.matrix if self.matrix.ndim == 1 else self.source()[1])
 
 
-def _prim_trees(trees: Tree, samples: Indices) -> Iterator[Tree]:
-    for weights, edges, sample in zip(*trees, samples, strict=True):
-        yield weights, np.searchsorted(sample, edges)
+def _square_of(condensed: Array) -> Array:
+    from scipy.spatial.distance import squareform  # slow to import, and rarely needed
+
+    return squareform(condensed)
 
 
 def _least(values: Array, k: int) -> Neighbors:
@@ -175,17 +241,11 @@ def as_space(X: ArrayLike, metric: Metric, needed_by: str) -> Space:
         rows = as_rows(X, divergence, sparse=True)
         return Measured(rows.whole(), divergence, rows.dtype, rows.n_columns)
     matrix = as_floats(real_array(X, "X"))
-    if matrix.ndim == 1:
-        from scipy.spatial.distance import squareform  # slow to import, and rarely needed
-
-        check_condensed(matrix)
-        matrix = squareform(matrix)
-    else:
-        _check_square(matrix, needed_by)
-    return Precomputed(matrix, np.arange(len(matrix)))
+    n = _check_condensed(matrix) if matrix.ndim == 1 else _check_square(matrix, needed_by)
+    return Precomputed(matrix, np.arange(n))
 
 
-def check_condensed(distances: Array) -> int:
+def _check_condensed(distances: Array) -> int:
     """The number of points between which these are the condensed distances."""
     n = isqrt(2 * len(distances)) + 1
     if n * (n - 1) != 2 * len(distances):
@@ -207,7 +267,8 @@ def _check_distances(distances: Array, argument: str) -> Array:
     return distances
 
 
-def _check_square(matrix: Array, needed_by: str) -> None:
+def _check_square(matrix: Array, needed_by: str) -> int:
+    """The number of points between which these are the square distances."""
     if matrix.ndim != 2 or not 0 < len(matrix) == matrix.shape[1]:
         raise ValueError(
             f'with "precomputed", X must be a square or condensed matrix of distances, but its '
@@ -231,3 +292,4 @@ def _check_square(matrix: Array, needed_by: str) -> None:
             f"X[{j}, {i}] is {matrix[j, i]}. Pass (X + X.T) / 2, or use a symmetric metric such as "
             '"jeffreys", "js" or "jensenshannon".'
         )
+    return len(matrix)

@@ -115,9 +115,8 @@ class Trials:
         n, options = self.space.n, self.options
         n_graphs = options.n_graphs or min(ceil(_DRAWS_PER_ROW / rate), _MOST_GRAPHS)
         samples = draw_samples(n, sample_size(rate, n), n_graphs, self.rng)
-        graphs = Graphs(self.space, samples, self.lists)
-        rows = graphs.hang(self.points, self.lists)
-        distances, unit = landmark_distances(graphs, rows, self.landmarks, options.pooling)
+        graphs = Graphs.on_samples(self.space, samples, self.lists)
+        distances, unit = landmark_distances(graphs, self.landmarks, options.pooling)
         embedding, weights = self._embed(distances, plain=rate == 1)
         evident = _evident_groups(graphs, options.k) if rate == 1 and options.refine else None
         labels, inertia = self._partition(embedding, weights) if evident is None else (evident, 0)
@@ -156,6 +155,7 @@ def _evident_groups(whole: Graphs, k: int) -> Indices | None:
     Singular vectors can miss such groups: a few rows weigh less than the noise in thousands.
     """
     (gaps,), (places,) = whole.gaps, whole.places
+    gaps = np.append(0, gaps)
     cuts = gaps / _EVIDENT_GAP > np.sort(gaps)[-k]
     labels = cuts.cumsum()[places]
     return labels if cuts.sum() == k - 1 and np.bincount(labels).min() > 1 else None

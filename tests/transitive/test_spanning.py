@@ -62,6 +62,15 @@ def test_separate_clusters_with_copies_and_zeros(metric, d, rng):
     assert_same_tree(minimum_spanning_tree(X, metric), kruskal(D))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "js", "log_am_gm"])
+@pytest.mark.parametrize("jitter", [1e-15, 1e-13, 1e-11])
+def test_lengths_that_differ_only_in_their_last_bits(metric, jitter, method, rng):
+    """Lists and the final sort both work on values that have given up those bits."""
+    grid = np.indices((23, 23)).reshape(2, -1).T + 1000.0 * (metric in ("js", "log_am_gm"))
+    X = rng.permutation(grid * (1 + jitter * rng.integers(-2, 3, grid.shape)))
+    assert_same_tree(minimum_spanning_tree(X, metric), kruskal(brute_force(X, X, metric)))
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "jensenshannon", "jeffreys"])
 def test_sparse_rows(metric, method, rng):
     X = rng.gamma(2.0, 1.0, (300, 40)) * (rng.random((300, 40)) < 0.1)

@@ -15,16 +15,17 @@ DRAWS, SEEDED_ROWS = 30, 10_000
 SHAPES = {"200,000 × 32, k = 100": (200_000, 32, 100), "1e6 × 4, k = 16": (1_000_000, 4, 16)}
 
 
-def scikit_learn(X: Any, start: Any, iterations: int = ITERATIONS) -> Any:
+def scikit_learn(X: Any, start: Any, iterations: int = ITERATIONS, **options: Any) -> Any:
     from sklearn.cluster import KMeans
 
-    return KMeans(len(start), init=start, n_init=1, max_iter=iterations, tol=0).fit(X)
+    return KMeans(len(start), init=start, n_init=1, max_iter=iterations, tol=0, **options).fit(X)
 
 
 def faiss_kmeans(X: Any, start: Any) -> Any:
     import faiss
 
-    model = faiss.Kmeans(X.shape[1], len(start), niter=ITERATIONS, max_points_per_centroid=len(X))
+    every_row = {"min_points_per_centroid": 1, "max_points_per_centroid": len(X)}
+    model = faiss.Kmeans(X.shape[1], len(start), niter=ITERATIONS, **every_row)
     model.train(X, init_centroids=start)
     return model.centroids
 

@@ -14,9 +14,9 @@ import numpy as np
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t
 
-from bregcore._kernels.arrays cimport (
-    Matrix, as_matrix, doubles, floats, indices, int32s, intp, row_of, rows_at)
-from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
+from bregcore._kernels.arrays cimport floats, int32s, intp
+from bregcore._kernels.doubts cimport Doubts, doubt_pair, doubt_row, open_doubts, settle
+from bregcore._kernels.form cimport UNIT_ROUNDOFF
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS
 from bregcore._kernels.simd cimport (
@@ -25,7 +25,6 @@ from bregcore._kernels.simd cimport (
 from bregcore._kernels.strips cimport TILE_LANES, Centers, Strips, lane_in, score_tile
 
 cdef enum:
-    BATCH = 1024  # pairs per call of the form
     LINE_FLOATS = 16
     WHOLE_STRIP = 0xffff
     # Costs per row, in multiply-adds of the tile. Ranking a score takes RANK; keeping a gap takes
@@ -42,12 +41,11 @@ cdef struct Tile:
     # TILE_LANES rows, of which `count` are real: rows[lane], or without `rows`, first + lane.
     intp first, count
     int thread
+    Doubts* doubts
     const intp* rows
     const float* vectors
     const float* offsets
     const float* slacks
-    int32_t* labels
-    float* gaps
     # What the next tile will read. `portion` floats of it are fetched with each centre, so that
     # reading overlaps the arithmetic.
     const float* ahead
@@ -62,18 +60,10 @@ cdef struct Ranking:
     unsigned doubtful[TILE_STRIPS]  # a bit per lane
 
 
-cdef struct Doubts:
-    # Pairs that wait to be measured, each lane's in ascending order of centre.
-    intp count
-    intp lanes[BATCH]
-    intp centers[BATCH]
-    double least[TILE_LANES]
-
-
 cdef class Assignment(Job):
     """The labels of some rows, kept from one set of centres to the next."""
 
-    cdef readonly Strips strips
+    cdef Strips strips
     cdef Centers centers
     cdef object label_array, gap_array, drift_array
     cdef int32_t* labels
@@ -149,25 +139,28 @@ cdef class Assignment(Job):
         cdef float* spare = <float*>scores + self.centers.rows.n * TILE_LANES
         cdef intp* stale = <intp*>(spare + (m + 2) * TILE_LANES)
         cdef intp portion = self._portion(TILE_LANES)
+        cdef Doubts doubts
         cdef Tile tile
-        if self.skipping:
-            count = self._spend_gaps(start, stop, stale)
-            if count * (self.work + MOVE * (m + 8)) < (stop - start) * self.work:
-                for first from 0 <= first < count by TILE_LANES:
-                    self._label_scattered(stale + first, min(count - first, <intp>TILE_LANES),
-                                          thread, spare, scores)
-                return 0
-        for first from start <= first < stop by TILE_LANES:
-            tile = Tile(first, min(stop - first, <intp>TILE_LANES), thread, NULL,
-                        self.strips.vectors + first * m, self.strips.offsets + first,
-                        self.strips.slacks + first, self.labels + first, self.gaps + first,
-                        self.strips.vectors + (first + TILE_LANES) * m, portion)
+        open_doubts(&doubts, &self.strips.rows, &self.centers.rows, self.labels, start)
+        count = self._spend_gaps(start, stop, stale) if self.skipping else stop - start
+        cdef bint scattered = count * (self.work + MOVE * (m + 8)) < (stop - start) * self.work
+        count = count if scattered else stop - start
+        for first from 0 <= first < count by TILE_LANES:
+            tile = Tile(start + first, min(count - first, <intp>TILE_LANES), thread, &doubts, NULL,
+                        self.strips.vectors + (start + first) * m,
+                        self.strips.offsets + start + first, self.strips.slacks + start + first,
+                        self.strips.vectors + (start + first + TILE_LANES) * m, portion)
+            if scattered:
+                self._gather(&tile, stale + first, spare)
             if m:
                 self._label(&tile, scores)
             else:
-                self._refine(&tile, NULL, NULL, NULL)
-            if (not m or self.work > 1 << 16) and self.poll(thread):
+                self._refine(&tile, NULL, NULL)
+            if self.work > 1 << 16 and self.poll(thread):
                 break
+        settle(&doubts, self.strips.form)
+        if doubts.n_unreached:
+            self.any_unreached = True
         return 0
 
     cdef intp _portion(self, intp n_rows) noexcept nogil:
@@ -190,35 +183,31 @@ cdef class Assignment(Job):
             count += not gap > 0
         return count
 
-    cdef int _label_scattered(self, const intp* rows, intp count, int thread, float* spare,
-                              vf* scores) except -1 nogil:
-        """Copy these rows into a tile of their own, and label that."""
-        cdef int32_t labels[TILE_LANES]
-        cdef float gaps[TILE_LANES]
-        cdef intp lane, i, j, m = self.strips.m
+    cdef void _gather(self, Tile* tile, const intp* rows, float* spare) noexcept nogil:
+        """Make the tile a copy of these rows."""
+        cdef intp lane, i = 0, j, m = self.strips.m
         cdef float* offsets = spare + m * TILE_LANES
         cdef float* slacks = offsets + TILE_LANES
-        cdef const float* source
+        cdef const float* source = NULL
         cdef float* target
         for lane in range(TILE_LANES):
-            i = rows[min(lane, count - 1)]
+            i = rows[min(lane, tile.count - 1)]
             source, target = lane_in(self.strips.vectors, i, m), lane_in(spare, lane, m)
             for j in range(m):
                 target[j * FLOAT_LANES] = source[j * FLOAT_LANES]
             offsets[lane], slacks[lane] = self.strips.offsets[i], self.strips.slacks[i]
-        cdef intp portion = self._portion(min(i + FLOAT_LANES - rows[0], <intp>MOST_AHEAD))
-        cdef Tile tile = Tile(0, count, thread, rows, spare, offsets, slacks, &labels[0], &gaps[0],
-                              source, portion)
-        self._label(&tile, scores)
-        for lane in range(count):
-            self.labels[rows[lane]], self.gaps[rows[lane]] = labels[lane], gaps[lane]
-        return 0
+        tile.rows, tile.vectors, tile.offsets, tile.slacks = rows, spare, offsets, slacks
+        tile.ahead = source
+        tile.portion = self._portion(min(i + FLOAT_LANES - rows[0], <intp>MOST_AHEAD))
 
     cdef int _label(self, const Tile* tile, vf* scores) except -1 nogil:
         cdef Ranking ranking
         cdef float own_slacks[TILE_LANES]
+        cdef int32_t own_labels[TILE_LANES]
+        cdef float own_gaps[TILE_LANES]
+        cdef int32_t* labels = &own_labels[0] if tile.rows else self.labels + tile.first
+        cdef float* gaps = &own_gaps[0] if tile.rows else self.gaps + tile.first
         cdef const float* shares = self.centers.shares
-        cdef int32_t* labels = tile.labels
         cdef intp s, lane, done
         for s in range(TILE_STRIPS):
             ranking.best[s] = splat_f(INFINITY)
@@ -235,68 +224,46 @@ cdef class Assignment(Job):
             labels[lane] = <int32_t>(<float*>ranking.label)[lane]
 
         # Where scoring is cheap, looking up each lane's own slack would cost half as much again.
-        if self.work <= GAP and not _find_doubts(self, tile, &ranking, own_slacks):
+        if self.work <= GAP and not _find_doubts(self, tile, &ranking, own_slacks, gaps):
             return 0
         for lane in range(TILE_LANES):
             own_slacks[lane] = shares[2 * <intp>labels[lane] + 1]
-        if _find_doubts(self, tile, &ranking, own_slacks):
-            self._refine(tile, scores, ranking.threshold, ranking.doubtful)
-        return 0
+        cdef bint in_doubt = _find_doubts(self, tile, &ranking, own_slacks, gaps)
+        for lane in range(tile.count if tile.rows else 0):
+            self.labels[tile.rows[lane]], self.gaps[tile.rows[lane]] = labels[lane], gaps[lane]
+        return self._refine(tile, scores, &ranking) if in_doubt else 0
 
-    cdef int _refine(self, const Tile* tile, const vf* scores, const vf* thresholds,
-                     const unsigned* doubtful) except -1 nogil:
-        """Label the doubtful lanes by the direct form; with no scores, all lanes."""
-        cdef Doubts doubts
-        cdef intp s, c, first, lane
+    cdef int _refine(self, const Tile* tile, const vf* scores,
+                     const Ranking* ranking) except -1 nogil:
+        """Hand the doubtful lanes to the direct form; with no scores, all lanes."""
+        cdef intp s, c, first
         cdef unsigned lanes, hits
-        doubts.count = 0
         for s in range(blocks_of(tile.count, FLOAT_LANES)):
             first = s * FLOAT_LANES
             lanes = (1 << min(tile.count - first, <intp>FLOAT_LANES)) - 1
-            hits = lanes = lanes & doubtful[s] if scores else lanes
+            hits = lanes = lanes & ranking.doubtful[s] if scores else lanes
             while hits:
-                lane = first + lowest_bit(hits)
+                doubt_row(tile.doubts, _row_in(tile, first + lowest_bit(hits)))
                 hits &= hits - 1
-                tile.labels[lane], doubts.least[lane] = -1, INFINITY
             for c in range(self.centers.rows.n if lanes else 0):
                 hits = lanes
                 if scores and self.centers.lowers[c] < INFINITY:
-                    hits &= bits_f(at_most_f(scores[c * TILE_STRIPS + s], thresholds[s]))
+                    hits &= bits_f(at_most_f(scores[c * TILE_STRIPS + s], ranking.threshold[s]))
                 while hits:
-                    doubts.lanes[doubts.count] = first + lowest_bit(hits)
-                    doubts.centers[doubts.count] = c
-                    doubts.count += 1
+                    if doubt_pair(tile.doubts, _row_in(tile, first + lowest_bit(hits)), c):
+                        settle(tile.doubts, self.strips.form)
+                        if self.poll(tile.thread):
+                            return 0
                     hits &= hits - 1
-                if doubts.count > BATCH - FLOAT_LANES:
-                    self._settle(tile, &doubts)
-                    if self.poll(tile.thread):
-                        return 0
-        self._settle(tile, &doubts)
-        for lane in range(tile.count):
-            if tile.labels[lane] < 0:
-                self.any_unreached = True
         return 0
 
-    cdef int _settle(self, const Tile* tile, Doubts* doubts) except -1 nogil:
-        cdef intp rows[BATCH]
-        cdef double values[BATCH]
-        cdef intp t, lane
-        cdef int32_t better
-        for t in range(doubts.count):
-            rows[t] = tile.rows[doubts.lanes[t]] if tile.rows else tile.first + doubts.lanes[t]
-        self.strips.form.measure(rows_at(&self.strips.rows, rows),
-                                 rows_at(&self.centers.rows, doubts.centers), doubts.count, values)
-        for t in range(doubts.count):
-            lane = doubts.lanes[t]
-            better = values[t] < doubts.least[lane]
-            tile.labels[lane] += better * (doubts.centers[t] - tile.labels[lane])
-            doubts.least[lane] = min(doubts.least[lane], values[t])
-        doubts.count = 0
-        return 0
+
+cdef inline intp _row_in(const Tile* tile, intp lane) noexcept nogil:
+    return tile.rows[lane] if tile.rows else tile.first + lane
 
 
 cdef inline bint _find_doubts(Assignment job, const Tile* tile, Ranking* ranking,
-                              const float* own_slacks) noexcept nogil:
+                              const float* own_slacks, float* gaps) noexcept nogil:
     """Set the thresholds and gaps, given at least the slack of each lane's best centre."""
     cdef vf offset, slack, upper, gap, zero = splat_f(0), ceiling = splat_f(job.ceiling)
     cdef intp s, lane
@@ -309,7 +276,7 @@ cdef inline bint _find_doubts(Assignment job, const Tile* tile, Ranking* ranking
         ranking.threshold[s] = vmin_f(job.ratio * vmax_f(zero, upper) - offset + slack, ceiling)
         gap = vmin_f(ranking.second[s], ceiling) - ranking.threshold[s]
         if job.work > GAP:
-            store_f(tile.gaps + lane, gap)
+            store_f(gaps + lane, gap)
         ranking.doubtful[s] = WHOLE_STRIP if job.centers.any_blind else bits_f(at_most_f(gap, zero))
         any_doubt |= ranking.doubtful[s]
     return any_doubt != 0
@@ -337,40 +304,3 @@ cdef inline intp _rank(Ranking* ranking, const Tile* tile, Centers centers, intp
             ranking.best[s], ranking.second[s], ranking.label[s] = best, second, label
         first += count
     return first
-
-
-def measure_own(Form form, rows, centers, labels):
-    """The direct form from each row to the centre that it is labelled with; −1 counts as 0."""
-    return _Own(form, rows, centers, labels).result
-
-
-cdef class _Own(Job):
-    cdef Form form
-    cdef Matrix rows, centers
-    cdef const int32_t* labels
-    cdef const intp* order
-    cdef object result
-    cdef double* out
-
-    def __init__(self, Form form not None, rows, centers, labels):
-        self.form, self.rows, self.centers = form, as_matrix(rows), as_matrix(centers)
-        self.labels, self.result = int32s(labels), np.empty(self.rows.n)
-        # Sparse rows go cluster by cluster, since each change of centre costs O(d).
-        order = np.argsort(labels, kind="stable") if self.rows.sparse else None
-        self.order, self.out = indices(order), doubles(self.result)
-        self.plan(blocks_of(self.rows.n, BATCH), self.rows.n * (3 + form.cost * self.rows.width), 0)
-        self.run()
-
-    cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp rows[BATCH]
-        cdef intp own[BATCH]
-        cdef double values[BATCH]
-        cdef intp t, start = index * BATCH, count = min(<intp>BATCH, self.rows.n - start)
-        for t in range(count):
-            rows[t] = self.order[start + t] if self.order else start + t
-            prefetch(row_of(&self.rows, rows[t]).data)
-            own[t] = max(self.labels[rows[t]], 0)
-        self.form.measure(rows_at(&self.rows, rows), rows_at(&self.centers, own), count, values)
-        for t in range(count):
-            self.out[rows[t]] = values[t]
-        return 0

@@ -16,13 +16,15 @@ from libc.stdint cimport int32_t
 from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
-    Matrix, address, aligned, as_matrix, as_row, doubles, int32s, intp, repeated, row_of, rows_at)
+    Matrix, address, aligned, as_matrix, as_row, doubles, int32s, intp, row_of)
+from bregcore._kernels.doubts cimport (
+    MOST_PAIRS, Doubts, doubt_pair, doubt_row, open_doubts, settle)
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport LANES, load, prefetch, splat, store, vd
 
 cdef enum:
-    TASK_ROWS = 2048  # measuring against a centre costs O(d) per call, so calls are long
+    TASK_ROWS = MOST_PAIRS
     GROUP = 8  # vectors of sums held in registers
     AHEAD = 8  # entries between a line's prefetch and its use
 
@@ -117,36 +119,26 @@ cdef class SparseAssignment(Job):
         return labels
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp rows[TASK_ROWS]
-        cdef double values[TASK_ROWS]
-        cdef double least[TASK_ROWS]
-        cdef intp t, c, n_doubts, k = self.centers.n, start = index * TASK_ROWS
+        cdef intp t, c, k = self.centers.n, start = index * TASK_ROWS
         cdef intp count = min(<intp>TASK_ROWS, self.rows.n - start)
         cdef double* buffer = <double*>self.scratch(thread)
-        cdef char* doubts = <char*>(buffer + 3 * self.rows.width + 2 * (k + LANES))
-        memset(doubts, self.table is None, k * TASK_ROWS)
+        cdef char* marks = <char*>(buffer + 3 * self.rows.width + 2 * (k + LANES))
+        cdef Doubts doubts
+        open_doubts(&doubts, &self.rows, &self.centers, self.labels, start)
+        memset(marks, self.table is None, k * count)
         for t in range(count):
-            least[t] = INFINITY
-            self.labels[start + t] = (-1 if self.table is None
-                                      else self._filter(start + t, buffer, doubts + t))
-        for c in range(k):
-            n_doubts = 0
+            if self.table is None or not self._filter(start + t, buffer, marks + t, count):
+                doubt_row(&doubts, start + t)
+        for c in range(k if doubts.n_unreached else 0):  # each change of centre costs O(d)
             for t in range(count):
-                rows[n_doubts] = start + t
-                n_doubts += doubts[c * TASK_ROWS + t]
-            if not n_doubts:
-                continue
-            self.form.measure(rows_at(&self.rows, rows), repeated(&self.centers, c), n_doubts,
-                              values)
-            for t in range(n_doubts):
-                if values[t] < least[rows[t] - start]:
-                    least[rows[t] - start], self.labels[rows[t]] = values[t], c
-            if self.poll(thread):
-                break
-        return 0
+                if marks[c * count + t] and doubt_pair(&doubts, start + t, c):
+                    settle(&doubts, self.form)
+                    if self.poll(thread):
+                        return 0
+        return settle(&doubts, self.form)
 
-    cdef intp _filter(self, intp i, double* buffer, char* doubts) noexcept nogil:
-        """Row i's label if only one centre can be nearest; else mark those that can, and −1."""
+    cdef bint _filter(self, intp i, double* buffer, char* marks, intp stride) noexcept nogil:
+        """Label row i if only one centre can be nearest, or else mark those that can."""
         cdef intp c, label = -1, n_possible = 0, k = self.centers.n
         cdef double* scores = buffer
         cdef double* slacks = scores + self.table.stride
@@ -159,10 +151,11 @@ cdef class SparseAssignment(Job):
         for c in range(k):
             n_possible += not scores[c] - slacks[c] > upper
         if n_possible == 1 and label >= 0:
-            return label
+            self.labels[i] = label
+            return True
         for c in range(k):
-            doubts[c * TASK_ROWS] = not scores[c] - slacks[c] > upper
-        return -1
+            marks[c * stride] = not scores[c] - slacks[c] > upper
+        return False
 
 
 cdef void _score(_Table table, const Matrix* rows, intp i, double* scores, double* slacks,

@@ -1,126 +1,135 @@
 """Hartigan's one-row moves under the Kullback-Leibler divergence, on the rows' non-zeros.
 
 A cluster with weight W, column sums S and total T = ΣS costs T log W − Σ S log S at its mean, up to
-a constant per row. That stays finite when a row brings a new column, so zeros block no move.
+a constant per row. That stays finite when a row brings a new column, so zeros block no move. A
+row's *price* in a cluster is what it adds to that cost, and it gains by moving to a lower price.
 
-Rows are CSR. The table has a line per column, with the clusters side by side, padded to vectors.
+Rows are CSR. Prices are estimated for all clusters at once from a float32 copy of the sums, which
+has a line per column with the clusters side by side. A move is made only on prices in float64.
 A *mirrored* table goes on with as many columns again, for 1 − x, which costs a row O(d).
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, M_LN2, fabs
 from libc.stdint cimport int32_t
 from libc.string cimport memset
 
-from bregcore._kernels.arrays cimport Sparse, doubles, indices, int32s, intp
+from bregcore._kernels.arrays cimport Sparse, doubles, floats, indices, int32s, intp
 from bregcore._kernels.elementary cimport log
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, lane_of, load, load_part, prefetch, splat, store, total, vabs, vd, vmax)
+    FLOAT_LANES, LANES, lane_of, load, load_f, load_part, prefetch, splat, splat_f, store, store_f,
+    to_floats, total, vd, vf, vi, vmax, vmax_f, widen)
 
 cdef enum:
     TASK_ROWS = 64
-    AHEAD = 4  # entries between a line's prefetch and its use
-    WIDEST = 8  # lanes on any instruction set, since a table may travel to another machine
+    AHEAD = 8  # entries between a line's prefetch and its use
+    WIDEST = 16  # float32 lanes on any instruction set, since a table may travel to another machine
 
 # A move must gain this share of the mass involved: above the rounding of any x log x.
 cdef double LEAST_GAIN = 1e-12
-
-
-cdef struct Price:
-    double change  # in a cluster's cost
-    double size  # the mass whose logarithms went into that
+# The least entry of an estimate, as a share of the whole mass. Quotients then stay in range.
+cdef float FLOOR = 1e-30
 
 
 cdef struct Entries:
     intp count
     const int32_t* columns
     const double* values
+    double weight, mass  # the mass is weighted, and the values are not
 
 
-def cluster_table(weights, sums, bint mirrored):
-    """The table of clusters with these weights (k,) and column sums (k, d)."""
-    if mirrored:
-        sums = np.hstack([sums, np.maximum(weights[:, None] - sums, 0)])
-    table = np.zeros((sums.shape[1] + 2, blocks_of(len(weights), WIDEST) * WIDEST))
-    k = len(weights)
-    table[0, :k], table[1, :k], table[2:, :k] = weights, sums.sum(axis=1), sums.T
-    return table
+class Table:
+    """Clusters with these weights (k,) and column sums (k, d), as `Moves` reads them."""
+
+    def __init__(self, weights, sums, bint mirrored):
+        k = len(weights)
+        self.sums = np.hstack([sums, np.maximum(weights[:, None] - sums, 0)]) if mirrored else sums
+        self.weights, self.totals = np.ones((2, blocks_of(k, WIDEST) * WIDEST))
+        self.weights[:k], self.totals[:k] = weights, self.sums.sum(axis=1)
+        self.unit = max(self.totals[:k].sum(), 1e-300)
+        self.lines = np.zeros((self.sums.shape[1], len(self.weights)), np.float32)
+        np.divide(self.sums.T, self.unit, out=self.lines[:, :k], casting="same_kind")
 
 
 cdef class Moves(Job):
-    """Moves between the k clusters of a table, which `make` changes in place."""
+    """The moves of some rows, of which `labels` and the table are changed in place by `make`."""
 
     cdef intp k, stride, n, n_columns
     cdef intp n_mirrored  # the table's columns past those of the rows
-    cdef object table
+    cdef object arrays
     cdef double* weights
     cdef double* totals
     cdef double* sums
+    cdef float* lines
+    cdef double unit
     cdef Sparse rows
     cdef const double* row_weights
     cdef int32_t* labels
-    cdef const int32_t* targets
-    cdef readonly double gain  # of the moves made so far
+    cdef double* bounds  # where `gains` writes; NULL while moves are made
+    cdef readonly double gain, moved  # what the moves made so far have saved, and their weight
 
-    def __init__(self, table, intp k):
-        self.k, self.stride, self.table, self.weights = k, table.shape[1], table, doubles(table)
-        self.n_columns = len(table) - 2
-        self.totals, self.sums = self.weights + self.stride, self.weights + 2 * self.stride
-
-    def propose(self, counts, weights, labels):
-        """Each row's best cluster, were it the only one to move."""
-        return self._visit(counts, weights, labels, None)
-
-    def make(self, counts, weights, labels, targets):
-        """Move each row in turn to its target if that still gains, and return the new labels."""
-        return self._visit(counts, weights, labels, targets)
-
-    cdef object _visit(self, counts, weights, labels, targets):
+    def __init__(self, table, counts, weights, labels):
         starts = counts.indptr.astype(np.int64, copy=False)
-        columns, labels = counts.indices.astype(np.int32, copy=False), labels.astype(np.int32)
+        columns = counts.indices.astype(np.int32, copy=False)
+        self.arrays = table, counts, starts, columns, weights, labels
         self.rows = Sparse(indices(starts), int32s(columns), doubles(counts.data), NULL)
         self.n, self.row_weights, self.labels = len(labels), doubles(weights), int32s(labels)
-        self.targets, self.n_mirrored = int32s(targets), self.n_columns - counts.shape[1]
-        self.plan(blocks_of(self.n, TASK_ROWS),
-                  0 if self.targets else (len(columns) + self.n * self.n_mirrored) * self.k,
-                  (self.stride + self.n_columns + 3 * self.n_mirrored) * sizeof(double))
-        self.run()
-        return labels
+        self.weights, self.totals = doubles(table.weights), doubles(table.totals)
+        self.sums, self.lines, self.unit = doubles(table.sums), floats(table.lines), table.unit
+        self.k, self.n_columns = table.sums.shape
+        self.stride, self.n_mirrored = len(table.weights), self.n_columns - counts.shape[1]
+
+    def gains(self):
+        """For each row, the most that it can gain per unit of weight if it alone moves."""
+        bounds = np.full(self.n, -np.inf)
+        self.bounds = doubles(bounds)
+        self._run(0.2 * (self.rows.starts[self.n] + self.n * self.n_mirrored) * self.stride)
+        return bounds
+
+    def make(self):
+        """Move each row in turn to its cheapest cluster, and return what that saved."""
+        cdef double before = self.gain
+        self.bounds = NULL
+        self._run(0)
+        return self.gain - before
+
+    cdef int _run(self, double nanoseconds) except -1:
+        self.plan(blocks_of(self.n, TASK_ROWS), nanoseconds,
+                  (2 * self.stride + self.n_columns + 3 * self.n_mirrored) * sizeof(double))
+        return self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef double* buffer = <double*>self.scratch(thread)
-        cdef intp i, own, target
-        cdef double weight
+        cdef double* prices = <double*>self.scratch(thread)
+        cdef double* spare = prices + self.stride
+        cdef intp i, c, own
+        cdef double error, least
         cdef Entries row
-        cdef Price leaving, joining
         for i in range(index * TASK_ROWS, min((index + 1) * TASK_ROWS, self.n)):
-            own, weight = self.labels[i], self.row_weights[i]
-            if weight == 0 or self.weights[own] <= weight * (1 + 1e-9):  # its cluster's last row
+            own, row = self.labels[i], self._entries(i, spare + self.stride + self.n_columns)
+            if not 0 < row.weight * (1 + 1e-9) < self.weights[own]:  # a cluster's last row stays
                 continue
-            if self.poll(thread):
+            error, least = self._estimate(row, own, prices, <float*>spare), INFINITY
+            for c in range(self.k):
+                least = min(least, INFINITY if c == own else prices[c])
+            if self.bounds:
+                self.bounds[i] = (prices[own] - least + 2 * error) / row.weight
+            elif least < prices[own] + 2 * error:
+                self.labels[i] = self._move(row, own, prices, least + 2 * error, spare)
+            if row.count * self.k > 1 << 14 and self.poll(thread):
                 break
-            row = self._entries(i, buffer + self.stride + self.n_columns)
-            target = self.targets[i] if self.targets else self._cheapest(row, own, weight, buffer)
-            if target == own:
-                continue
-            leaving = self._price(row, own, -weight, buffer)
-            joining = self._price(row, target, weight, buffer)
-            if leaving.change + joining.change < -LEAST_GAIN * (leaving.size + joining.size):
-                self.labels[i] = target
-                if self.targets:
-                    self.gain -= leaving.change + joining.change
-                    self._add(row, own, -weight)
-                    self._add(row, target, weight)
         return 0
 
     cdef Entries _entries(self, intp i, double* values) noexcept nogil:
         """Row i, with its mirror image if the table has one."""
         cdef intp t, d = self.n_mirrored, first = self.rows.starts[i]
         cdef Entries row = Entries(self.rows.starts[i + 1] - first, self.rows.columns + first,
-                                   self.rows.values + first)
+                                   self.rows.values + first,
+                                   self.row_weights[i] if self.row_weights else 1, 0)
         if not d:
+            for t from 0 <= t < row.count by LANES:
+                row.mass += row.weight * total(load_part(row.values + t, row.count - t))
             return row
         cdef int32_t* columns = <int32_t*>(values + 2 * d)
         for t in range(d):
@@ -128,70 +137,112 @@ cdef class Moves(Job):
         for t in range(row.count):
             columns[d + t], values[d + t] = row.columns[t], row.values[t]
             values[row.columns[t]] -= row.values[t]
-        return Entries(d + row.count, columns, values)
+        return Entries(d + row.count, columns, values, row.weight, row.weight * d)
 
-    cdef intp _cheapest(self, Entries row, intp own, double weight, double* changes) noexcept nogil:
-        """The other cluster whose cost grows least if the row joins it: a cluster to each lane."""
-        cdef intp c, t, best = own
-        cdef double value, mass = 0, least = INFINITY
-        cdef const double* line
-        cdef const double* later
-        if self.k == 2:
-            return 1 - own
-        memset(changes, 0, self.stride * sizeof(double))
+    cdef double _estimate(self, Entries row, intp own, double* prices,
+                          float* growths) noexcept nogil:
+        """Write the row's prices, but for a term that they share, and return a bound on the error.
+
+        In units of 2^−24 of an entry v, each term's own rounding is under 64 (1 + |log v|), and
+        adding them up costs one unit of their sum per entry. The floor moves a term by 70 FLOOR.
+        """
+        cdef intp c, t, stride = self.stride
+        cdef float* owned = growths + stride  # 1 in the row's own cluster, which it first leaves
+        cdef const float* line
+        cdef const float* later
+        cdef double scale = row.weight / self.unit, size = 0
+        cdef vf value, sums
+        cdef vd inside
+        memset(growths, 0, 2 * stride * sizeof(float))
+        owned[own] = 1
         for t in range(row.count):
-            value = weight * row.values[t]
-            mass += value
-            line = self.sums + row.columns[t] * self.stride
-            later = self.sums + row.columns[min(t + AHEAD, row.count - 1)] * self.stride
-            for c from 0 <= c < self.k by LANES:
+            value = splat_f(max(<float>(scale * row.values[t]), FLOOR))
+            line = self.lines + row.columns[t] * stride
+            later = self.lines + row.columns[min(t + AHEAD, row.count - 1)] * stride
+            for c from 0 <= c < self.k by FLOAT_LANES:
                 prefetch(later + c)
-                store(changes + c, load(changes + c) - _growth(load(line + c), splat(value)))
+                sums = load_f(line + c) - value * load_f(owned + c)
+                store_f(growths + c, load_f(growths + c) + _rough_growth(sums, value))
         for c from 0 <= c < self.k by LANES:
-            store(changes + c, load(changes + c) + _spread(
-                load(self.totals + c), load(self.weights + c), mass, weight))
+            inside = widen(owned + c)
+            store(prices + c, _spread(load(self.totals + c) - inside * row.mass,
+                                      load(self.weights + c) - inside * row.weight, row)
+                  - widen(growths + c) * self.unit)
         for c in range(self.k):
-            if c != own and changes[c] < least:
-                best, least = c, changes[c]
+            size = max(size, fabs(growths[c]))
+        return ((row.count + 64) * 2.0 ** -24 * (size * self.unit + 2 * row.mass)
+                + 70 * FLOOR * row.count * self.unit)
+
+    cdef intp _move(self, Entries row, intp own, const double* estimates, double limit,
+                    double* buffer) noexcept nogil:
+        """Move the row to the cheapest cluster with an estimate up to `limit`, if that gains."""
+        cdef intp c, best = own
+        cdef double price, present = self._price(row, own, True, buffer), least = present
+        for c in range(self.k):
+            if c != own and estimates[c] <= limit:
+                price = self._price(row, c, False, buffer)
+                if price < least - LEAST_GAIN * (self.totals[own] + self.totals[c]):
+                    best, least = c, price
+        if best != own:
+            self.gain += present - least
+            self.moved += row.weight
+            self._add(row, own, -1)
+            self._add(row, best, 1)
         return best
 
-    cdef Price _price(self, Entries row, intp c, double weight, double* sums) noexcept nogil:
-        """What adding a row, at a weight of either sign, does to a cluster: an entry to a lane."""
-        cdef intp t, count = row.count
-        cdef vd before, added, growth = splat(0), mass = splat(0), sizes = splat(0)
-        for t in range(count):
-            sums[t] = self.sums[row.columns[t] * self.stride + c]
-        for t from 0 <= t < count by LANES:
-            before = load_part(sums + t, count - t)
-            added = weight * load_part(row.values + t, count - t)
-            growth += _growth(before, added)
-            mass += added
-            sizes += before + vabs(added)
-        cdef vd spread = _spread(splat(self.totals[c]), splat(self.weights[c]), total(mass), weight)
-        return Price(lane_of(spread, 0) - total(growth), total(sizes) + self.totals[c])
-
-    cdef void _add(self, Entries row, intp c, double weight) noexcept nogil:
+    cdef double _price(self, Entries row, intp c, bint inside, double* sums) noexcept nogil:
+        """The row's price in one cluster, which it first leaves if it is inside."""
         cdef intp t
-        cdef double mass = 0
-        cdef double* cell
+        cdef vd before, added, growth = splat(0)
         for t in range(row.count):
-            cell = self.sums + row.columns[t] * self.stride + c
-            cell[0] = max(cell[0] + weight * row.values[t], 0)
-            mass += weight * row.values[t]
-        self.weights[c] += weight
-        self.totals[c] += mass
+            sums[t] = self.sums[c * self.n_columns + row.columns[t]]
+        for t from 0 <= t < row.count by LANES:
+            added = row.weight * load_part(row.values + t, row.count - t)
+            before = vmax(load_part(sums + t, row.count - t) - <double>inside * added, splat(0))
+            growth += _times_log(before + added, before + added) - _times_log(before, before)
+        cdef vd spread = _spread(splat(self.totals[c] - inside * row.mass),
+                                 splat(self.weights[c] - inside * row.weight), row)
+        return lane_of(spread, 0) - total(growth)
+
+    cdef void _add(self, Entries row, intp c, double sign) noexcept nogil:
+        cdef intp t
+        cdef double* cell
+        cdef double per_unit = 1 / self.unit
+        for t in range(row.count):
+            cell = self.sums + c * self.n_columns + row.columns[t]
+            cell[0] = max(cell[0] + sign * row.weight * row.values[t], 0)
+            self.lines[row.columns[t] * self.stride + c] = cell[0] * per_unit
+        self.weights[c] += sign * row.weight
+        self.totals[c] += sign * row.mass
 
 
 cdef inline vd _times_log(vd x, vd y) noexcept nogil:
     return x * log(vmax(y, splat(1e-307)))
 
 
-cdef inline vd _growth(vd sums, vd added) noexcept nogil:
-    """The change in S log S."""
-    cdef vd after = vmax(sums + added, splat(0))
-    return _times_log(after, after) - _times_log(sums, sums)
+cdef inline vd _spread(vd totals, vd weights, Entries row) noexcept nogil:
+    """What the row adds to T log W."""
+    return _times_log(totals + row.mass, weights + row.weight) - _times_log(totals, weights)
 
 
-cdef inline vd _spread(vd totals, vd weights, double mass, double weight) noexcept nogil:
-    """The change in T log W."""
-    return _times_log(totals + mass, weights + weight) - _times_log(totals, weights)
+cdef inline vf _rough_growth(vf sums, vf added) noexcept nogil:
+    """What v adds to S log S, as v (log(S + v) + log q/(q − 1)) with q = 1 + v/S.
+
+    Unlike the difference itself, this keeps its digits where S is far above v.
+    """
+    sums = vmax_f(sums, splat_f(1e-7 * FLOOR))
+    cdef vf after = sums + added
+    cdef vf q = vmax_f(after / sums, splat_f(1 + 2.0 ** -23))
+    return added * _rough_log(after) + added / (q - splat_f(1)) * _rough_log(q)
+
+
+cdef inline vf _rough_log(vf x) noexcept nogil:
+    """log x for a normal x > 0, within 2e-6 of its size. A cast of a vector keeps its bits."""
+    cdef vi exponent = (<vi>x - 0x3f3504f3) >> 23  # which leaves a mantissa from √½ to √2
+    cdef vf f = <vf>(<vi>x - exponent * (1 << 23)) - splat_f(1)
+    # log(1 + f)/f, interpolated at the seven Chebyshev points of that range.
+    cdef vf g = f * f
+    cdef vf low = splat_f(1.00000103) - f * splat_f(0.50000877)
+    cdef vf middle = splat_f(0.33313563) - f * splat_f(0.24920336)
+    cdef vf high = splat_f(0.20525444) - f * splat_f(0.1857384) + g * splat_f(0.11657806)
+    return to_floats(exponent) * splat_f(M_LN2) + f * (low + g * (middle + g * high))

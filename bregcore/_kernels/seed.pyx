@@ -1,11 +1,11 @@
-"""One step of k-means++: what each of a few candidate centres would save, then taking one.
+"""The steps of k-means++: drawing a few candidate centres, what each would save, and taking one.
 
 `closest` holds each row's divergence to its nearest centre so far. The lift marks the rows that a
 candidate may bring closer, a bit per row and a word per strip, and only those are measured. It also
 bounds what each candidate saves, which mostly names the best one with no measuring at all.
 
 A *potential* is two numbers, compared in order: the weight of the rows at inf, and the weighted sum
-of the finite values.
+of the finite values. It is kept for each span of rows, so that a draw reads only one of those.
 """
 
 import numpy as np
@@ -27,10 +27,9 @@ cdef enum:
     AHEAD = 256  # values between a prefetch and its use
     MARK = -1
     MEASURE = -2
+    ADD_UP = -3
 
 cdef double TALLY_ROUNDING = SPAN * 2.0 ** -24
-
-SPAN_ROWS = SPAN
 
 
 cdef struct Limits:
@@ -40,38 +39,81 @@ cdef struct Limits:
     vf weights[TILE_STRIPS]
 
 
-cdef class Trials(Job):
-    """Candidates for the next centre. `savings[t]` holds bounds on what t takes off the finite sum.
-
-    The bounds mean nothing while some row is at inf, and are NaN if the lift gives none.
-    """
+cdef class Potential(Job):
+    """The rows' divergences to the centres so far, and the candidates for the next centre."""
 
     cdef Strips strips
     cdef Centers candidates
-    cdef object arrays, part_array
-    cdef readonly object savings
+    cdef object closest_array, weight_array, span_array, mark_array, part_array
     cdef double* closest
     cdef const double* weights
+    cdef double* spans
     cdef double* parts
     cdef int32_t* marks
-    cdef intp stage, n_strips  # MARK, MEASURE, or the candidate that is being taken
+    cdef intp n, n_strips
+    cdef intp stage  # MARK, MEASURE, ADD_UP, or the candidate that is being taken
     cdef double scale
 
-    def __init__(self, Strips strips not None, candidates, closest, weights):
+    def __init__(self, closest, weights):
+        self.closest_array, self.weight_array, self.n = closest, weights, len(closest)
+        self.span_array = np.empty((blocks_of(self.n, SPAN), 2))
+        self.closest, self.weights = doubles(closest), doubles(weights)
+        self.spans = doubles(self.span_array)
+        self._run(ADD_UP, 0.3)
+
+    def lower(self, values):
+        """Take in centres whose least divergence from each row is already known."""
+        np.minimum(self.closest_array, values, out=self.closest_array)
+        self._run(ADD_UP, 0.3)
+
+    def total(self):
+        """The potential of all the rows."""
+        cdef intp span
+        cdef double unreached = 0, finite = 0
+        for span in range(self.n_tasks):
+            unreached, finite = unreached + self.spans[2 * span], finite + self.spans[2 * span + 1]
+        return unreached, finite
+
+    def amounts(self, bint finite):
+        """Each row's share of one number of the potential."""
+        cdef intp i
+        result = np.empty(self.n)
+        cdef double* out = doubles(result)
+        for i in range(self.n):
+            out[i] = _amount(self, i, finite)
+        return result
+
+    def draw(self, bint finite, double place):
+        """With those shares laid end to end, the row at this place, or the last that has any."""
+        cdef intp i, span = 0, row = 0
+        cdef double rest = place
+        for i in range(self.n_tasks):
+            if self.spans[2 * i + finite] > 0 and place >= 0:
+                span, rest, place = i, place, place - self.spans[2 * i + finite]
+        for i in range(span * SPAN, min((span + 1) * SPAN, self.n)):
+            if _amount(self, i, finite) > 0:
+                row, rest = i, rest - _amount(self, i, finite)
+            if rest < 0:
+                break
+        return row
+
+    def offer(self, Strips strips not None, candidates):
+        """Bounds on what each candidate takes off the finite sum, of shape (candidates, 2).
+
+        They mean nothing while some row is at inf, and are NaN if the lift gives none.
+        """
+        cdef intp count = len(candidates)
         self.strips, self.candidates = strips, Centers(strips, candidates)
         self.n_strips = strips.n_lanes // FLOAT_LANES
-        cdef intp count = self.candidates.rows.n
-        marks = np.empty((count, self.n_strips), np.int32)
-        self.part_array = np.empty((blocks_of(strips.rows.n, SPAN), count, 2))
-        self.arrays = closest, weights, marks
-        self.closest, self.weights = doubles(closest), doubles(weights)
-        self.marks, self.parts = int32s(marks), doubles(self.part_array)
-        self.savings = np.full((count, 2), np.nan)
+        self.mark_array = np.empty((count, self.n_strips), np.int32)
+        self.part_array = np.empty((self.n_tasks, count, 2))
+        self.marks, self.parts = int32s(self.mark_array), doubles(self.part_array)
         if strips.frame is not None:
             self.scale = (1 + 2 * strips.frame.gamma + 1e-6) / strips.form.low / strips.frame.unit
-            self._run(MARK, count * (0.2 + 0.02 * strips.m))
+            self._run(MARK, 1 + count * (0.2 + 0.02 * strips.m))
             if strips.form.low == strips.form.high and not self.candidates.any_blind:
-                self.savings = self.part_array.sum(axis=0)
+                return self.part_array.sum(axis=0)
+        return np.full((count, 2), np.nan)
 
     def changes(self):
         """Exactly what each candidate would add to the potential, of shape (candidates, 2)."""
@@ -79,18 +121,18 @@ cdef class Trials(Job):
         return self.part_array.sum(axis=0)
 
     def take(self, intp candidate):
-        """Update `closest`."""
+        """Make one of the candidates a centre."""
         self._run(candidate, 1 + 0.05 * self.strips.rows.width)
 
     cdef int _run(self, intp stage, double nanoseconds_per_row) except -1:
         self.stage = stage
-        self.plan(len(self.part_array), self.strips.rows.n * nanoseconds_per_row,
-                  2 * self.candidates.rows.n * sizeof(vf))
+        self.plan(len(self.span_array), self.n * nanoseconds_per_row,
+                  2 * self.candidates.rows.n * sizeof(vf) if stage == MARK else 0)
         return self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp t, count = self.candidates.rows.n
-        cdef intp start = index * SPAN, stop = min(start + SPAN, self.strips.rows.n)
+        cdef intp t, start = index * SPAN, stop = min(start + SPAN, self.n)
+        cdef intp count = 0 if self.stage == ADD_UP else self.candidates.rows.n
         cdef double* part = self.parts + 2 * index * count
         if self.stage == MARK:
             self._mark(start, stop, <vf*>self.scratch(thread), part)
@@ -99,9 +141,22 @@ cdef class Trials(Job):
                 self._measure(t, start, stop, part + 2 * t)
                 if self.poll(thread):
                     break
-        else:
-            self._measure(self.stage, start, stop, NULL)
+        elif self.stage == ADD_UP or self._measure(self.stage, start, stop, NULL):
+            self._add_up(start, stop, self.spans + 2 * index)
         return 0
+
+    cdef void _add_up(self, intp start, intp stop, double* potential) noexcept nogil:
+        cdef intp i
+        cdef vd value, weight, zero = splat(0), unreached = zero, finite = zero
+        cdef mask infinite
+        for i from start <= i < stop by LANES:
+            prefetch(self.closest + i + SPAN)
+            value = load_part(self.closest + i, stop - i)
+            weight = load_part(self.weights + i, stop - i) if self.weights else splat(1)
+            infinite = equal(value, splat(INFINITY))
+            unreached += where(infinite, weight, zero)
+            finite += weight * where(infinite, zero, value)
+        potential[0], potential[1] = total(unreached), total(finite)
 
     cdef void _mark(self, intp start, intp stop, vf* tallies, double* savings) noexcept nogil:
         """`tallies` has room for each candidate's greatest saving, and its error."""
@@ -121,7 +176,7 @@ cdef class Trials(Job):
             savings[2 * t + 1] = unit * most * (1 + TALLY_ROUNDING)
 
     cdef void _load(self, Limits* limits, intp first) noexcept nogil:
-        cdef intp s, i, n = self.strips.rows.n
+        cdef intp s, i, n = self.n
         cdef vd value, weight
         cdef vf limit, slack
         cdef float relative = 4 * self.strips.frame.gamma + 2e-6
@@ -142,7 +197,10 @@ cdef class Trials(Job):
                                           splat_f(self.strips.frame.ceiling))
 
     cdef int _measure(self, intp candidate, intp start, intp stop, double* change) except -1 nogil:
-        """Measure the marked rows, and report the change, or with no place for that, make it."""
+        """Measure the marked rows, and report the change, or with no place for that, make it.
+
+        Return whether any row was marked.
+        """
         cdef intp rows[SPAN]
         cdef double values[SPAN]
         cdef intp t, first, count = 0
@@ -173,7 +231,7 @@ cdef class Trials(Job):
                 added += weight * values[t]
         if change:
             change[0], change[1] = -reached, added
-        return 0
+        return count > 0
 
     cdef intp _drop_shut_out(self, intp candidate, intp* rows, intp count) except -1 nogil:
         """Drop the sparse rows that one entry shows to be at inf: on counts, nearly all of them."""
@@ -196,24 +254,31 @@ cdef class Trials(Job):
         return kept
 
 
-cdef inline intp _mark_tile(Trials trials, intp first_row, const Limits* limits, vf* tallies,
+cdef inline double _amount(Potential potential, intp i, bint finite) noexcept nogil:
+    if (potential.closest[i] < INFINITY) != finite:
+        return 0
+    return (potential.weights[i] if potential.weights else 1) * (
+        potential.closest[i] if finite else 1)
+
+
+cdef inline intp _mark_tile(Potential job, intp first_row, const Limits* limits, vf* tallies,
                             intp first, int count) noexcept nogil:
     """Mark for the candidates from `first` on, `count` at a time; return the first left over."""
     cdef vf sums[TILE_SIZE]
     cdef vf lead, most, error, own_error, zero = splat_f(0)
     cdef mask_f marked
-    cdef intp m = trials.strips.m
-    cdef int32_t* marks = trials.marks + first_row // FLOAT_LANES
+    cdef intp m = job.strips.m
+    cdef int32_t* marks = job.marks + first_row // FLOAT_LANES
     cdef int r, s
-    while first + count <= trials.candidates.rows.n:
-        score_tile(sums, trials.strips.vectors + first_row * m, trials.candidates, first, count, m)
+    while first + count <= job.candidates.rows.n:
+        score_tile(sums, job.strips.vectors + first_row * m, job.candidates, first, count, m)
         for r in range(count):
             most, error = tallies[2 * (first + r)], tallies[2 * (first + r) + 1]
-            own_error = splat_f(2 * trials.candidates.shares[2 * (first + r) + 1])
+            own_error = splat_f(2 * job.candidates.shares[2 * (first + r) + 1])
             for s in range(TILE_STRIPS):
                 lead = limits.thresholds[s] - sums[r * TILE_STRIPS + s]
                 marked = at_most_f(zero, lead)
-                marks[(first + r) * trials.n_strips + s] = bits_f(marked)
+                marks[(first + r) * job.n_strips + s] = bits_f(marked)
                 most += limits.weights[s] * vmax_f(lead, zero)
                 error += limits.weights[s] * where_f(marked, limits.errors[s] + own_error, zero)
             tallies[2 * (first + r)], tallies[2 * (first + r) + 1] = most, error
@@ -223,37 +288,3 @@ cdef inline intp _mark_tile(Trials trials, intp first_row, const Limits* limits,
 
 cdef inline double _total(const vf* vector) noexcept nogil:
     return total(widen(<const float*>vector) + widen(<const float*>vector + LANES))
-
-
-def potentials(closest, weights):
-    """The potential of each SPAN_ROWS rows, as an array of shape (spans, 2)."""
-    return _Potentials(closest, weights).result
-
-
-cdef class _Potentials(Job):
-    cdef const double* closest
-    cdef const double* weights
-    cdef object result
-    cdef double* out
-    cdef intp n
-
-    def __init__(self, closest, weights):
-        self.closest, self.weights, self.n = doubles(closest), doubles(weights), len(closest)
-        self.result = np.empty((blocks_of(self.n, SPAN), 2))
-        self.out = doubles(self.result)
-        self.plan(len(self.result), 0.3 * self.n, 0)
-        self.run()
-
-    cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp i, stop = min((index + 1) * SPAN, self.n)
-        cdef vd value, weight, zero = splat(0), unreached = zero, finite = zero
-        cdef mask infinite
-        for i from index * SPAN <= i < stop by LANES:
-            prefetch(self.closest + i + AHEAD)
-            value = load_part(self.closest + i, stop - i)
-            weight = load_part(self.weights + i, stop - i) if self.weights else splat(1)
-            infinite = equal(value, splat(INFINITY))
-            unreached += where(infinite, weight, zero)
-            finite += weight * where(infinite, zero, value)
-        self.out[2 * index], self.out[2 * index + 1] = total(unreached), total(finite)
-        return 0

@@ -11,15 +11,15 @@ from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport address, aligned, as_matrix, floats, intp, row_of
+from bregcore._kernels.doubts cimport MOST_ROWS
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.lift cimport Estimate, Frame, Lifted
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    FLOAT_LANES, LANES, load_f, narrow, prefetch, splat_f, store_f, vf, vsqrt, widen)
+    FLOAT_LANES, LANES, load, narrow, prefetch, splat, transpose, vd, vsqrt)
 
 cdef enum:
     TASK_VALUES = 1 << 16  # of lifted rows: long enough to hide a task's start, and within L2
-    MOST_TASK_ROWS = 4096
     AHEAD = 1024  # bytes between a prefetch and its use
 
 # A row's slack is widened by this, to cover the few float32 operations that make a threshold of it.
@@ -32,7 +32,7 @@ cdef class Strips:
     def __init__(self, Form form not None, Frame frame, data):
         self.form, self.frame, self.data, self.rows = form, frame, data, as_matrix(data)
         self.n_lanes = blocks_of(self.rows.n, TILE_LANES) * TILE_LANES
-        self.task_rows = min(<intp>MOST_TASK_ROWS,
+        self.task_rows = min(<intp>MOST_ROWS,
                              blocks_of(TASK_VALUES, self.rows.width * TILE_LANES) * TILE_LANES)
         if frame is None:
             return
@@ -77,23 +77,25 @@ cdef class _Transpose(Job):
         self.strips = strips
         self.plan(blocks_of(strips.rows.n, strips.task_rows),
                   strips.rows.n * (10 + 2 * strips.form.cost * strips.rows.width),
-                  (FLOAT_LANES * (strips.m + LANES) + strips.frame.buffer_size) * sizeof(double))
+                  (LANES * (strips.m + 2 * LANES) + strips.frame.buffer_size) * sizeof(double))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp first, start = index * self.strips.task_rows
         cdef intp stop = min(start + self.strips.task_rows, self.strips.n_lanes)
-        for first from start <= first < stop by FLOAT_LANES:
-            _fill_strip(self.strips, first, <double*>self.scratch(thread))
+        for first from start <= first < stop by LANES:
+            _fill_lanes(self.strips, first, <double*>self.scratch(thread))
         return 0
 
 
-cdef inline void _fill_strip(Strips strips, intp first, double* buffer) noexcept nogil:
-    """All of its rows are lifted before any is read back, so that their latencies overlap."""
-    cdef intp i, j, m = strips.m, stride = blocks_of(m, LANES) * LANES
-    cdef float* strip = strips.vectors + first * m
+cdef inline void _fill_lanes(Strips strips, intp first, double* buffer) noexcept nogil:
+    """Half a strip. Its rows are lifted before any is read back, so their latencies overlap."""
+    cdef intp i, j, m = strips.m
+    cdef intp stride = (blocks_of(m, LANES) | 1) * LANES  # odd, so that rows share no cache set
+    cdef float* lanes = lane_in(strips.vectors, first, m)
     cdef Estimate share
-    cdef vf column, squares = splat_f(1e-37)  # more than a square can lose to underflow
-    for i in range(first, first + FLOAT_LANES):
+    cdef vd columns[LANES]
+    cdef vd squares = splat(0)
+    for i in range(first, first + LANES):
         if i < strips.rows.n:
             prefetch(row_of(&strips.rows, i).data + AHEAD)
             share = strips.frame.encode(row_of(&strips.rows, i), False,
@@ -102,12 +104,11 @@ cdef inline void _fill_strip(Strips strips, intp first, double* buffer) noexcept
             share = Estimate(0, 0)
             memset(buffer + (i - first) * stride, 0, m * sizeof(double))
         strips.offsets[i], strips.slacks[i] = share.offset, share.slack * THRESHOLD_ROUNDING
-    for j in range(m):
-        for i in range(FLOAT_LANES):
-            strip[j * FLOAT_LANES + i] = <float>buffer[i * stride + j]
-    for j in range(m):
-        column = load_f(strip + j * FLOAT_LANES)
-        squares += column * column
-    store_f(strips.norms + first, squares)
-    for i from first <= i < first + FLOAT_LANES by LANES:
-        narrow(strips.norms + i, vsqrt(widen(strips.norms + i)))
+    for j from 0 <= j < m by LANES:
+        for i in range(LANES):
+            columns[i] = load(buffer + i * stride + j)
+        transpose(columns)
+        for i in range(min(m - j, <intp>LANES)):
+            narrow(lanes + (j + i) * FLOAT_LANES, columns[i])
+            squares += columns[i] * columns[i]
+    narrow(strips.norms + first, vsqrt(squares))

@@ -1,216 +1,254 @@
-"""What a centre step needs of each cluster: its weight, the sum of its rows, and their box.
+"""What a centre step needs of each cluster of dense rows: its weight, its box and its sums.
 
-It can also add up a built-in generator's gradient, at each row or at its midpoint with its centre.
-Rows are split into parts whose number depends only on the shapes. Each part has its own table, with
-a vector of each field side by side for every LANES columns, and the tables are added in order.
+Rows are split into parts whose number depends only on the shapes. Each part has its own table, and
+the tables are added in order. A cluster's line holds, for every LANES columns, the box, the rows'
+`Sum` and, if asked for, that of a built-in generator's gradient. Its weight comes last.
+
+The tables are kept, so that the next labelling moves only the rows that changed. Taking a row out
+can cancel a sum's digits. So each sum also counts the magnitudes that came and went, and once too
+little of those remains, all sums start again from the rows.
 """
 
 import numpy as np
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
+from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Row, address, aligned, as_matrix, doubles, entries, indices, int32s, intp, row_of)
-from bregcore._kernels.elementary cimport exp, log
+    Matrix, Row, address, aligned, as_matrix, doubles, entries, int32s, intp, row_of)
+from bregcore._kernels.generator cimport gradient
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, lane_of, prefetch, splat, store_part, vd, vmax, vmin, vsqrt, where)
-from bregcore._kernels.terms cimport BURG, ENTROPY, EXPONENTIAL, LOGISTIC, ROOT, is_zero
+    LANES, bits, first_lanes, lane_of, less, lowest_bit, prefetch, splat, store_part, vabs, vd,
+    vmax, vmin, where)
+from bregcore._kernels.terms cimport ENTROPY
 
 from bregcore._kernels.separable import KINDS
 
-cdef enum:
-    SUM, LEAST, GREATEST, GRADIENT
+cdef enum:  # places in a line, in vectors
+    LEAST, GREATEST, ROWS, GRADIENTS = 5, END = 8
 
 cdef enum:
     NO_GRADIENT = -1
-    ROWS_PER_CLUSTER = 64  # in a part, so that its table is small beside its rows
-    PART_VALUES = 1 << 16
-    MOST_PARTS = 64
-    AHEAD = 2048  # bytes between a prefetch and its use
-    POLL_VALUES = 1 << 20
+    ROWS_PER_CLUSTER = 128  # in a part, so that adding up the tables is cheap beside filling them
+    PART_VALUES = 1 << 15
+    MOST_PARTS = 32
+    BATCH = 2048  # rows that are compared before any is moved
+    WORD = 32  # labels per word of flags: two cache lines
+    AHEAD = 24  # rows between a prefetch and its use
+    AHEAD_BYTES = 512  # of a row; the processor fetches the rest unasked
+
+# The share of a sum's magnitudes that may leave it. That costs three digits of sixteen.
+cdef double MOST_GONE = 1 - 2.0 ** -10
 
 
-def cluster_sums(rows, labels, weights, double scale, intp k, kind=None, double p=2, centers=None):
-    """Each cluster's weight (k,), and its sums, least and greatest entries and gradient sums.
+cdef struct Sum:
+    vd value
+    vd came
+    vd went
 
-    No labels means one cluster; no weights, ones. Weights are multiplied by `scale`, and rows of
-    weight 0 are left out. Gradients need a `kind`, and are taken at midpoints if given `centers`.
+
+cdef class Sums(Job):
+    """The sums of some rows in k clusters, and with a `kind`, those of their gradients.
+
+    No weights means ones. Weights are multiplied by `scale`, and rows of weight 0 are left out.
     """
-    cdef _Sums job = _Sums(rows, labels, weights, scale, k, kind, p, centers)
-    job.run()
-    return job.combine()
 
-
-cdef class _Sums(Job):
+    cdef object arrays
     cdef Matrix rows, centers
-    cdef const int32_t* labels
     cdef const double* weights
-    cdef double scale, p
-    cdef int kind, n_fields
-    cdef intp k, stride  # vectors per cluster: its fields, then its weight
-    cdef object table_memory
+    cdef const int32_t* labels
+    cdef int32_t* counted  # the cluster that each row is in
     cdef vd* tables
+    cdef intp k, stride
+    cdef int kind
+    cdef double scale, p
+    cdef bint current  # whether the tables hold the rows as `counted` says
 
-    def __init__(self, rows, labels, weights, double scale, intp k, kind, double p, centers):
-        self.rows, self.labels, self.weights = as_matrix(rows), int32s(labels), doubles(weights)
-        self.scale, self.k, self.p = scale, k, p
-        self.kind = NO_GRADIENT if kind is None else KINDS[kind]
+    def __init__(self, rows, weights, double scale, intp k, kind=None, double p=2):
+        self.rows, self.weights, self.scale, self.k = as_matrix(rows), doubles(weights), scale, k
+        self.kind, self.p = NO_GRADIENT if kind is None else KINDS[kind], p
+        cdef intp n = self.rows.n, d = self.rows.width
+        self.stride = blocks_of(d, LANES) * (GRADIENTS if kind is None else END) + 3
+        self.n_tasks = max(1, min(n // (ROWS_PER_CLUSTER * k), n * (d + 4) // PART_VALUES,
+                                  <intp>MOST_PARTS))
+        counted = np.empty(n if k > 1 else 0, np.int32)
+        tables = aligned(self.n_tasks * k * self.stride * sizeof(vd))
+        self.arrays = rows, weights, counted, tables
+        self.counted, self.tables = int32s(counted), <vd*>address(tables)
+
+    def update(self, labels, centers=None, bint afresh=False):
+        """Each cluster's weight (k,), its least and greatest entries, and its sums of each sort.
+
+        Given `centers`, gradients are taken halfway from each row to its own. Unless the sums start
+        afresh, a box holds every row that its cluster has had. One cluster needs no labels.
+        """
+        cdef intp d = self.rows.width
+        weights, fields = np.empty(self.k), np.empty((3 + (self.kind != NO_GRADIENT), self.k, d))
+        self.labels, self.centers.data = int32s(labels) if self.k > 1 else NULL, NULL
         if centers is not None:
             self.centers = as_matrix(centers)
-        self.n_fields = 3 if kind is None else 4
-        cdef intp n = self.rows.n, d = self.rows.width
-        cdef intp n_parts = max(1, min(n // (ROWS_PER_CLUSTER * k), n * d // PART_VALUES,
-                                       <intp>MOST_PARTS))
-        self.stride = blocks_of(d, LANES) * self.n_fields + 1
-        self.table_memory = aligned(n_parts * k * self.stride * sizeof(vd))
-        self.tables = <vd*>address(self.table_memory)
-        self.plan(n_parts, n * (2 + d * (0.2 if kind is None else 0.6)), 0)
+        self.current &= self.k > 1 and centers is None and not afresh
+        while True:
+            afresh = not self.current
+            self.plan(self.n_tasks, self.rows.n * (2 + d * (0.2 + 0.4 * (self.kind != NO_GRADIENT)))
+                      * (1 if afresh else 0.25), 0)
+            try:
+                self.run()
+            finally:
+                self.current = False
+            self.current = self._combine(doubles(weights), doubles(fields))
+            if self.current or afresh:
+                return (weights, *fields)
 
     cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef intp moved[BATCH]
+        cdef intp c, j, first, count, stop = self.rows.n * (index + 1) // self.n_tasks
+        cdef intp step = min(<intp>BATCH, WORD * blocks_of(PART_VALUES, self.rows.width))
         cdef vd* table = self.tables + index * self.k * self.stride
-        cdef intp c, j, first, last, step = blocks_of(POLL_VALUES, self.rows.width)
-        cdef intp start = self.rows.n * index // self.n_tasks
-        cdef intp stop = self.rows.n * (index + 1) // self.n_tasks
-        for c from 0 <= c < self.k * self.stride by self.stride:
-            for j in range(self.stride):
-                table[c + j] = splat(0)
-            for j from 0 <= j < self.stride - 1 by self.n_fields:
-                table[c + j + LEAST] = splat(INFINITY)
-                table[c + j + GREATEST] = splat(-INFINITY)
-        for first from start <= first < stop by step:
-            last = min(first + step, stop)
+        for c from 0 <= c < (0 if self.current else self.k * self.stride) by self.stride:
+            memset(table + c, 0, self.stride * sizeof(vd))
+            for j from c <= j < c + self.stride - 3 by _fields(self.kind):
+                table[j + LEAST] = splat(INFINITY)
+                table[j + GREATEST] = splat(-INFINITY)
+        for first from self.rows.n * index // self.n_tasks <= first < stop by step:
+            count = self._list_moved(first, min(first + step, stop), moved)
             if self.kind == NO_GRADIENT and self.rows.width <= LANES:
-                _add_rows(self, NO_GRADIENT, True, table, first, last)
+                _move(self, NO_GRADIENT, True, table, moved, count)
             elif self.kind == NO_GRADIENT:
-                _add_rows(self, NO_GRADIENT, False, table, first, last)
+                _move(self, NO_GRADIENT, False, table, moved, count)
             elif self.kind == ENTROPY:
-                _add_rows(self, ENTROPY, False, table, first, last)
+                _move(self, ENTROPY, False, table, moved, count)
             else:
-                _add_rows(self, self.kind, False, table, first, last)
+                _move(self, self.kind, False, table, moved, count)
             if self.poll(thread):
                 break
         return 0
 
-    cdef tuple combine(self):
-        cdef intp c, j, part, field, d = self.rows.width
-        weights, fields = np.zeros(self.k), np.empty((self.n_fields, self.k, d))
-        cdef double* weight = doubles(weights)
-        cdef double* out = doubles(fields)
-        cdef vd* cell
-        cdef vd* other
+    cdef intp _list_moved(self, intp start, intp stop, intp* moved) noexcept nogil:
+        cdef const int32_t* labels = self.labels
+        cdef const int32_t* counted = self.counted
+        cdef intp i, count = 0
+        cdef unsigned hits
+        if not self.current:
+            for i in range(start, stop):
+                moved[i - start] = i
+            return stop - start
+        for i from start <= i < stop by WORD:
+            prefetch(labels + i + BATCH)
+            prefetch(labels + i + BATCH + WORD // 2)
+            prefetch(counted + i + BATCH)
+            prefetch(counted + i + BATCH + WORD // 2)
+            hits = (_unequal(labels + i, counted + i, WORD) if i + WORD <= stop
+                    else _unequal(labels + i, counted + i, stop - i))
+            while hits:
+                moved[count] = i + lowest_bit(hits)
+                count += 1
+                hits &= hits - 1
+        return count
+
+    cdef bint _combine(self, double* weights, double* out) noexcept:
+        """Write the totals, and return whether they have kept their digits."""
+        cdef intp c, j, part, d = self.rows.width, size = self.k * self.stride
+        cdef const vd* cell
+        cdef double* place
+        cdef vd least, greatest
+        cdef unsigned lost = 0
         for c in range(self.k):
-            for part in range(self.n_tasks):
-                cell = self.tables + c * self.stride
-                other = cell + part * self.k * self.stride
-                weight[c] += lane_of(other[self.stride - 1], 0)
-                for j from 0 <= j < (self.stride - 1 if part else 0) by self.n_fields:
-                    cell[j + SUM] += other[j + SUM]
-                    cell[j + LEAST] = vmin(cell[j + LEAST], other[j + LEAST])
-                    cell[j + GREATEST] = vmax(cell[j + GREATEST], other[j + GREATEST])
-                    if self.kind != NO_GRADIENT:
-                        cell[j + GRADIENT] += other[j + GRADIENT]
+            cell = self.tables + c * self.stride
             for j from 0 <= j < d by LANES:
-                for field in range(self.n_fields):
-                    store_part(out + (field * self.k + c) * d + j, cell[field], d - j)
-                cell += self.n_fields
-        return (weights, *fields)
+                least, greatest, place = cell[LEAST], cell[GREATEST], out + c * d + j
+                for part from size <= part < self.n_tasks * size by size:
+                    least = vmin(least, cell[part + LEAST])
+                    greatest = vmax(greatest, cell[part + GREATEST])
+                store_part(place, least, d - j)
+                store_part(place + self.k * d, greatest, d - j)
+                store_part(place + 2 * self.k * d, _total(self, cell + ROWS, &lost), d - j)
+                if self.kind != NO_GRADIENT:
+                    store_part(place + 3 * self.k * d, _total(self, cell + GRADIENTS, &lost), d - j)
+                cell += _fields(self.kind)
+            weights[c] = lane_of(_total(self, cell, &lost), 0)
+        return not lost
 
 
-cdef inline void _add_rows(_Sums job, int kind, bint narrow, vd* table, intp start,
-                           intp stop) noexcept nogil:
+cdef inline int _fields(int kind) noexcept nogil:
+    return GRADIENTS if kind == NO_GRADIENT else END
+
+
+cdef inline vd _total(Sums job, const vd* cell, unsigned* lost) noexcept:
+    """One sum over all the parts. `lost` gets a bit for each lane that is short of digits."""
+    cdef vd value = splat(0), came = splat(0), went = splat(0)
+    cdef intp part
+    cdef const Sum* each
+    for part in range(job.n_tasks):
+        each = <const Sum*>(cell + part * job.k * job.stride)
+        value, came, went = value + each.value, came + each.came, went + each.went
+    lost[0] |= bits(less(MOST_GONE * came, went) | less(splat(1e308), went))
+    return value
+
+
+cdef inline unsigned _unequal(const int32_t* a, const int32_t* b, int count) noexcept nogil:
+    cdef unsigned flags = 0
+    cdef int lane
+    for lane in range(count):
+        flags |= <unsigned>(a[lane] != b[lane]) << lane
+    return flags
+
+
+cdef inline void _move(Sums job, int kind, bint narrow, vd* table, const intp* moved,
+                       intp count) noexcept nogil:
     """`narrow` is a constant that says that a row fits one vector."""
     cdef Matrix rows = job.rows, centers = job.centers
     cdef const int32_t* labels = job.labels
     cdef const double* weights = job.weights
-    cdef intp i, j, c, d = min(rows.width, <intp>LANES) if narrow else rows.width
-    cdef intp stride = 4 if narrow else job.stride
-    cdef double weight, scale = job.scale
+    cdef int32_t* counted = job.counted
+    cdef intp t, i, j, c, stride = job.stride
+    cdef intp d = min(rows.width, <intp>LANES) if narrow else rows.width
+    cdef double weight, scale = job.scale, p = job.p
+    cdef bint current = job.current
     cdef Row row
-    cdef vd* cell
-    cdef vd x
-    for i in range(start, stop):
-        if weights and weights[i] == 0:
-            continue
-        weight, c = weights[i] * scale if weights else scale, labels[i] if labels else 0
-        row, cell = row_of(&rows, i), table + c * stride
-        for j from 0 <= j < (1 if narrow else d) by LANES:
-            prefetch(row.data + j * (4 if row.single else 8) + AHEAD)
-            x = entries(row, j, d)
-            cell[SUM] += weight * x
+    for t in range(count):
+        row = row_of(&rows, moved[min(t + AHEAD, count - 1)])
+        for j from 0 <= j < (1 if narrow else min(rows.stride + 63, <intp>AHEAD_BYTES)) by 64:
+            prefetch(row.data + j)
+        i = moved[t]
+        row, c = row_of(&rows, i), labels[i] if labels else 0
+        weight = weights[i] * scale if weights else scale
+        if weight and current:
+            _add_row(table + counted[i] * stride, False, kind, p, row, Row(NULL, 0), d, weight)
+        if weight:
+            _add_row(table + c * stride, True, kind, p, row,
+                     row_of(&centers, c) if centers.data else Row(NULL, 0), d, weight)
+        if labels:
+            counted[i] = c
+
+
+cdef inline void _add_row(vd* cell, bint coming, int kind, double p, Row row, Row center, intp d,
+                          double weight) noexcept nogil:
+    cdef intp j
+    cdef vd x, y
+    for j from 0 <= j < d by LANES:
+        x = entries(row, j, d)
+        if coming:
             cell[LEAST] = vmin(cell[LEAST], x)
             cell[GREATEST] = vmax(cell[GREATEST], x)
-            if kind != NO_GRADIENT:
-                if centers.data:
-                    x = _midpoint(x, entries(row_of(&centers, c), j, d))
-                cell[GRADIENT] += weight * _gradient(kind, x, job.p)
-            cell += 3 + (kind != NO_GRADIENT)
-        cell[0] += weight
+        _add(<Sum*>(cell + ROWS), coming, weight * x)
+        if kind != NO_GRADIENT:
+            if center.data:  # the midpoint is never outside the two, even where halves underflow
+                y = entries(center, j, d)
+                x = vmax(0.5 * x + 0.5 * y, vmin(x, y))
+            # The lanes past the last column may be on a pole, and must not look like lost digits.
+            x = where(first_lanes(d - j), gradient(kind, x, p), splat(0))
+            _add(<Sum*>(cell + GRADIENTS), coming, weight * x)
+        cell += _fields(kind)
+    _add(<Sum*>cell, coming, splat(weight))
 
 
-cdef inline vd _midpoint(vd x, vd y) noexcept nogil:
-    """Never outside the two, even where halves underflow."""
-    return vmax(0.5 * x + 0.5 * y, vmin(x, y))
-
-
-cdef inline vd _log(vd x) noexcept nogil:
-    return where(is_zero(x), splat(-INFINITY), log(x))
-
-
-cdef inline vd _gradient(int kind, vd x, double p) noexcept nogil:
-    if kind == ENTROPY:
-        return _log(x)
-    if kind == BURG:
-        return splat(-1) / x
-    if kind == ROOT:
-        return splat(-2) / vsqrt(x)
-    if kind == EXPONENTIAL:
-        return exp(x)
-    if kind == LOGISTIC:
-        return _log(x) - _log(1 - x)
-    return vsqrt(x) if p == 1.5 else exp((p - 1) * _log(x))
-
-
-def scattered_sums(matrix, labels, weights, intp k):
-    """Each cluster's weighted sum of the rows of a CSR matrix, of shape (k, d)."""
-    return _Scatter(matrix, labels, weights, k).result
-
-
-cdef class _Scatter(Job):
-    """A task per cluster, so that its sums stay in the cache."""
-
-    cdef const intp* starts
-    cdef const int32_t* columns
-    cdef const double* values
-    cdef const double* weights
-    cdef const intp* members
-    cdef const intp* first_members
-    cdef object result
-    cdef double* out
-    cdef intp d
-
-    def __init__(self, matrix, labels, weights, intp k):
-        starts = matrix.indptr.astype(np.int64, copy=False)
-        columns = matrix.indices.astype(np.int32, copy=False)
-        members = np.argsort(labels, kind="stable")
-        first_members = np.searchsorted(labels[members], np.arange(k + 1))
-        self.starts, self.columns = indices(starts), int32s(columns)
-        self.values, self.weights = doubles(matrix.data), doubles(weights)
-        self.members, self.first_members = indices(members), indices(first_members)
-        self.d = matrix.shape[1]
-        self.result = np.zeros((k, self.d))
-        self.out = doubles(self.result)
-        self.plan(k, len(columns), 0)
-        self.run()
-
-    cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef double* out = self.out + index * self.d
-        cdef intp member, i, t
-        cdef double weight
-        for member in range(self.first_members[index], self.first_members[index + 1]):
-            i = self.members[member]
-            weight = self.weights[i]
-            for t in range(self.starts[i], self.starts[i + 1] if weight else 0):
-                out[self.columns[t]] += weight * self.values[t]
-        return 0
+cdef inline void _add(Sum* running, bint coming, vd value) noexcept nogil:
+    if coming:
+        running.value += value
+        running.came += vabs(value)
+    else:
+        running.value -= value
+        running.went += vabs(value)

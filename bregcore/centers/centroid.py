@@ -1,15 +1,14 @@
 """The point with the least mean divergence from some rows."""
 
-from functools import reduce
+from functools import partial, reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bregcore._checks import as_weights
 from bregcore._kernels.pairwise import measure_pairs
-from bregcore._rows import Block, Rows, as_rows, shaped
-from bregcore._rows.checks import as_weights
+from bregcore._rows import Block, PerRow, Rows, as_rows, shaped
 from bregcore.centers.summary import Labels, summarize
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 from bregcore.divergences.means import CenterStep, Mean, SteepMean, Summary
@@ -64,7 +63,7 @@ def centroid(
     poles = divergence.poles()
     if poles and poles.of_row:
         prepared = divergence.tabulate(center)
-        if any(rows.map(_any_unreached, divergence, prepared, weights)):
+        if any(rows.map(_any_unreached, divergence, prepared, PerRow(weights))):
             raise no_finite_center(divergence)
     return shaped(as_result(center, divergence, rows.dtype)[0], rows)
 
@@ -78,20 +77,23 @@ def centroids(
     tol: float = _TOLERANCE,
 ) -> Array:
     """The best centre for each cluster, starting from `centers`. No cluster may be empty."""
+    return step.settle(partial(_summary, rows, step, labels, weights), centers, tol)
 
-    def one_pass(present: Array) -> Summary:
-        return reduce(add, rows.map(_summary, rows.divergence, step, present, labels, weights))
 
-    return step.settle(one_pass, centers, tol)
+def _summary(
+    rows: Rows, step: CenterStep, labels: Labels | None, weights: Array | None, centers: Array
+) -> Summary:
+    options = rows.divergence, PerRow(weights), step, centers, PerRow(labels)
+    return reduce(add, rows.map(summarize, *options))
 
 
 def _steep_centroid(rows: Rows, step: SteepMean, center: Array, weights: Array | None) -> Array:
     """Where the mean gradient is out of range, a second pass takes the rows relative to peaks."""
-    summary = reduce(add, rows.map(_summary, rows.divergence, step, center, None, weights))
+    summary = _summary(rows, step, None, weights, center)
     if summary.greatest is None or step.in_range(summary):
         return step(summary, center)
     peaks = step.peaks(summary.greatest)
-    relative = reduce(add, rows.map(_relative_summary, step, peaks, weights))
+    relative = reduce(add, rows.map(_relative_summary, step, peaks, PerRow(weights)))
     return summary.boxed(step.redo(step(relative, center), peaks))
 
 
@@ -99,32 +101,15 @@ def _relative_summary(
     block: Block, step: SteepMean, peaks: Array, weights: Array | None
 ) -> Summary:
     with np.errstate(over="ignore"):  # only rows of weight 0 exceed the peaks
-        rows = step.undo(block.data, peaks)
-    return summarize(rows, step.generator, step, peaks, None, share(weights, block))
-
-
-def _summary(
-    block: Block,
-    divergence: Divergence,
-    step: CenterStep,
-    centers: Array,
-    labels: Labels | None,
-    weights: Array | None,
-) -> Summary:
-    own, shares = share(labels, block), share(weights, block)
-    return summarize(block.data, divergence, step, centers, own, shares)
+        relative = Block(step.undo(block.data, peaks), block.start)
+    return summarize(relative, step.generator, weights, step, peaks, None)
 
 
 def _any_unreached(
     block: Block, divergence: Divergence, center: Array, weights: Array | None
 ) -> bool:
     unreached = np.isinf(measure_pairs(divergence.form, block.data, center))
-    return bool(unreached.any() if weights is None else weights[block.span][unreached].any())
-
-
-def share(per_row: Any, block: Block) -> Any:
-    """The block's part of an array with one entry per row, or None for None."""
-    return None if per_row is None else per_row[block.span]
+    return bool(unreached.any() if weights is None else weights[unreached].any())
 
 
 def points_at(rows: Rows, indices: ArrayLike) -> Array:
@@ -138,7 +123,9 @@ def unit_weights(sample_weight: ArrayLike | None, n_rows: int) -> tuple[Array | 
     if weights is None:
         return None, 1.0
     shift = int(np.frexp(weights.max())[1]) - 1
-    return np.ldexp(weights, -shift), 2.0**shift
+    weights = np.ldexp(weights, -shift)
+    weights.flags.writeable = False  # so that Dask need send them only once
+    return weights, 2.0**shift
 
 
 def as_result(centers: Array, divergence: Divergence, dtype: type[np.floating]) -> Array:

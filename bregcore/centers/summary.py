@@ -1,13 +1,14 @@
 """One block's share of a centre step: the `Summary` of its rows, cluster by cluster."""
 
-from collections.abc import Callable
+from math import frexp
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bregcore._kernels.sums import cluster_sums, scattered_sums
-from bregcore._kernels.tally import Tally
+from bregcore._kernels.scatter import scattered_sums
+from bregcore._kernels.sums import Sums
+from bregcore._rows import Block
 from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Divergence
 from bregcore.divergences.means import CenterStep, Summary
@@ -18,80 +19,71 @@ Labels = NDArray[np.int32]
 _CHUNK_VALUES = 1 << 18
 
 
+class Summarizer:
+    """Summaries of the same prepared rows in k clusters, for one centre step."""
+
+    def __init__(
+        self, rows: Any, divergence: Divergence, step: CenterStep, weights: Array | None, k: int
+    ) -> None:
+        self.rows, self.divergence, self.step, self.weights = rows, divergence, step, weights
+        # Weights that add up to at most 1 keep sums in range, and a power of two costs no digits.
+        heaviest = 1.0 if weights is None else max(weights.max(), 1e-290)
+        self.scale = 2.0 ** -frexp(len(rows) * heaviest)[1]
+        self.kind, p = (step.generator.kind, step.generator.p) if step.generator else (None, 2.0)
+        if not isinstance(rows, SparseRows):
+            self.sums = Sums(rows, weights, self.scale, k, self.kind, p)
+
+    def __call__(self, centers: Array, labels: Labels | None, *, afresh: bool = True) -> Summary:
+        """The summary for a step from these centres. One cluster needs no labels.
+
+        Unless it starts afresh, only dense rows whose label has changed are read. The means can
+        then be three digits short, and the boxes wider.
+        """
+        rows, step, k = self.rows, self.step, len(centers)
+        if isinstance(rows, SparseRows):
+            labels = np.zeros(len(rows), np.int32) if labels is None else labels
+            weights = self.scale * (np.ones(len(rows)) if self.weights is None else self.weights)
+            totals, least, greatest = np.bincount(labels, weights, k), None, None
+            sums = _filled_sums(rows, rows.values, rows.fills, labels, weights, k)
+            gradients = _sparse_gradients(rows, step, centers, labels, weights)
+        else:
+            halfway = centers if self.kind and step.at_midpoints else None
+            totals, *fields = self.sums.update(labels, halfway, afresh)
+            least, greatest, sums = map(self.divergence.points, fields[:3])
+            gradients = fields[3] if self.kind else None
+        if step.generator and gradients is None:
+            gradients = self._gradients(centers, labels)
+        divisors = (totals + (totals == 0))[:, None]
+        sums /= divisors
+        gradients = None if gradients is None else gradients / divisors
+        return Summary(totals / self.scale, sums, least, greatest, gradients)
+
+    def _gradients(self, centers: Array, labels: Labels | None) -> Array:
+        """The sums of gradients that only Python can evaluate, a few dense rows at a time."""
+        assert self.step.generator is not None
+        sums, size = np.zeros_like(centers), max(len(centers), _CHUNK_VALUES // centers.shape[1])
+        for start in range(0, len(self.rows), size):
+            part = slice(start, start + size)
+            rows, own = self.rows[part], None if labels is None else labels[part]
+            weights = None if self.weights is None else self.weights[part]
+            at = rows.toarray() if isinstance(rows, SparseRows) else self.divergence.points(rows)
+            at = np.asarray(at, np.float64)
+            if self.step.at_midpoints:
+                at = at / 2 + (centers if own is None else centers[own]) / 2
+            gradients = np.ascontiguousarray(self.step.generator.grad(at))
+            sums += Sums(gradients, weights, self.scale, len(centers)).update(own)[3]
+        return sums
+
+
 def summarize(
-    rows: Any,
+    block: Block,
     divergence: Divergence,
-    step: CenterStep,
-    centers: Array,
-    labels: Labels | None = None,
-    weights: Array | None = None,
-) -> Summary:
-    """Summarise prepared rows for a step from these centres. No labels means one cluster."""
-    k, n = len(centers), len(rows)
-    scale = _scale(n, weights)
-    if isinstance(rows, SparseRows):
-        labels = np.zeros(n, np.int32) if labels is None else labels
-        weights = np.full(n, scale) if weights is None else weights * scale
-        totals, least, greatest = np.bincount(labels, weights, k), None, None
-        sums = _filled_sums(rows, rows.values, rows.fills, labels, weights, k)
-        gradients = step.generator and _sparse_gradients(rows, step, centers, labels, weights)
-    else:
-        kind, p = (step.generator.kind, step.generator.p) if step.generator else (None, 2.0)
-        halfway = centers if kind and step.at_midpoints else None
-        totals, *fields = cluster_sums(rows, labels, weights, scale, k, kind, p, halfway)
-        sums, least, greatest = map(divergence.points, fields[:3])
-        gradients = fields[3] if kind else None
-        if step.generator and not kind:
-            points = divergence.points(rows)
-            gradients = _gradients(points.__getitem__, n, step, centers, labels, weights, scale)
-    divisors = np.where(totals > 0, totals, 1.0)[:, None]
-    sums /= divisors
-    gradients = None if gradients is None else gradients / divisors
-    return Summary(totals / scale, sums, least, greatest, gradients)
-
-
-class RunningSummary:
-    """Summaries of the same dense rows, with no gradients, at the cost of those that change label.
-
-    The means can be three digits short of `summarize`'s, and the boxes wider.
-    """
-
-    def __init__(self, rows: Array, divergence: Divergence, weights: Array | None, k: int) -> None:
-        self._points, self._scale = divergence.points, _scale(len(rows), weights)
-        self._tally = Tally(rows, weights, self._scale, k)
-
-    def __call__(self, labels: Labels) -> Summary:
-        totals, sums, *box = self._tally.update(labels)
-        sums /= np.where(totals > 0, totals, 1.0)[:, None]
-        return Summary(totals / self._scale, *map(self._points, (sums, *box)))
-
-
-def _scale(n: int, weights: Array | None) -> float:
-    """Weights that add up to at most 1 keep sums in range, and a power of two costs no digits."""
-    return 2.0 ** -np.frexp(n * (1.0 if weights is None else max(weights.max(), 1e-290)))[1]
-
-
-def _gradients(
-    points: Callable[[slice], Array],
-    n: int,
+    weights: Array | None,
     step: CenterStep,
     centers: Array,
     labels: Labels | None,
-    weights: Array | None,
-    scale: float,
-) -> Array:
-    """The sums of gradients, a few rows at a time."""
-    assert step.generator is not None
-    sums, size = np.zeros_like(centers), max(len(centers), _CHUNK_VALUES // centers.shape[1])
-    for start in range(0, n, size):
-        part = slice(start, start + size)
-        own, shares = (None if values is None else values[part] for values in (labels, weights))
-        at = np.asarray(points(part), np.float64)
-        if step.at_midpoints:
-            at = at / 2 + (centers if labels is None else centers[labels[part]]) / 2
-        gradients = np.ascontiguousarray(step.generator.grad(at))
-        sums += cluster_sums(gradients, own, shares, scale, len(centers))[1]
-    return sums
+) -> Summary:
+    return Summarizer(block.data, divergence, step, weights, len(centers))(centers, labels)
 
 
 def _filled_sums(
@@ -107,12 +99,12 @@ def _filled_sums(
 
 def _sparse_gradients(
     rows: SparseRows, step: CenterStep, centers: Array, labels: Labels, weights: Array
-) -> Array:
-    assert step.generator is not None
-    grad, k, n = step.generator.grad, len(centers), len(rows)
+) -> Array | None:
+    """The sums of gradients at the cost of the stored entries, if the absent ones allow that."""
     varied = (rows.fills != rows.fills[0]).any()
-    if not step.generator.kind or (varied and step.at_midpoints):  # no two absent entries agree
-        return _gradients(lambda part: rows[part].toarray(), n, step, centers, labels, weights, 1)
+    if not (step.generator and step.generator.kind) or (varied and step.at_midpoints):
+        return None
+    grad, k = step.generator.grad, len(centers)
     if varied:
         return _filled_sums(rows, grad(rows.values), grad(rows.fills), labels, weights, k)
 

@@ -4,22 +4,29 @@ Lloyd's iteration cannot move a row to a centre that is zero in one of its colum
 that is nearly every other centre. A move here is priced with both centres following the row.
 """
 
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
-from bregcore._kernels.moves import Moves, cluster_table
-from bregcore._kernels.sums import scattered_sums
-from bregcore._rows import Block
+from bregcore._kernels.moves import Moves, Table
+from bregcore._kernels.scatter import scattered_sums
+from bregcore._rows import Block, PerRow
 from bregcore._rows.sparse import SparseRows
 from bregcore.centers.centroid import centroids
 from bregcore.centers.summary import Labels
-from bregcore.cluster.assignment import Problem, kept
+from bregcore.cluster.assignment import kept
 from bregcore.cluster.lloyd import Limits, Run, finish
-from bregcore.divergences import Array
-from bregcore.divergences.poles import Poles
+from bregcore.cluster.problem import Problem
+from bregcore.divergences import Array, Divergence
+
+# A row is close to moving if it would lose under this many times the last sweep's mean gain, and
+# the close rows are spent once a round gains under this share of their first. On random counts and
+# on text, time changes little within a factor of two of either.
+_REACH, _SPENT = 3, 0.2
+# Close rows are fetched this many at a time, so that no one process has to hold them all.
+_BATCH_ROWS = 1 << 17
 
 
 def can_move(problem: Problem) -> bool:
@@ -31,52 +38,67 @@ def can_move(problem: Problem) -> bool:
 def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
     """Carry a run on with sweeps of moves, until one saves under `tol` of the inertia.
 
-    A sweep first finds, in parallel, the rows that would gain by moving alone. Then it moves those
-    one at a time, each priced again. So the objective only falls, however the rows are blocked.
+    A sweep first finds, in parallel, the rows that would gain by moving or are close to it. Then it
+    goes round those, moving one at a time. So the objective only falls, however the rows are
+    blocked, and most of the work goes to the few rows that are still undecided.
     """
     rows, k, poles = problem.rows, problem.k, problem.divergence.poles()
     assert poles is not None
     labels, n_iter, converged = run.labels.copy(), run.n_iter, False
-    weights = np.ones(rows.n) if problem.weights is None else problem.weights
-    sums = sum(rows.map(_column_sums, poles, labels, weights, k))
-    table = cluster_table(np.bincount(labels, weights, k), sums, poles.mirrored)
+    weights, sums = problem.weights, sum(problem.map(_column_sums, PerRow(labels), k))
+    table = Table(np.bincount(labels, weights, k), sums, poles.mirrored)
+    enough, margin = limits.tol * min(run.inertia, 1e300), 0.0
     while n_iter < limits.max_iter and not converged:
-        proposals = zip(*rows.map(_movers, poles, table, labels, weights, k), strict=True)
-        movers, targets = map(np.concatenate, proposals)
-        moves = Moves(table, k)
-        for part, counts in rows.map(_rows_at, poles, movers):
-            own = movers[part]
-            labels[own] = moves.make(counts, weights[own], labels[own], targets[part])
-        n_iter, converged = n_iter + 1, moves.gain <= limits.tol * min(run.inertia, 1e300)
+        close = np.concatenate(list(problem.map(_close_rows, table, PerRow(labels), margin)))
+        gain = moved = 0.0
+        for start in range(0, len(close), _BATCH_ROWS):
+            batch = close[start : start + _BATCH_ROWS]
+            parts, own = list(rows.map(_rows_at, problem.divergence, batch)), labels[batch]
+            counts = parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, "csr")
+            moves = Moves(table, counts, None if weights is None else weights[batch], own)
+            least = max(enough, _SPENT * moves.make())
+            while moves.make() > least:
+                pass
+            labels[batch], gain, moved = own, gain + moves.gain, moved + moves.moved
+        n_iter, converged, margin = n_iter + 1, gain <= enough, moved and _REACH * gain / moved
         limits.tick()
-    centers = centroids(
-        rows, problem.divergence.center_step(), run.centers, labels, problem.weights
-    )
+    step = problem.divergence.center_step()
+    centers = centroids(rows, step, run.centers, labels, weights)
     return finish(problem, centers, n_iter, converged=converged)
 
 
-def _counts(block: Block, poles: Poles) -> sparse.csr_array:
-    rows = block.data.stored if isinstance(block.data, SparseRows) else block.data
-    return kept(block, "counts", lambda: replace(poles, mirrored=False).counts(rows))
+def n_nonzero(block: Block) -> int:
+    data = block.data
+    return len(data.values) if isinstance(data, SparseRows) else int(np.count_nonzero(data))
 
 
-def _column_sums(block: Block, poles: Poles, labels: Labels, weights: Array, k: int) -> Array:
-    return scattered_sums(_counts(block, poles), labels[block.span], weights[block.span], k)
+def _counts(block: Block, divergence: Divergence) -> Any:
+    """The block as a CSR matrix."""
+    if isinstance(block.data, SparseRows):
+        return block.data.stored
+    return kept(block, "counts", lambda: SparseRows.from_dense(block.data, divergence).stored)
 
 
-def _movers(
-    block: Block, poles: Poles, table: Array, labels: Labels, weights: Array, k: int
-) -> tuple[NDArray[np.intp], Labels]:
-    """The rows that would gain by moving, and where to."""
-    own = labels[block.span]
-    proposed = Moves(table, k).propose(_counts(block, poles), weights[block.span], own)
-    movers = np.flatnonzero(proposed != own)
-    return block.start + movers, proposed[movers]
+def _column_sums(
+    block: Block, divergence: Divergence, weights: Array | None, labels: Labels, k: int
+) -> Array:
+    return scattered_sums(_counts(block, divergence), labels, weights, k)
 
 
-def _rows_at(
-    block: Block, poles: Poles, indices: NDArray[np.intp]
-) -> tuple[slice, sparse.csr_array]:
-    """Which of these ascending indices are the block's, and their rows."""
+def _close_rows(
+    block: Block,
+    divergence: Divergence,
+    weights: Array | None,
+    table: Table,
+    labels: Labels,
+    margin: float,
+) -> NDArray[np.intp]:
+    """The rows that would gain by moving, or lose under `margin` per unit of their weight."""
+    gains = Moves(table, _counts(block, divergence), weights, labels).gains()
+    return block.start + np.flatnonzero(gains > -margin)
+
+
+def _rows_at(block: Block, divergence: Divergence, indices: NDArray[np.intp]) -> Any:
+    """The block's rows among these ascending indices, as a CSR matrix."""
     part = slice(*np.searchsorted(indices, [block.span.start, block.span.stop]))
-    return part, _counts(block, poles)[indices[part] - block.start]
+    return _counts(block, divergence)[indices[part] - block.start]

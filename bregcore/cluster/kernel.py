@@ -2,61 +2,88 @@
 
 The divergence is a squared distance in the kernel's feature space. There, a row's squared distance
 to a cluster's mean is its mean divergence to the members, less half their mean divergence to each
-other. So the anchor cancels, and only an n × k table of sums is kept, never the kernel matrix.
+other. So the anchor cancels, and all that is needed is each row's sum over each cluster.
 """
 
+from collections.abc import Iterator
 from math import inf
 
 import numpy as np
 
-from bregcore._rows.checks import check_fits
 from bregcore.centers.centroid import centroids
 from bregcore.centers.summary import Labels
-from bregcore.cluster.assignment import Problem
 from bregcore.cluster.lloyd import Limits, Run, finish, measure, rounded
 from bregcore.cluster.pair_sums import membership, pair_sums
+from bregcore.cluster.problem import Problem
 from bregcore.divergences import Array
+
+# The sums that are kept may always take this many entries (32 MiB), however narrow the rows are.
+_KEPT_VALUES = 1 << 22
+# Clusters are handled in groups whose sums take about this many.
+_GROUP_VALUES = 1 << 19
 
 
 def kernel_kmeans(problem: Problem, centers: Array, limits: Limits) -> Run:
     """The kernel's labels, with their Jensen centroids and the true objective of those."""
-    divergence, k, n = problem.divergence, problem.k, problem.rows.n
-    check_fits((3, k, n), np.float64, 'Use method="variational".')
-    rows = problem.rows.whole()
-    weights = np.ones(n) if problem.weights is None else problem.weights
+    sums = _ClusterSums(problem)
     labels = proposed = finish(problem, centers, 0, converged=False).labels
-    sums = pair_sums(rows, rows, membership(labels, weights, k), divergence)
-    objective, n_iter, converged = inf, 0, False
+    objective, n_iter = inf, 0
     while True:
-        distances = _to_means(sums, proposed, weights)
-        before, objective = objective, (weights * distances[proposed, np.arange(n)]).sum()
+        before, (objective, nearest) = objective, _nearest_means(sums, proposed)
         if objective < before:  # only a kernel that is not positive definite can fail this
             labels = proposed
         converged = before - objective <= limits.tol * objective
         if converged or n_iter == limits.max_iter:
             break
-        proposed, n_iter = _relabel(distances, labels, weights), n_iter + 1
-        moved = np.flatnonzero(proposed != labels)
-        joined, left = (membership(side[moved], weights[moved], k) for side in (proposed, labels))
-        sums += pair_sums(rows, rows[moved], joined - left, divergence)
+        proposed, n_iter = nearest, n_iter + 1
+        while (empty := np.bincount(proposed, problem.weights, problem.k) == 0).any():
+            proposed = np.where(empty[labels], labels, proposed)  # such a cluster keeps its rows
         limits.tick()
-    centers = centroids(problem.rows, divergence.center_step(), centers, labels, problem.weights)
-    centers = rounded(problem, centers)
+    step = problem.divergence.center_step()
+    centers = rounded(problem, centroids(problem.rows, step, centers, labels, problem.weights))
     return Run(centers, *measure(problem, centers, labels), n_iter, bool(converged))
 
 
-def _to_means(sums: Array, labels: Labels, weights: Array) -> Array:
-    """Squared distances in feature space, of shape (k, n)."""
-    sizes = np.bincount(labels, weights, len(sums))
-    means = sums / sizes[:, None]
-    within = np.bincount(labels, weights * means[labels, np.arange(len(labels))], len(sums))
-    means -= (within / sizes / 2)[:, None]
-    return means
+class _ClusterSums:
+    """Each row's weighted sum of divergences to each cluster, in the memory of a float32 copy.
+
+    The sums of as many clusters as fit are kept, and follow the rows that change label. The others
+    are made anew each time.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        n, self.k, self.divergence = problem.rows.n, problem.k, problem.divergence
+        self.rows = problem.rows.whole()
+        self.weights = np.ones(n) if problem.weights is None else problem.weights
+        self.group_size = max(1, _GROUP_VALUES // n)
+        self.n_kept = max(_KEPT_VALUES, self.rows.nbytes // 16) // n
+        self.kept: dict[int, Array] = {}
+        self.members = 0
+
+    def groups(self, labels: Labels) -> Iterator[tuple[int, Array]]:
+        """Each group's first cluster, and its sums, of shape (clusters, n)."""
+        members = membership(labels, self.weights, self.k).tocsr()
+        changes, self.members = members - self.members, members
+        for first in range(0, self.k, self.group_size):
+            shares = (changes if first in self.kept else members)[first : first + self.group_size]
+            used = np.unique(shares.indices)
+            sums = pair_sums(self.rows, self.rows[used], shares[:, used].tocsc(), self.divergence)
+            sums += self.kept.get(first, 0)
+            if first + len(sums) <= self.n_kept:
+                self.kept[first] = sums
+            yield first, sums
 
 
-def _relabel(distances: Array, labels: Labels, weights: Array) -> Labels:
-    """Each row's nearest mean, except that a cluster which would empty keeps its rows."""
-    proposed = distances.argmin(axis=0).astype(np.int32)
-    while (empty := np.bincount(proposed, weights, len(distances)) == 0).any():
-        proposed = np.where(empty[labels], labels, proposed)
-    return proposed
+def _nearest_means(cluster_sums: _ClusterSums, labels: Labels) -> tuple[float, Labels]:
+    """The objective of these labels in feature space, and each row's nearest mean there."""
+    weights = cluster_sums.weights
+    sizes, objective = np.bincount(labels, weights, cluster_sums.k), 0.0
+    nearest, least = labels.copy(), np.full(len(labels), inf)
+    for first, sums in cluster_sums.groups(labels):
+        for cluster, row_sums in enumerate(sums, first):
+            means, own = row_sums / sizes[cluster], labels == cluster
+            scatter = (weights[own] * means[own]).sum() / 2
+            distances, objective = means - scatter / sizes[cluster], objective + scatter
+            nearest[distances < least] = cluster
+            least = np.minimum(least, distances)
+    return objective, nearest

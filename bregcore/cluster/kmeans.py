@@ -8,24 +8,27 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import issparse
 
-from bregcore._progress import Progress
-from bregcore._rows import Block, as_rows, check_columns, shaped
-from bregcore._rows.checks import (
+from bregcore._checks import (
     RandomState,
     as_choice,
     as_count,
     as_generator,
     as_matrix,
+    check_columns,
+    is_sparse,
     real_array,
 )
+from bregcore._progress import Progress
+from bregcore._rows import Block, as_rows
 from bregcore.centers.centroid import no_finite_center, overflow, points_at
 from bregcore.cluster import seeding
-from bregcore.cluster.assignment import Problem, nearest
-from bregcore.cluster.hartigan import can_move, hartigan
+from bregcore.cluster.assignment import nearest
+from bregcore.cluster.hartigan import can_move, hartigan, n_nonzero
 from bregcore.cluster.kernel import kernel_kmeans
 from bregcore.cluster.lloyd import Limits, Run, lloyd
+from bregcore.cluster.problem import Problem, as_problem
+from bregcore.cluster.rescaled import in_range, shifted
 from bregcore.divergences import Array, Divergence, JensenBregman, Metric
 from bregcore.divergences.means import scaled
 
@@ -34,8 +37,9 @@ _SEEDINGS = {
     "k-means||": seeding.parallel,
     "random": seeding.at_random,
 }
-# Where zeros shut rows out, seeds are little better than random, and one start is a gamble.
-_STARTS_AMONG_ZEROS = 8
+# Where zeros shut rows out, seeds are little better than random, and one start is a gamble. So
+# there are more while they are cheap: while non-zeros × clusters × starts stays under this work.
+_STARTS_AMONG_ZEROS, _WORK_AMONG_ZEROS = 8, 5_000_000
 # A start this close to unit size is a float32 centre from an earlier run, and is left as it is.
 _UNIT_SIZE = 1e-6
 
@@ -50,7 +54,7 @@ class Clustering:
         Smoothed and scaled as the divergence's rows are.
     labels : array of shape (n,)
     inertia : float
-        Σ wᵢ D(X[i], centers[labels[i]]).
+        Σ wᵢ D(X[i], centers[labels[i]]), which is 0 or inf if it is out of the range of floats.
     n_iter : int
     converged : bool
         False if `max_iter` ended the run.
@@ -75,10 +79,10 @@ class Clustering:
         check_columns(rows.n_columns, "X", self.centers[0].size, "centers")
         if not rows.n:
             return np.empty(0, np.int64)
-        centers = self.divergence.tabulate(
-            np.ascontiguousarray(self.divergence.flat(self.centers), np.float64)
-        )
-        return np.concatenate(list(rows.map(_labels, self.divergence, centers)))
+        points = np.ascontiguousarray(self.divergence.flat(self.centers), np.float64)
+        rows, shift = in_range(rows, points)
+        centers = self.divergence.tabulate(shifted(points, shift))
+        return np.concatenate(list(rows.map(_labels, self.divergence, centers)), dtype=np.int64)
 
     def __repr__(self) -> str:
         return (
@@ -114,8 +118,8 @@ def kmeans(
         The default is "k-means++", or "k-means||" for a Dask array. An array holds centres: they
         are scaled to unit size if the rows are, but not smoothed.
     n_init : int, optional
-        Starts, of which the best is returned. The default is 1, or 8 if zeros shut rows out of
-        clusters. An `init` array is one start.
+        Starts, of which the best is returned. The default is 1, or up to 8 on small input where
+        zeros shut rows out of clusters. An `init` array is one start.
     max_iter : int
     tol : float
         Stop when an iteration lowers the inertia by less than this share of it. With 0, stop only
@@ -138,7 +142,7 @@ def kmeans(
     Notes
     -----
     At most O(nkd) time per iteration, and O(n + kd) memory beyond one float32 copy of X. A memory
-    map is streamed with no copy. "kernel" takes O(n²d) time and O(nk) memory.
+    map is streamed with no copy. "kernel" takes O(n²d) time.
 
     References
     ----------
@@ -156,7 +160,7 @@ def kmeans(
     >>> result.predict([[1, 0, 20]])
     array([1])
     """
-    problem, weight_unit = seeding.as_problem(X, n_clusters, metric, sample_weight)
+    problem = as_problem(X, n_clusters, metric, sample_weight)
     divergence, rng = problem.divergence, as_generator(random_state)
     divergence.center_step()  # refuses before any work, if there is none
     method, max_iter = _as_method(method, problem), as_count(max_iter, "max_iter")
@@ -173,16 +177,14 @@ def kmeans(
 
     best = run(1)
     if n_init is None:
-        n_init = _STARTS_AMONG_ZEROS if _shut_out(problem, best) else 1
+        n_init = _default_starts(problem, best)
     for number in range(2, n_init + 1):
         best = min(best, run(number), key=lambda result: result.inertia)
     if best.inertia == inf:
         raise (no_finite_center if divergence.poles() else overflow)(divergence)
-    centers, labels = best.centers.astype(problem.rows.dtype), best.labels.astype(np.int64)
-    inertia = best.inertia * weight_unit
-    return Clustering(
-        shaped(centers, problem.rows), labels, inertia, best.n_iter, best.converged, divergence
-    )
+    centers, inertia = problem.users_centers(best.centers), problem.users_inertia(best.inertia)
+    labels = best.labels.astype(np.int64)
+    return Clustering(centers, labels, inertia, best.n_iter, best.converged, divergence)
 
 
 def _run(problem: Problem, centers: Array, method: str, limits: Limits) -> Run:
@@ -195,13 +197,23 @@ def _run(problem: Problem, centers: Array, method: str, limits: Limits) -> Run:
     return run
 
 
+def _default_starts(problem: Problem, first: Run) -> int:
+    if not _shut_out(problem, first):
+        return 1
+    if first.inertia == inf:  # the alternative is a refusal
+        return _STARTS_AMONG_ZEROS
+    work = problem.k * max(problem.rows.n, sum(problem.rows.map(n_nonzero)))
+    return min(_STARTS_AMONG_ZEROS, _WORK_AMONG_ZEROS // work)
+
+
 def _shut_out(problem: Problem, run: Run) -> bool:
     poles = problem.divergence.poles()
     return poles is not None and (run.inertia == inf or poles.shut_out(run.centers))
 
 
-def _labels(block: Block, divergence: Divergence, centers: Array) -> NDArray[np.int64]:
-    return nearest(block, divergence, centers).astype(np.int64)
+def _labels(block: Block, divergence: Divergence, centers: Array) -> NDArray[np.int32]:
+    """With no cache, since this is the block's only pass."""
+    return nearest(Block(block.data, block.start), divergence, centers)
 
 
 def _as_method(method: str, problem: Problem) -> str:
@@ -226,7 +238,7 @@ def _as_start(init: Any, problem: Problem, rng: np.random.Generator) -> Callable
         choose = _SEEDINGS[as_choice(init, "init", tuple(_SEEDINGS))]
         return lambda: points_at(problem.rows, choose(problem, rng))
     divergence, shape = problem.divergence, (problem.k, problem.rows.n_columns)
-    given = real_array(init.toarray() if issparse(init) else init, "init")
+    given = real_array(init.toarray() if is_sparse(init) else init, "init")
     points: Array = as_matrix(divergence.flat(given), "init").astype(np.float64)
     if points.shape != shape:
         raise ValueError(f"init must have shape {shape}, but it has {points.shape}.")
@@ -234,4 +246,4 @@ def _as_start(init: Any, problem: Problem, rng: np.random.Generator) -> Callable
     if divergence.norm:
         units = scaled(points, divergence.norm, np.full(shape, 1 / shape[1]))
         points = points if np.allclose(points, units, rtol=_UNIT_SIZE, atol=0) else units
-    return lambda: points
+    return lambda: shifted(points, problem.shift)

@@ -1,7 +1,9 @@
 """Sums of divergences from rows to whole clusters, a tile at a time."""
 
+from typing import Any
+
 import numpy as np
-from scipy import sparse
+import scipy
 
 from bregcore.divergences import Array, Divergence
 from bregcore.pairwise import fill
@@ -10,10 +12,8 @@ from bregcore.pairwise import fill
 TILE_ROWS = 1024
 
 
-def pair_sums(
-    rows: Array, others: Array, members: sparse.csc_array, divergence: Divergence
-) -> Array:
-    """[c, i] = Σⱼ members[c, j] · D(others[j], rows[i]), for prepared rows."""
+def pair_sums(rows: Any, others: Any, members: Any, divergence: Divergence) -> Array:
+    """[c, i] = Σⱼ members[c, j] · D(others[j], rows[i]), for prepared rows and a CSC matrix."""
     sums = np.zeros((members.shape[0], len(rows)))
     room = np.empty(min(len(rows), TILE_ROWS) * min(len(others), TILE_ROWS))
     for first in range(0, len(others), TILE_ROWS):
@@ -26,6 +26,6 @@ def pair_sums(
     return sums
 
 
-def membership(labels: np.ndarray, weights: Array, k: int) -> sparse.csc_array:
-    """The (k, n) matrix with each row's weight at its label."""
-    return sparse.csc_array((weights, labels, np.arange(len(labels) + 1)), (k, len(labels)))
+def membership(labels: np.ndarray, weights: Array, k: int) -> Any:
+    """The (k, n) CSC matrix with each row's weight at its label."""
+    return scipy.sparse.csc_array((weights, labels, np.arange(len(labels) + 1)), (k, len(labels)))

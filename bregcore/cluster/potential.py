@@ -1,42 +1,40 @@
 """The passes of seeding. Each row's *potential* is its weight times its divergence to the seeds.
 
 A block that stays in memory keeps those divergences and folds in only the new seeds. Any other
-works them out again, and gets the same bits.
+works them out again, and gets the same bits. Each pass is for `Problem.map`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 from uuid import UUID, uuid4
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bregcore._kernels.pairwise import measure_pairs
-from bregcore._kernels.seed import SPAN_ROWS, Trials, potentials
+from bregcore._kernels.seed import Potential
 from bregcore._rows import Block
-from bregcore.centers.centroid import share
-from bregcore.cluster.assignment import Problem, kept, nearest_with_values, strips_of
+from bregcore.cluster.assignment import kept, nearest, nearest_with_values, strips_of
 from bregcore.divergences import Array, Divergence
 
 # The two kinds of potential: the weight of a row at inf, and the weighted value of any other.
 UNREACHED, FINITE = 0, 1
+
+Weights = Array | None
 
 
 @dataclass(frozen=True)
 class Seeds:
     """The prepared centres chosen so far in one run, which only ever grow."""
 
-    divergence: Divergence
-    weights: Array | None
     run: UUID
-    table: Array
+    table: Array  # has room for those that are still to come, if their number is known
     count: int
 
     @classmethod
-    def start(cls, problem: Problem, first: Array, room: int = 1) -> Self:
+    def start(cls, first: Array, room: int = 1) -> Self:
         table = np.zeros((room, first.shape[1]))
         table[0] = first
-        return cls(problem.divergence, problem.weights, uuid4(), table, 1)
+        return cls(uuid4(), table, 1)
 
     @property
     def centers(self) -> Array:
@@ -45,98 +43,103 @@ class Seeds:
     def plus(self, centers: Array) -> Self:
         count = self.count + len(centers)
         if count > len(self.table):
-            return replace(self, table=np.vstack([self.centers, centers]), count=count)
+            return type(self)(self.run, np.vstack([self.centers, centers]), count)
         self.table[self.count : count] = centers
-        return replace(self, count=count)
+        return type(self)(self.run, self.table, count)
 
 
 class _State:
-    """One block's divergences to the first `count` seeds of a run."""
+    """One block's potential under the first `count` seeds of a run."""
 
     run: UUID | None = None
     count: int
-    closest: Array
-    spans: Array  # the potentials of SPAN_ROWS rows at a time
-    tried: tuple[Array, Trials] | None  # the last candidates
-
-    def update(self, block: Block, seeds: Seeds) -> Self:
-        if self.run != seeds.run:
-            self.run, self.count, self.tried = seeds.run, 0, None
-        if self.count < seeds.count:
-            self._fold_in(block, seeds.divergence, seeds.centers[self.count :])
-            self.count, self.tried = seeds.count, None
-            self.spans = potentials(self.closest, share(seeds.weights, block))
-        return self
-
-    def _fold_in(self, block: Block, divergence: Divergence, centers: Array) -> None:
-        if self.tried:
-            candidates, trials = self.tried
-            trials.take(np.argmax((candidates == centers).all(axis=1)))
-            return
-        if len(centers) == 1:
-            values = measure_pairs(divergence.form, block.data, centers)
-        else:
-            values = nearest_with_values(block, divergence, centers)[1]
-        self.closest = np.minimum(self.closest, values, out=values) if self.count else values
-
-    def of_rows(self, rows: slice, kind: int, weights: Array | None) -> Array:
-        values = self.closest[rows]
-        values = np.isinf(values) if kind == UNREACHED else np.where(values < np.inf, values, 0)
-        return values * (1.0 if weights is None else weights[rows])
+    potential: Potential
+    candidates: Array | None  # for the next seed, if they have been offered
+    savings: Array
 
 
-def _state(block: Block, seeds: Seeds) -> _State:
-    return kept(block, "potential", _State).update(block, seeds)
+def _state(block: Block, divergence: Divergence, weights: Weights, seeds: Seeds) -> _State:
+    """The block's state, brought up to these seeds."""
+    state = kept(block, "potential", _State)
+    if state.run != seeds.run:
+        state.potential = Potential(_closest(block, divergence, seeds.centers), weights)
+    elif state.count == seeds.count:
+        return state
+    elif state.candidates is None:
+        state.potential.lower(_closest(block, divergence, seeds.centers[state.count :]))
+    else:
+        state.potential.take((state.candidates == seeds.centers[-1]).all(axis=1).argmax())
+    state.run, state.count, state.candidates = seeds.run, seeds.count, None
+    return state
 
 
-def locate(amounts: Array, targets: Array) -> tuple[NDArray[np.intp], Array]:
-    """With the amounts laid end to end, the one that each target falls in, and how far in."""
-    ends = np.cumsum(amounts)
-    targets = np.minimum(targets, np.nextafter(ends[-1], 0))
-    owners = np.searchsorted(ends, targets, side="right")
-    return owners, np.maximum(targets - (ends[owners] - amounts[owners]), 0)
+def _closest(block: Block, divergence: Divergence, centers: Array) -> Array:
+    return nearest_with_values(block, divergence, centers)[1]
 
 
-def total(block: Block, seeds: Seeds) -> tuple[int, Array]:
+def _offered(
+    block: Block, divergence: Divergence, weights: Weights, seeds: Seeds, candidates: Array
+) -> _State:
+    state = _state(block, divergence, weights, seeds)
+    if state.candidates is None:
+        steps = 1 if block.cache is None else len(seeds.table) - seeds.count
+        strips = strips_of(block, divergence, candidates, steps * len(candidates))
+        state.savings, state.candidates = state.potential.offer(strips, candidates), candidates
+    return state
+
+
+def total(
+    block: Block, divergence: Divergence, weights: Weights, seeds: Seeds
+) -> tuple[int, tuple[float, float]]:
     """The block's first row, and its total of both kinds."""
-    with np.errstate(over="ignore"):
-        return block.start, _state(block, seeds).spans.sum(axis=0)
+    return block.start, _state(block, divergence, weights, seeds).potential.total()
 
 
 def draw(
-    block: Block, seeds: Seeds, kind: int, starts: NDArray[np.int64], targets: Array
-) -> NDArray[np.int64]:
-    """The rows at these places in the potential, for the targets whose start is this block's."""
-    drawn = []
-    if (own := starts == block.start).any():
-        state, weights = _state(block, seeds), share(seeds.weights, block)
-        for span, rest in zip(*locate(state.spans[:, kind], targets[own]), strict=True):
-            first = span * SPAN_ROWS
-            amounts = state.of_rows(slice(first, first + SPAN_ROWS), kind, weights)
-            drawn.append(block.start + first + locate(amounts, rest)[0])
-    return np.array(drawn, np.int64)
+    block: Block,
+    divergence: Divergence,
+    weights: Weights,
+    seeds: Seeds,
+    kind: int,
+    places: dict[int, list[float]],
+) -> list[int]:
+    """The rows at these places in the potential, which are listed under each block's first row."""
+    if block.start not in places:
+        return []
+    potential = _state(block, divergence, weights, seeds).potential
+    return [block.start + potential.draw(kind, place) for place in places[block.start]]
 
 
-def draw_each(block: Block, seeds: Seeds, kind: int, certain: float, key: int) -> NDArray[np.intp]:
+def draw_each(
+    block: Block,
+    divergence: Divergence,
+    weights: Weights,
+    seeds: Seeds,
+    kind: int,
+    certain: float,
+    key: int,
+) -> NDArray[np.intp]:
     """Each row with a chance of its potential over `certain`, however the rows are blocked."""
-    amounts = _state(block, seeds).of_rows(slice(None), kind, share(seeds.weights, block))
+    amounts = _state(block, divergence, weights, seeds).potential.amounts(kind)
     rng = np.random.Generator(np.random.PCG64(key).advance(block.start))  # one step per number
     return block.start + np.flatnonzero(rng.random(len(amounts)) * certain < amounts)
 
 
-def savings(block: Block, seeds: Seeds, candidates: Array) -> Array:
+def savings(
+    block: Block, divergence: Divergence, weights: Weights, seeds: Seeds, candidates: Array
+) -> Array:
     """Bounds on what each candidate would take off the finite total, of shape (candidates, 2)."""
-    return _trials(block, seeds, candidates).savings
+    return _offered(block, divergence, weights, seeds, candidates).savings
 
 
-def changes(block: Block, seeds: Seeds, candidates: Array) -> Array:
+def changes(
+    block: Block, divergence: Divergence, weights: Weights, seeds: Seeds, candidates: Array
+) -> Array:
     """Exactly what each candidate would add to both totals, of shape (candidates, 2)."""
-    return _trials(block, seeds, candidates).changes()
+    return _offered(block, divergence, weights, seeds, candidates).potential.changes()
 
 
-def _trials(block: Block, seeds: Seeds, candidates: Array) -> Trials:
-    state, strips = _state(block, seeds), strips_of(block, seeds.divergence, candidates)
-    if state.tried is None:
-        trials = Trials(strips, candidates, state.closest, share(seeds.weights, block))
-        state.tried = candidates, trials
-    return state.tried[1]
+def attracted(block: Block, divergence: Divergence, weights: Weights, seeds: Seeds) -> Array:
+    """The weight of the rows that are nearest to each seed."""
+    labels = nearest(block, divergence, seeds.centers)
+    return np.bincount(labels, weights, seeds.count).astype(np.float64)

@@ -1,19 +1,23 @@
 """Choosing rows to start from: k-means++, and k-means|| for when a pass is dear."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
-from math import log
+from functools import reduce
+from itertools import accumulate, chain
+from math import inf, log
+from operator import add
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bregcore._kernels.assign import MOST_CENTERS
-from bregcore._rows import Block, Rows, as_rows, shaped
-from bregcore._rows.checks import RandomState, as_count, as_generator, check_fits
-from bregcore.centers.centroid import as_result, overflow, points_at, share, unit_weights
+from bregcore._checks import RandomState, as_count, as_generator
+from bregcore._kernels.seed import Potential
+from bregcore._rows import Block, Rows
+from bregcore.centers.centroid import overflow, points_at
 from bregcore.cluster import potential
-from bregcore.cluster.assignment import Problem, nearest
 from bregcore.cluster.potential import Seeds
-from bregcore.divergences import Array, Metric, get_divergence
+from bregcore.cluster.problem import Problem, as_problem
+from bregcore.divergences import Array, Divergence, Metric
 
 Indices = NDArray[np.int64]
 
@@ -43,8 +47,8 @@ def kmeans_plusplus(
     sample_weight : array of shape (n,), optional
     n_local_trials : int, optional
         Rows drawn for each centre, of which the one that lowers the objective most is kept. The
-        default is 2 + ln k. With 1 and a divergence whose root is a Hilbert-space distance, the
-        expected objective is within 8 (ln k + 2) of the best.
+        default is 2 + 1.5 ln k. With 1 and a divergence whose root is a Hilbert-space distance,
+        the expected objective is within 8 (ln k + 2) of the best.
     random_state : int or numpy.random.Generator, optional
 
     Returns
@@ -68,57 +72,52 @@ def kmeans_plusplus(
     >>> sorted(centers.tolist())
     [[1.0, 9.0], [8.0, 2.0]]
     """
-    problem = as_problem(X, n_clusters, metric, sample_weight)[0]
+    problem = as_problem(X, n_clusters, metric, sample_weight)
     if n_local_trials is not None:
         n_local_trials = as_count(n_local_trials, "n_local_trials")
     indices = plusplus(problem, as_generator(random_state), n_local_trials)
-    rows = problem.rows
-    return shaped(as_result(points_at(rows, indices), rows.divergence, rows.dtype), rows), indices
-
-
-def as_problem(
-    X: ArrayLike, n_clusters: int, metric: Metric, sample_weight: ArrayLike | None
-) -> tuple[Problem, float]:
-    """The checked input, and the factor that restores its weights."""
-    rows = as_rows(X, get_divergence(metric).squared(), sparse=True)
-    k = as_count(n_clusters, "n_clusters")
-    if k > rows.n:
-        raise ValueError(f"n_clusters is {k}, but X has only {rows.n} rows. Ask for fewer.")
-    if k > MOST_CENTERS:
-        raise ValueError(f"n_clusters is {k}, but the most is {MOST_CENTERS:,}.")
-    check_fits((k, rows.n_columns, 8), np.float64, "Ask for fewer clusters.")  # centres and sums
-    weights, unit = unit_weights(sample_weight, rows.n)
-    return Problem(rows, weights, k), unit
+    return problem.users_centers(points_at(problem.rows, indices)), indices
 
 
 def plusplus(problem: Problem, rng: np.random.Generator, n_trials: int | None = None) -> Indices:
     """The indices of k rows, by greedy k-means++."""
-    rows, n_trials = problem.rows, n_trials or 2 + int(log(problem.k))
+    # Half as many again as the usual ln k. A pass is bound by memory, so they cost little.
+    n_trials = n_trials or 2 + int(1.5 * log(problem.k))
     chosen = [_first(problem, rng)]
-    seeds = Seeds.start(problem, rows.take(chosen), room=problem.k)
+    seeds = Seeds.start(problem.rows.take(chosen), room=problem.k)
     while len(chosen) < problem.k:
-        starts, kind, totals = _potentials(rows, seeds)
-        if not totals.any():
+        kind, totals = _potentials(problem, seeds)
+        if not totals:
             raise problem.too_few_rows(len(chosen))
-        owners, targets = potential.locate(totals, rng.random(n_trials) * totals.sum())
-        drawn = np.concatenate(list(rows.map(potential.draw, seeds, kind, starts[owners], targets)))
-        candidates = np.asarray(rows.take(drawn), np.float64)
-        best = _best(rows, seeds, kind, candidates)
+        places = _places(totals, rng.random(n_trials).tolist())
+        drawn = list(chain(*problem.map(potential.draw, seeds, kind, places)))
+        candidates = np.asarray(problem.rows.take(drawn), np.float64)
+        best = _best(problem, seeds, kind, candidates)
         chosen.append(drawn[best])
         seeds = seeds.plus(candidates[best : best + 1])
     return np.array(chosen, np.int64)
 
 
-def _best(rows: Rows, seeds: Seeds, kind: int, candidates: Array) -> int:
+def _places(totals: dict[int, float], shares: list[float]) -> dict[int, list[float]]:
+    """With the blocks' totals laid end to end, how far into its block each share of them falls."""
+    blocks, edges = list(totals), [0.0, *accumulate(totals.values())]
+    places: dict[int, list[float]] = {}
+    for share in shares:
+        owner = bisect_right(edges, share * edges[-1], hi=len(blocks)) - 1
+        places.setdefault(blocks[owner], []).append(share * edges[-1] - edges[owner])
+    return places
+
+
+def _best(problem: Problem, seeds: Seeds, kind: int, candidates: Array) -> int:
     """The candidate that leaves the least potential: by its bounds, or else by measuring."""
-    if kind == potential.FINITE:
+    if len(candidates) == 1 or kind == potential.FINITE:
         with np.errstate(invalid="ignore"):
-            least, most = np.sum(list(rows.map(potential.savings, seeds, candidates)), axis=0).T
-        best = int(np.argmax(most))
-        if (np.delete(most, best) < least[best]).all():
+            least, most = reduce(add, problem.map(potential.savings, seeds, candidates)).T.tolist()
+        best = most.index(max(most))
+        if all(other < least[best] for other in most[:best] + most[best + 1 :]):
             return best
-    unreached, finite = np.sum(list(rows.map(potential.changes, seeds, candidates)), axis=0).T
-    return int(np.lexsort((finite, unreached))[0])
+    changes = reduce(add, problem.map(potential.changes, seeds, candidates)).tolist()
+    return changes.index(min(changes))
 
 
 def parallel(problem: Problem, rng: np.random.Generator) -> Indices:
@@ -129,20 +128,21 @@ def parallel(problem: Problem, rng: np.random.Generator) -> Indices:
     """
     rows, k = problem.rows, problem.k
     chosen = np.array([_first(problem, rng)])
-    seeds = Seeds.start(problem, rows.take(chosen))
+    seeds = Seeds.start(rows.take(chosen))
     while True:
         for _ in range(_ROUNDS):
-            _, kind, totals = _potentials(rows, seeds)
-            if not totals.any():
+            kind, totals = _potentials(problem, seeds)
+            if not totals:
                 break
-            options = seeds, kind, totals.sum() / (_OVERSAMPLING * k), int(rng.integers(2**63))
-            drawn = np.concatenate(list(rows.map(potential.draw_each, *options)))
+            certain, key = sum(totals.values()) / (_OVERSAMPLING * k), int(rng.integers(2**63))
+            drawn = np.concatenate([*problem.map(potential.draw_each, seeds, kind, certain, key)])
             if drawn.size:
                 chosen, seeds = np.append(chosen, drawn), seeds.plus(rows.take(drawn))
-        weights = np.sum(list(rows.map(_attracted, seeds)), axis=0, dtype=np.float64)
+        weights = reduce(add, problem.map(potential.attracted, seeds))
         if (n_distinct := int(np.count_nonzero(weights))) >= k:
-            return chosen[plusplus(Problem(_Drawn(seeds), weights / weights.max(), k), rng)]
-        if not totals.any():
+            among = Problem(_Drawn(seeds, rows.divergence), weights / weights.max(), k)
+            return chosen[plusplus(among, rng)]
+        if not totals:
             raise problem.too_few_rows(n_distinct)
 
 
@@ -155,31 +155,28 @@ def at_random(problem: Problem, rng: np.random.Generator) -> Indices:
 
 
 def _first(problem: Problem, rng: np.random.Generator) -> int:
-    weights, place = problem.weights, rng.random(1)
-    if weights is None:
-        return int(place[0] * problem.rows.n)
-    return int(potential.locate(weights, place * weights.sum())[0][0])
+    if problem.weights is None:
+        return int(rng.random() * problem.rows.n)
+    by_weight = Potential(problem.weights, None)
+    return by_weight.draw(potential.FINITE, rng.random() * by_weight.total()[potential.FINITE])
 
 
-def _potentials(rows: Rows, seeds: Seeds) -> tuple[Indices, int, Array]:
-    """Each block's first row, the kind of potential to draw by, and each block's total of that."""
-    starts, totals = map(np.array, zip(*rows.map(potential.total, seeds), strict=True))
-    kind = potential.UNREACHED if totals[:, potential.UNREACHED].any() else potential.FINITE
-    if not np.isfinite(sum(totals[:, kind].tolist())):
-        raise overflow(rows.divergence)
-    return starts, kind, totals[:, kind]
-
-
-def _attracted(block: Block, seeds: Seeds) -> np.ndarray:
-    labels = nearest(block, seeds.divergence, seeds.centers)
-    return np.bincount(labels, share(seeds.weights, block), len(seeds.centers))
+def _potentials(problem: Problem, seeds: Seeds) -> tuple[int, dict[int, float]]:
+    """The kind of potential to draw by, and each block's total if it has any, by its first row."""
+    both = dict(problem.map(potential.total, seeds))
+    unreached = any(each[potential.UNREACHED] for each in both.values())
+    kind = potential.UNREACHED if unreached else potential.FINITE
+    totals = {start: each[kind] for start, each in both.items() if each[kind]}
+    if sum(totals.values()) == inf:
+        raise overflow(problem.divergence)
+    return kind, totals
 
 
 class _Drawn(Rows):
     """Seeds as rows to choose among. They are prepared already."""
 
-    def __init__(self, seeds: Seeds) -> None:
-        super().__init__(seeds.centers, seeds.divergence, "X")
+    def __init__(self, seeds: Seeds, divergence: Divergence) -> None:
+        super().__init__(seeds.centers, divergence, "X")
         self._block = Block(seeds.centers, 0, {})
 
     def blocks(self) -> Iterator[Block]:

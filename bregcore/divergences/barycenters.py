@@ -11,15 +11,16 @@ Points are float64. Callers silence NumPy's warnings, since poles are expected h
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import qr, solve_triangular
+import scipy
 
 from bregcore._kernels.gradients import gradient_gaps, interpolate
 from bregcore.divergences.base import Divergence
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
+from bregcore.divergences.jensen_center import JensenStep, Pulls
+from bregcore.divergences.means import Summary
 from bregcore.divergences.separable import KullbackLeibler, Separable
 from bregcore.divergences.symmetrized import JensenBregman
 
@@ -29,11 +30,8 @@ _SHARES = 2.0 ** -np.arange(4, 120, 7)
 _STRAIGHT = 1e-3
 # Points that are independent by less than this, relative to their size, count as dependent.
 _RANK_TOLERANCE = 1e-11
-# Newton's method for a Jensen-Shannon centre takes about six steps, and one more after this size.
+# Newton's method for a Jensen-Shannon centre reaches the last place with a step of this size.
 _LAST_STEP = 1e-9
-_MOST_STEPS = 60
-# Such a centre falls as 2^(−1/weight) in a rare column. Below this share of the mean it is moot.
-_NEGLIGIBLE = 1e-100
 
 
 class Barycenter(ABC):
@@ -173,11 +171,7 @@ class ColumnMean(Mean):
 
 
 class JensenShannonCenter(Barycenter):
-    """Solves Σ λᵢ log(c/mᵢ) = τ in each column, where mᵢ = (xᵢ + c)/2.
-
-    τ is 0, or the multiplier that keeps c on the simplex. The left side is concave and increasing
-    in log c, so Newton's method in log c converges from anywhere.
-    """
+    """`JensenStep`'s centre, from pulls that do not cancel. Below, mᵢ = (xᵢ + c)/2."""
 
     divergence: JensenBregman
     needs_support = True
@@ -196,21 +190,10 @@ class JensenShannonCenter(Barycenter):
         center[used] = self.solve(sums, center[used], points.max(axis=0))
         return center
 
-    def solve(
-        self, sums: Callable[[Array], tuple[Array, Array]], mean: Array, greatest: Array | float
-    ) -> Array:
+    def solve(self, pulls: Pulls, mean: Array, greatest: Array | float) -> Array:
         """The centre, given Σ λᵢ log(mᵢ/c) and its rate of fall as a function of c."""
-        center, least = mean, np.maximum(_NEGLIGIBLE * mean, 5e-324)
-        for _ in range(_MOST_STEPS):
-            logs, rates = sums(center)
-            step = logs / rates
-            if self.divergence.norm:
-                multiplier = (1 - center.sum() - center @ step) / (center / rates).sum()
-                step, greatest = step + np.clip(multiplier, 0, np.log(2)) / rates, 1.0
-            previous, center = center, np.clip(center * np.exp(finite(step)), least, greatest)
-            if (np.abs(center - previous) <= _LAST_STEP * previous).all():
-                break
-        return _on_simplex(center) if self.divergence.norm else center
+        summary = Summary(np.ones(1), mean, np.zeros(()), np.asarray(greatest))
+        return JensenStep(self.divergence.base).solve(pulls, mean, summary, _LAST_STEP)
 
     def factor(self, points: Array, weights: Array, center: Array) -> Array:
         logs, rates = self._terms(points, weights, center)
@@ -254,9 +237,13 @@ def _basis(gaps: Array) -> tuple[np.ndarray, Array]:
     """Which rows span the others, and the combinations of those that give every row."""
     scaled = finite(gaps / np.abs(gaps).max(axis=0))
     sizes = np.abs(scaled).max(axis=1)
-    triangle, order = qr(finite(scaled.T / sizes), mode="r", pivoting=True, check_finite=False)
+    triangle, order = scipy.linalg.qr(
+        finite(scaled.T / sizes), mode="r", pivoting=True, check_finite=False
+    )
     rank = np.count_nonzero(np.abs(np.diag(triangle)) > _RANK_TOLERANCE)
     combinations = np.zeros((len(gaps), rank))
     if rank:
-        combinations[order] = solve_triangular(triangle[:rank, :rank], triangle[:rank]).T
+        combinations[order] = scipy.linalg.solve_triangular(
+            triangle[:rank, :rank], triangle[:rank]
+        ).T
     return order[:rank], combinations * sizes[:, None] / sizes[order[:rank]]

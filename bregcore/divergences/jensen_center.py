@@ -4,19 +4,20 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import logsumexp
 
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
-from bregcore.divergences.means import CenterStep, Summary, nudges, scaled
+from bregcore.divergences.means import CenterStep, Summary, scaled
+
+# For some centres: each entry's *pull*, the mean of ∇F((x + c)/2) − ∇F(c), which is 0 at the best
+# centre, and the *rate* at which that falls as ∇F(c) rises.
+Pulls = Callable[[Array], tuple[Array, Array]]
 
 _MOST_STEPS = 1000
-# A column that few rows use has its centre near 2^−(n/few) of them. Stop it short of underflow.
-_FLOOR = 1e-300
-_LEAST_PULL = 1e-7  # a measured slope that is closer than this to 1 is mostly rounding
 # Rounding in a mean of logarithms, relative to the centre.
 _NOISE = 2e-13
-_MULTIPLIER_STEPS = 50  # at most, of Newton's method on a convex function
+# A secant over a shorter relative step than this, or a rate under it, is mostly rounding.
+_SECANT = 1e-7
 
 
 class JensenStep(CenterStep):
@@ -37,7 +38,7 @@ class JensenStep(CenterStep):
         with np.errstate(all="ignore"):
             points = self.generator.grad_inverse(summary.gradients)
         if self.generator.poles():
-            points = np.maximum(points, np.minimum(summary.means, _FLOOR))
+            points = np.maximum(points, _floor(summary.means))
         # A centre on a pole that it shares with any row would stay there, so restart that column.
         points = np.where(np.isfinite(summary.gradients), points, summary.means)
         if self.generator.kind and self.generator.domain.least == 0:
@@ -47,78 +48,109 @@ class JensenStep(CenterStep):
         return summary.pinned(points)
 
     def settle(self, summarize: Callable[[Array], Summary], centers: Array, tol: float) -> Array:
-        """Repeat the step until it moves no entry by more than `tol` of its scale."""
-        newton = _Newton(self.generator, summarize) if self.generator.kind else None
-        for _ in range(_MOST_STEPS):
-            summary = summarize(centers)
-            moved = self(summary, centers)
-            if newton:
-                moved = summary.pinned(newton.step(summary, centers, moved))
-            allowed = tol * self._scale(summary, moved) + _NOISE * np.abs(moved)
-            if (np.abs(moved - centers) <= allowed).all():
-                return moved
-            centers = moved
+        """A plain step, which takes the centres off the poles, and then `solve`."""
+        summary = summarize(centers)
+        start, pulls = self(summary, centers), _Secants(self.generator, summarize, centers, summary)
+        return summary.pinned(self.solve(pulls, start, summary, tol))
+
+    def solve(self, pulls: Pulls, centers: Array, summary: Summary, tol: float) -> Array:
+        """Newton's method in gradients, until no entry moves by more than `tol` of its scale.
+
+        For Jensen-Shannon a pull is convex and falling, so this converges from any start that is
+        off the poles. Otherwise a step that leaves the root's bracket gives way to the plain one.
+        A generator whose columns interact has neither rates nor brackets, so it takes plain steps.
+        """
+        generator, (least, greatest, spread) = self.generator, self._range(summary)
+        low, high = np.full((), -np.inf), np.full((), np.inf)
+        with np.errstate(all="ignore"):
+            for _ in range(_MOST_STEPS):
+                pull, rates = pulls(centers)
+                free = np.isfinite(pull) & (rates > 0)  # an entry on a pole stays there
+                pull = np.where(free, pull, 0)
+                rates = np.where(free, rates, 1) if generator.kind else np.ones(())
+                if generator.norm:
+                    pull = pull + _multiplier(centers, pull, rates)
+                if generator.kind == "entropy":  # as a product, which keeps the last place
+                    moved = (centers * np.exp(np.minimum(pull / rates, 700))).clip(least, greatest)
+                else:
+                    low, high = np.where(pull > 0, centers, low), np.where(pull < 0, centers, high)
+                    moved = self._bracketed(centers, pull, rates, low, high).clip(least, greatest)
+                size = np.abs(moved)
+                scale = np.minimum(size, spread) if generator.domain.least >= 0 else spread
+                settled = np.abs(moved - centers) <= tol * scale + _NOISE * size / rates
+                centers = moved
+                if settled.all():
+                    return centers / centers.sum(-1, keepdims=True) if generator.norm else centers
         message = f"the Jensen centroid was still moving after {_MOST_STEPS} steps."
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
         return centers
 
-    def _scale(self, summary: Summary, centers: Array) -> Array:
-        """An entry's size, but not far under its rows' if it may be 0, nor over their spread."""
-        generator, size = self.generator, np.abs(centers)
-        spread = np.abs(summary.means)
-        if summary.least is not None and summary.greatest is not None:
+    def _bracketed(
+        self, centers: Array, pull: Array, rates: Array, low: Array, high: Array
+    ) -> Array:
+        slopes, inverse = self.generator.grad(centers), self.generator.grad_inverse
+        plain = inverse(slopes + pull)
+        if not self.generator.kind:
+            return plain
+        aim = inverse(slopes + pull / rates)
+        return np.where(pull == 0, centers, np.where((low < aim) & (aim < high), aim, plain))
+
+    def _range(self, summary: Summary) -> tuple[Array | float, Array | float, Array]:
+        """Bounds on each entry of the centres, and a scale for it."""
+        generator, spread = self.generator, np.abs(summary.means)
+        least: Array | float = generator.domain.least
+        greatest: Array | float = 1.0 if generator.norm else generator.domain.greatest
+        if summary.least is not None and summary.greatest is not None and not generator.norm:
             spread = summary.greatest - summary.least
-        if generator.poles():  # an entry far under its rows is a stiff root, with fewer digits
-            size = size + np.minimum(spread / 100, 1e4 * size)
-        elif generator.domain.least <= 0:
-            size = size + spread / 100
-        return size if generator.norm or not generator.kind else np.minimum(size, spread)
+            if generator.kind:
+                least, greatest = summary.least, summary.greatest
+            else:
+                spread = spread.max(axis=-1, keepdims=True)
+        if generator.poles():
+            least = np.maximum(least, _floor(summary.means))
+        return least, greatest, spread
 
 
-class _Newton:
-    """Speeds the update up for a generator that goes column by column.
+class _Secants:
+    """`Pulls` at one pass over the rows each, with rates from the pass before."""
 
-    In gradients, each entry follows t ← g(t) with a slope between 0 and 1: a half for close rows,
-    but nearly 1 in a column that is mostly zeros. A second pass, from a nearby point, measures it.
-    """
+    def __init__(
+        self,
+        generator: Bregman,
+        summarize: Callable[[Array], Summary],
+        centers: Array,
+        summary: Summary,
+    ) -> None:
+        self.grad, self.summarize = generator.grad, summarize
+        # A rate is a half for close rows, but nearly 0 in a column that is mostly zeros.
+        self.rates: Array = np.full((), 0.5)
+        self._move_to(centers, summary)
 
-    def __init__(self, generator: Bregman, summarize: Callable[[Array], Summary]) -> None:
-        self.generator, self.summarize = generator, summarize
-        # Brackets on the fixed points, in gradients.
-        self.low: Array = np.full((), -np.inf)
-        self.high: Array = np.full((), np.inf)
+    def __call__(self, centers: Array) -> tuple[Array, Array]:
+        before, slopes, pull = self.centers, self.slopes, self.pull
+        self._move_to(centers, self.summarize(centers))
+        secants = (pull - self.pull) / (self.slopes - slopes)
+        sound = np.isfinite(secants) & (np.abs(centers - before) > _SECANT * np.abs(centers))
+        self.rates = np.where(sound, secants.clip(_SECANT, 1), self.rates)
+        return self.pull, self.rates
 
-    def step(self, summary: Summary, centers: Array, plain: Array) -> Array:
-        """Newton's step for t = g(t), or where that goes astray, the plain one."""
-        grad, nearby = self.generator.grad, centers + nudges(self.generator.domain, centers)
-        g, nearby_g = summary.gradients, self.summarize(nearby).gradients
-        assert g is not None and nearby_g is not None
+    def _move_to(self, centers: Array, summary: Summary) -> None:
+        assert summary.gradients is not None
         with np.errstate(all="ignore"):
-            t = grad(centers)
-            slopes = (nearby_g - g) / (grad(nearby) - t)
-            free = np.isfinite(slopes) & (plain != 0)
-            factors = np.where(free, 1 / np.clip(1 - slopes, _LEAST_PULL, 1), 1)
-            if self.generator.norm:
-                logs = np.where(free, t + factors * (g - logsumexp(g, 1)[:, None] - t), grad(plain))
-                return np.maximum(_on_simplex(logs, factors), np.minimum(plain, _FLOOR))
-            self.low = np.where(free & (g > t), t, self.low)
-            self.high = np.where(free & (g < t), t, self.high)
-            aim = t + factors * (g - t)
-            if self.generator.poles():
-                aim = np.maximum(aim, np.log(_FLOOR))
-            points = self.generator.grad_inverse(aim)
-            # An aim outside the gradient's range does not survive the round trip.
-            sound = free & (np.abs(grad(points) - aim) <= 1e-3 * np.abs(aim - t))
-            sound &= (self.low <= aim) & (aim <= self.high) & np.isfinite(points)
-        return np.where(sound, summary.boxed(points), plain)
+            self.centers, self.slopes = centers, self.grad(centers)
+            self.pull = summary.gradients - self.slopes
 
 
-def _on_simplex(logs: Array, factors: Array) -> Array:
-    """The simplex takes one multiplier off every g, which is stretched like the rest of a step."""
-    for _ in range(_MULTIPLIER_STEPS):
-        excess = logsumexp(logs, axis=1, keepdims=True)
-        points = np.exp(logs - excess)
-        if (np.abs(excess) < 1e-14).all():
-            break
-        logs = logs - factors * (excess / (points * factors).sum(axis=1, keepdims=True))
-    return points
+def _floor(means: Array) -> Array:
+    """A column that few rows use has its centre near 2^−(n/few) of them, which may underflow."""
+    return np.minimum(1e-20 * means, 1e-300)
+
+
+def _multiplier(centers: Array, pull: Array, rates: Array) -> Array:
+    """What the simplex adds to every pull, so that to first order the step ends on it.
+
+    A pull is at least −log 2, and their mean under the centre is at most 0, which bounds this.
+    """
+    shares = centers / rates
+    missing = 1 - (centers + shares * pull).sum(axis=-1, keepdims=True)
+    return (missing / shares.sum(axis=-1, keepdims=True)).clip(0, np.log(2))

@@ -9,15 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bregcore._kernels.prepare import scaled_rows
-from bregcore.divergences.domain import Array, Domain
+from bregcore.divergences.domain import Array
 
 if TYPE_CHECKING:
     from bregcore.divergences.base import Divergence
     from bregcore.divergences.bregman import Bregman
 
 _TINIEST = 5e-324
-# The relative step of a difference that stands for a derivative: the cube root of the roundoff.
-DIFFERENCE = 5e-6
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Summary:
 
     def boxed(self, points: Array) -> Array:
         """The points, moved into each cluster's box where rounding has put them outside."""
-        return points if self.least is None else np.clip(points, self.least, self.greatest)
+        return points if self.least is None else points.clip(self.least, self.greatest)
 
     def pinned(self, points: Array) -> Array:
         """The points, but for a cluster of identical rows exactly that row."""
@@ -150,12 +148,6 @@ class Direction(CenterStep):
 
     def __call__(self, summary: Summary, centers: Array) -> Array:
         return summary.pinned(scaled(summary.means, 2, centers))
-
-
-def nudges(domain: Domain, points: Array) -> Array:
-    """A step for each entry that is small beside its distance from the domain's edges."""
-    reach = np.minimum(points - domain.least, domain.greatest - points)
-    return DIFFERENCE * np.where(np.isfinite(reach), reach, 1.0)
 
 
 def scaled(points: Array, norm: int, otherwise: Array) -> Array:

@@ -6,15 +6,18 @@ Its gradient is (t − g) + A(c − m) + H [(c − m) + B(t − g)], with H the 
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 
+from bregcore._kernels.balance import flat_points
 from bregcore._threads import single_threaded_blas
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
-from bregcore.divergences.means import DIFFERENCE, CenterStep, GradientMean, Summary, nudges, scaled
+from bregcore.divergences.means import CenterStep, GradientMean, Summary, scaled
 
-_BISECTIONS = 52  # ten for the exponent, and the rest for twelve digits
+# The relative step of a difference that stands for a derivative: the cube root of the roundoff.
+_DIFFERENCE = 5e-6
 _NEWTON_STEPS = 100
 _CONJUGATE_STEPS = 50
 _HALVINGS = 40
@@ -36,12 +39,14 @@ class SymmetrizedStep(CenterStep):
 
     def __call__(self, summary: Summary, centers: Array) -> Array:
         base, means = self.generator, summary.boxed(summary.means)
-        with np.errstate(all="ignore"), single_threaded_blas():
+        coupled = max(self.A.ndim, self.B.ndim) == 2
+        with np.errstate(all="ignore"), single_threaded_blas() if coupled else nullcontext():
             cost = _Cost(self, means, summary)
             other_mean = np.where(cost.free, GradientMean(base)(summary, means), means)
-            if base.kind and not base.norm and max(self.A.ndim, self.B.ndim) < 2:
+            if base.kind and not (base.norm or coupled):
                 # The cost need not be convex, so the present centre may be in a better basin.
-                found = _bisect(cost, means, other_mean)
+                between = means, other_mean, cost.gradients
+                found = flat_points(base.kind, base.p, *between, self.A, self.B)
                 terms = cost.terms(found)
                 better = cost.terms(centers) < terms - 1e-9 * np.abs(terms)
                 return summary.pinned(np.where(better & cost.free, centers, found))
@@ -78,7 +83,8 @@ class _Cost:
 
     def curvature(self, centers: Array) -> Array:
         """The Hessian of a separable generator, as its diagonal."""
-        step = nudges(self.base.domain, centers)
+        reach = np.minimum(centers - self.base.domain.least, self.base.domain.greatest - centers)
+        step = _DIFFERENCE * np.where(np.isfinite(reach), reach, 1.0)
         above, below = centers + step, centers - step
         values = (self.base.grad(above) - self.base.grad(below)) / (above - below)
         return np.where(self.free & np.isfinite(values) & (values > 0), values, 1.0)
@@ -87,7 +93,7 @@ class _Cost:
         """Multiplication by H. A user's generator has none, so it is a difference of gradients."""
         if self.base.kind:
             return self.curvature(centers).__mul__
-        size = DIFFERENCE * (np.abs(centers) + np.abs(self.means)).max(axis=1, keepdims=True)
+        size = _DIFFERENCE * (np.abs(centers) + np.abs(self.means)).max(axis=1, keepdims=True)
 
         def multiply(vectors: Array) -> Array:
             step = (size + 1e-150) / np.maximum(np.abs(vectors).max(axis=1, keepdims=True), 1e-150)
@@ -99,19 +105,6 @@ class _Cost:
     def gradient(self, centers: Array, H: Callable[[Array], Array]) -> Array:
         x, t = self._gaps(centers)
         return self.free * (t + times(x, self.A) + H(x + times(t, self.B)))
-
-
-def _bisect(cost: _Cost, first: Array, second: Array) -> Array:
-    """Column by column, the cost falls from both means towards a point between them."""
-    low, high = np.minimum(first, second), np.maximum(first, second)
-    for _ in range(_BISECTIONS):
-        far_apart = (low > 0) & (high > 4 * low)
-        middle = np.where(far_apart, np.sqrt(low) * np.sqrt(high), low / 2 + high / 2)
-        if (high - low <= 1e-12 * np.minimum(np.abs(middle), np.abs(first - second))).all():
-            break
-        rising = cost.gradient(middle, cost.hessian(middle)) > 0
-        low, high = np.where(rising, low, middle), np.where(rising, middle, high)
-    return np.clip(middle, low, high)
 
 
 def _descend(cost: _Cost, centers: Array) -> Array:

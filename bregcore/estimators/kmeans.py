@@ -14,8 +14,8 @@ from bregcore._checks import RandomState, as_weights, check_fits
 from bregcore._rows import as_rows
 from bregcore.centers.centroid import as_result
 from bregcore.cluster import kmeans
-from bregcore.cluster.assignment import Problem, TooFewRowsError
 from bregcore.cluster.lloyd import measure
+from bregcore.cluster.problem import Problem, TooFewRowsError
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.estimators.base import Adapter
 from bregcore.estimators.stream import absorb

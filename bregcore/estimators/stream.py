@@ -5,13 +5,14 @@ from operator import add
 
 import numpy as np
 
-from bregcore._rows import Block
-from bregcore.centers.centroid import points_at, share
-from bregcore.centers.summary import Labels, summarize
-from bregcore.cluster.assignment import Problem, nearest_with_values
+from bregcore._rows import Block, PerRow
+from bregcore.centers.centroid import points_at
+from bregcore.centers.summary import summarize
+from bregcore.cluster.assignment import nearest_with_values
 from bregcore.cluster.lloyd import measure
-from bregcore.divergences import Array, Divergence
-from bregcore.divergences.means import CenterStep, Summary
+from bregcore.cluster.problem import Problem
+from bregcore.divergences import Array
+from bregcore.divergences.means import Summary
 
 # For centres that are found by iteration. The next batch moves them by far more.
 _TOLERANCE = 1e-8
@@ -32,25 +33,12 @@ def absorb(batch: Problem, centers: Array, counts: Array) -> tuple[Array, Array]
 
     def one_pass(present: Array) -> Summary:
         result[filled] = present
-        parts = batch.rows.map(_summary, divergence, step, result, labels, batch.weights)
-        old = summarize(old_rows, divergence, step, result, own, counts)
+        parts = batch.map(summarize, step, result, PerRow(labels))
+        old = summarize(Block(old_rows, 0), divergence, counts, step, result, own)
         return (reduce(add, parts) + old)[filled]
 
     result[filled] = step.settle(one_pass, centers[filled], _TOLERANCE)
     return result, totals
-
-
-def _summary(
-    block: Block,
-    divergence: Divergence,
-    step: CenterStep,
-    centers: Array,
-    labels: Labels,
-    weights: Array | None,
-) -> Summary:
-    return summarize(
-        block.data, divergence, step, centers, labels[block.span], share(weights, block)
-    )
 
 
 def _revived(batch: Problem, centers: Array, counts: Array) -> Array:

@@ -37,9 +37,15 @@ def test_defaults_match_the_true_classes(name, of_the_classes, seed, dataset):
 
 
 @pytest.mark.parametrize("metric", ["kl", "kl_simplex", "logistic"])
-@pytest.mark.parametrize("k", [2, 11])
-def test_no_single_move_gains(metric, k, rng):
+@pytest.mark.parametrize(("k", "kind"), [(2, "plain"), (18, "plain"), (4, "offset"), (4, "wide")])
+def test_no_single_move_gains(metric, k, kind, rng, monkeypatch):
+    """An offset and a wide range are beyond the float32 prices, whose error bound must show it."""
+    monkeypatch.setattr("bregcore.cluster.hartigan._BATCH_ROWS", 7)
     X = counts(rng, 30, 25)
+    if kind == "offset":
+        X = np.column_stack([X / 1e5, np.full(len(X), 0.9)])
+    elif kind == "wide":
+        X = X * np.where(np.arange(25) % 2, 10 ** rng.uniform(-45, 0, 25), 1)
     points, weights = bc.get_divergence(metric).scale(X), rng.uniform(1, 3, len(X))
 
     def objective(labels):

@@ -1,8 +1,11 @@
 import pickle
+from dataclasses import replace
 
+import dask.array as da
 import numpy as np
 import pytest
 from catalog import MAKERS, brute_force, every_kind, nasty_rows
+from scipy import sparse
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
@@ -51,6 +54,8 @@ def test_centres_are_the_centroids_of_their_nearest_rows(name, rng):
 @every_kind
 def test_labels_are_exact_on_nasty_rows(name, kind, rng):
     metric = MAKERS[name](7)
+    if kind in ("huge", "tiny") and metric.squared().degree == 2:
+        pytest.skip("the oracle is out of range; see test_units_change_nothing")
     X = nasty_rows(kind, metric, 500, 7, rng)
     try:
         result = kmeans(X, 5, metric, max_iter=3, n_init=1, random_state=0)
@@ -59,6 +64,36 @@ def test_labels_are_exact_on_nasty_rows(name, kind, rng):
         assert any(cause in str(error) for cause in ("overflows", "distinct", "finite"))
     else:
         assert_exact(X, result)
+
+
+@pytest.mark.parametrize("name", ["euclidean", "mahalanobis", "power", "jensen_power"])
+@pytest.mark.parametrize("power", [-660, -520, -100, 505, 660])
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array, da.from_array])
+def test_units_change_nothing(name, power, layout, rng):
+    """Not even where the divergences themselves underflow or overflow."""
+    X, metric = blobs(rng, 60, 3), MAKERS[name](3)
+    rows, options = layout(np.ldexp(X, power)), {"max_iter": 3, "random_state": 0}
+    expected, result = (kmeans(each, 4, metric, init="k-means++", **options) for each in (X, rows))
+    np.testing.assert_array_equal(result.labels, expected.labels)
+    np.testing.assert_array_equal(result.predict(rows), expected.labels)
+    np.testing.assert_allclose(np.ldexp(result.centers, -power), expected.centers, rtol=1e-9)
+    with np.errstate(over="ignore"):
+        inertia = np.ldexp(expected.inertia, int(power * result.divergence.degree))
+    assert result.inertia == pytest.approx(inertia, rel=1e-9, abs=1e-320)
+
+
+def test_one_row_whose_square_overflows():
+    result = kmeans([[1], [2], [9], [1e200]], 3, init=[[0], [8], [1e199]])
+    assert (result.centers.ravel().tolist(), result.inertia) == ([1.5, 9, 1e200], 0.5)
+
+
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_js_where_all_centres_are_about_as_far(layout, rng):
+    X = rng.random((400, 90))[rng.integers(400, size=900)]
+    result = kmeans(layout(X), 12, "js", max_iter=3, random_state=0)
+    assert_exact(X, result)
+    twins = replace(result, centers=np.vstack([result.centers] * 2))
+    np.testing.assert_array_equal(twins.predict(layout(X)), result.labels)
 
 
 @pytest.mark.parametrize("metric", ["sqeuclidean", "kl", "reverse_itakura_saito", "jeffreys", "js"])
@@ -76,7 +111,7 @@ def test_skipping_changes_nothing(metric, dtype, rng):
     assert_exact(X, rounded)
 
 
-@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine", "kl", "itakura_saito"])
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine", "kl", "itakura_saito", "reverse_kl"])
 @pytest.mark.parametrize("kind", ["plain", "weights", "zeros", "spread", "constant"])
 @pytest.mark.parametrize("d", [3, 11])
 def test_running_sums_follow_whole_passes(metric, kind, d, rng):
@@ -172,6 +207,16 @@ def test_kernel_method(metric, rng):
         shares /= shares.sum(axis=0)
         distances = np.diag(shares.T @ K @ shares) - 2 * K @ shares
         np.testing.assert_array_equal(distances.argmin(axis=1), result.labels)
+
+
+def test_kernel_method_with_sums_that_do_not_fit(rng, monkeypatch):
+    X = blobs(rng, 300, 2)
+    expected = kmeans(X, 9, "js", method="kernel", random_state=0)
+    monkeypatch.setattr("bregcore.cluster.kernel._KEPT_VALUES", 5 * len(X))
+    monkeypatch.setattr("bregcore.cluster.kernel._GROUP_VALUES", 2 * len(X))
+    result = kmeans(X, 9, "js", method="kernel", random_state=0)
+    np.testing.assert_array_equal(result.labels, expected.labels)
+    assert result.n_iter == expected.n_iter > 2
 
 
 @pytest.mark.parametrize("metric", ["sqeuclidean", "js", "kl"])

@@ -72,6 +72,13 @@ def test_silhouette(metric, rng):
     assert silhouette_score(X, labels, metric) == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_silhouette_where_squares_are_out_of_range(scale, rng):
+    X, labels = rng.normal(size=(40, 2)), np.arange(40) % 3
+    expected = their_silhouette(X, labels, metric="sqeuclidean")
+    assert silhouette_score(X * scale, labels, "sqeuclidean") == pytest.approx(expected)
+
+
 def test_silhouette_of_infinite_and_zero_divergences():
     assert silhouette_score([[1, 0], [2, 0], [0, 1], [0, 2]], [0, 0, 1, 1], "jeffreys") == 1
     assert silhouette_score(np.ones((4, 2)), [0, 0, 1, 1]) == 0

@@ -35,20 +35,21 @@ def faiss_itakura_saito(X: Any, Q: Any) -> Any:
     return index.search(np.column_stack([Q, np.ones(len(Q), Q.dtype)]), K)
 
 
-def napf_tree(X: Any, Q: Any) -> Any:
+def napf_tree(X: Any, Q: Any, k: int = K) -> Any:
     import napf
 
-    return napf.KDT(X, nthread=max_threads()).knn_search(Q, K, nthread=max_threads())
+    tree = napf.KDT(np.ascontiguousarray(X), nthread=max_threads())
+    return tree.knn_search(np.ascontiguousarray(Q), k, nthread=max_threads())
 
 
-def pykdtree_tree(X: Any, Q: Any) -> Any:
+def pykdtree_tree(X: Any, Q: Any, k: int = K) -> Any:
     from pykdtree.kdtree import KDTree
 
-    return KDTree(X).query(Q, K)
+    return KDTree(X).query(Q, k)
 
 
-def scipy_tree(X: Any, Q: Any) -> Any:
-    return cKDTree(X, balanced_tree=False).query(Q, K, workers=max_threads())
+def scipy_tree(X: Any, Q: Any, k: int = K) -> Any:
+    return cKDTree(X, balanced_tree=False).query(Q, k, workers=max_threads())
 
 
 def _race(X: Any, Q: Any, metric: str, **peers: Callable[[Any, Any], Any]) -> Race:

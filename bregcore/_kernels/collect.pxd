@@ -1,13 +1,15 @@
 from libc.stdint cimport uint64_t
 
 from bregcore._kernels.arrays cimport Matrix, intp
+from bregcore._kernels.entries cimport Entry, partition_entries, precedes, sort_entries
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.simd cimport LANES, at_most, bits, load, vd
 
 
-cdef struct Entry:
-    double value
-    intp index
+cdef struct Shortlist:
+    # Entries in no order, among which are the k least so far. It is cut back to those when due.
+    Entry* entries
+    intp n, due
 
 
 cdef struct Slot:
@@ -19,10 +21,8 @@ cdef struct Slot:
     Entry worst  # the value and id that a row must beat, or equal, to be kept
     Entry* pending  # lower bounds and positions of rows that have not been measured yet
     intp n_pending
-    Entry* found
-    intp n_found
-    double* uppers
-    intp n_uppers
+    Shortlist found  # measured values and ids
+    Shortlist uppers  # upper bounds and positions
 
 
 cdef struct Bundle:
@@ -65,6 +65,7 @@ cdef class Collector:
     cdef int drain(self, Bundle* bundle) except -1 nogil
     cdef int settle(self, Slot* slot) except -1 nogil
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil
+    cdef void tighten(self, Slot* slot) noexcept nogil
     cdef int close(self, Slot* slot) except -1 nogil
     cdef double limit_for(self, double value) noexcept nogil
 
@@ -77,18 +78,6 @@ cdef class Nearest(Collector):
     cdef intp* out_indices
     cdef const double* reach
     cdef const intp* places
-
-    cdef intp _rank_pending(self, Slot* slot, double* distances, intp* ids) except -1 nogil
-
-
-cdef void replace_top(Entry* heap, intp n, Entry entry) noexcept nogil
-cdef intp partition_entries(Entry* entries, intp n, intp at) noexcept nogil
-cdef void sort_entries(Entry* entries, intp n) noexcept nogil
-
-
-cdef inline bint precedes(Entry a, Entry b) noexcept nogil:
-    """The order of every result: by value, then by index."""
-    return (a.value < b.value) | ((a.value == b.value) & (a.index < b.index))
 
 
 cdef inline unsigned lanes_within(const Bundle* bundle, const vd* lowers) noexcept nogil:

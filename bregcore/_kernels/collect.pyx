@@ -10,24 +10,25 @@ import numpy as np
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport INT64_MAX, uint16_t, uint64_t
+from libc.string cimport memmove
 
 from bregcore._kernels.arrays cimport (
     as_matrix, doubles, indices, intp, repeated, row_of, rows_at)
+from bregcore._kernels.entries cimport Entry, precedes, select_entries, sort_entries
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, count_bits, equal, less, load, lowest_bit, mask, prefetch, splat, store,
+    LANES, at_most, count_bits, equal, load, lowest_bit, mask, prefetch, splat, store,
     vd, vmax, vmin, where)
 
 # Looked up once: a search for one query takes only a few microseconds.
 cdef object _empty = np.empty, _INDEX = np.dtype(np.int64)
 
 cdef enum:
-    BATCH = 32  # the most rows measured between two looks at the limit
+    BATCH = 32  # the most rows in one call of the form
     SPARE = 96  # pending rows beyond 2k: enough that a sharp filter settles only once
-    LANE_LISTS = 64  # up to this k, sorted lists across the lanes beat a heap in each
-    INSERTION_SORT = 24  # up to this many entries
+    LANE_LISTS = 64  # up to this k, sorted lists across the lanes beat a shortlist in each
     WAITING_ROWS = 128  # more than a packet meets in a search among a few columns
-    BATCH_NANOSECONDS = 1000  # a batch that would take longer is made smaller
+    BATCH_NANOSECONDS = 500  # of measuring, which is worth another look at the limit
 
 
 cdef struct Waiting:
@@ -70,7 +71,7 @@ cdef class Collector:
         slot.worst = Entry(DBL_MAX, INT64_MAX)
         slot.limit = self.limit_for(INFINITY)
         slot.pending = <Entry*>memory
-        slot.n_pending = slot.n_found = slot.n_uppers = 0
+        slot.n_pending = slot.found.n = 0
         return 0
 
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
@@ -106,40 +107,58 @@ cdef class Collector:
 
     cdef int settle(self, Slot* slot) except -1 nogil:
         """Measure the pending rows that still matter, the most promising first."""
-        cdef intp positions[BATCH]
-        cdef double values[BATCH]
-        cdef intp t, count, start = 0, n = _drop_beaten(slot)
-        if n > self.batch:
-            sort_entries(slot.pending, n)
-        while start < n and slot.pending[start].value <= slot.limit:
-            count = min(self.batch, n - start)
-            for t in range(count):
-                positions[t] = slot.pending[start + t].index
-                prefetch(row_of(&self.rows, positions[t]).data)
-            self.form.measure(repeated(&self.queries, slot.query), rows_at(&self.rows, positions),
-                              count, values)
-            for t in range(count):
-                if values[t] <= slot.worst.value:
-                    self.accept(slot, positions[t], values[t])
-            start += count
-        slot.n_pending = 0
+        cdef intp count, n
+        while _drop_beaten(slot):
+            count = n = slot.n_pending
+            if self.wanted:
+                count = min(n, max(self.wanted - slot.found.n, self.batch, n // 4))
+            if count < n:
+                select_entries(slot.pending, n, count - 1)
+            _measure(self, slot, count)
+            slot.n_pending = n - count
+            if count < n:
+                memmove(slot.pending, slot.pending + count, (n - count) * sizeof(Entry))
+                self.tighten(slot)
         return 0
 
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
         """Take a measured row that is not passed over, and no larger than the slot's worst."""
         return 0
 
+    cdef void tighten(self, Slot* slot) noexcept nogil:
+        """Lower the slot's limit by the rows that it has accepted, if enough of them are new."""
+
     cdef int close(self, Slot* slot) except -1 nogil:
         return self.settle(slot)
+
+
+cdef inline int _measure(Collector collector, Slot* slot, intp n) except -1 nogil:
+    """Measure the first n pending rows."""
+    cdef intp positions[BATCH]
+    cdef double values[BATCH]
+    cdef intp t, start, count
+    for start from 0 <= start < n by BATCH:
+        count = min(<intp>BATCH, n - start)
+        for t in range(count):
+            positions[t] = slot.pending[start + t].index
+            prefetch(row_of(&collector.rows, positions[t]).data)
+        collector.form.measure(repeated(&collector.queries, slot.query),
+                               rows_at(&collector.rows, positions), count, values)
+        for t in range(count):
+            if values[t] <= slot.worst.value:
+                collector.accept(slot, positions[t], values[t])
+    return 0
 
 
 cdef inline intp _drop_beaten(Slot* slot) noexcept nogil:
     cdef intp t, kept = 0
     cdef Entry* pending = slot.pending
     cdef double limit = slot.limit
+    cdef bint matters
     for t in range(slot.n_pending):
+        matters = pending[t].value <= limit
         pending[kept] = pending[t]
-        kept += pending[kept].value <= limit
+        kept += matters
     slot.n_pending = kept
     return kept
 
@@ -149,6 +168,7 @@ cdef inline int _hold(Collector collector, Slot* slot, intp row, double lower) e
     slot.n_pending += 1
     if slot.n_pending == collector.capacity and 4 * _drop_beaten(slot) > 3 * collector.capacity:
         collector.settle(slot)
+        collector.tighten(slot)
     return 0
 
 
@@ -165,7 +185,7 @@ cdef class Nearest(Collector):
         self.k, self.n_parts, self.capacity = k, n_parts, 2 * k + SPARE
         self.wanted = k
         self.bundle_bytes = (k + 1) * 2 * sizeof(vd) + sizeof(Waiting) if k <= LANE_LISTS else 0
-        self.slot_bytes = (self.capacity + k) * sizeof(Entry) + k * sizeof(double)
+        self.slot_bytes = (self.capacity + 2 * _length_due(k) + BATCH) * sizeof(Entry)
         shape = n_parts * self.queries.n, k
         self.distances, self.indices = _empty(shape), _empty(shape, _INDEX)
         self.out_distances, self.out_indices = doubles(self.distances), indices(self.indices)
@@ -174,8 +194,8 @@ cdef class Nearest(Collector):
 
     cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil:
         Collector.open(self, slot, query, part, memory)
-        slot.found = slot.pending + self.capacity
-        slot.uppers = <double*>(slot.found + self.k)
+        slot.uppers = Shortlist(slot.pending + self.capacity, 0, self.k)
+        slot.found = Shortlist(slot.uppers.entries + _length_due(self.k), 0, self.k)
         if self.places:
             slot.output = self.places[query]
         cdef intp end
@@ -191,10 +211,10 @@ cdef class Nearest(Collector):
             return 0
         upper = max(upper, 0) * self.margin + 1e-290 if upper == upper else INFINITY
         if upper < slot.limit:
-            # `uppers` is a max-heap of the k least upper bounds, so its top limits the rest.
-            _push_upper(slot, self.k, upper)
-            if slot.n_uppers == self.k:
-                slot.limit = min(slot.limit, slot.uppers[0])
+            slot.uppers.entries[slot.uppers.n] = Entry(upper, row)
+            slot.uppers.n += 1
+            if _cut_if_due(&slot.uppers, self.k):
+                slot.limit = min(slot.limit, slot.uppers.entries[self.k - 1].value)
         return _hold(self, slot, row, lower)
 
     cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil:
@@ -284,65 +304,28 @@ cdef class Nearest(Collector):
 
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
         cdef Entry entry = Entry(value, id_of(self, row))
-        cdef intp t
-        if slot.n_found < self.k:
-            slot.found[slot.n_found] = entry
-            slot.n_found += 1
-            if slot.n_found < self.k:
-                return 0
-            # In descending order the list is a max-heap, and mostly it needs no other sorting.
-            sort_entries(slot.found, self.k)
-            for t in range(self.k // 2):
-                entry = slot.found[t]
-                slot.found[t], slot.found[self.k - 1 - t] = slot.found[self.k - 1 - t], entry
-        elif precedes(entry, slot.worst):
-            replace_top(slot.found, self.k, entry)
-        slot.worst = slot.found[0]
-        slot.limit = min(slot.limit, self.limit_for(slot.worst.value))
+        slot.found.entries[slot.found.n] = entry
+        slot.found.n += precedes(entry, slot.worst)
+        if slot.found.n == slot.found.due + BATCH:
+            self.tighten(slot)
         return 0
 
+    cdef void tighten(self, Slot* slot) noexcept nogil:
+        if _cut_if_due(&slot.found, self.k):
+            slot.worst = slot.found.entries[self.k - 1]
+            slot.limit = min(slot.limit, self.limit_for(slot.worst.value))
+
     cdef int close(self, Slot* slot) except -1 nogil:
-        cdef intp t, n
         cdef double* distances = self.out_distances + slot.output * self.k
         cdef intp* ids = self.out_indices + slot.output * self.k
-        if not slot.n_found and _drop_beaten(slot) <= self.batch:
-            n = self._rank_pending(slot, distances, ids)
-        else:
-            self.settle(slot)
-            n = slot.n_found
-            for t in range(n):
-                slot.pending[t] = slot.found[n - 1 - t]
-            sort_entries(slot.pending, n)
-            for t in range(n):
-                distances[t], ids[t] = slot.pending[t].value, slot.pending[t].index
+        self.settle(slot)
+        sort_entries(slot.found.entries, slot.found.n)
+        cdef intp t, n = min(slot.found.n, self.k)
+        for t in range(n):
+            distances[t], ids[t] = slot.found.entries[t].value, slot.found.entries[t].index
         for t in range(n, self.k):
             distances[t], ids[t], self.fell_short = INFINITY, -1, True
         return 0
-
-    cdef intp _rank_pending(self, Slot* slot, double* distances, intp* ids) except -1 nogil:
-        """The usual end: few rows are left, and counting who precedes each beats sorting them."""
-        cdef intp positions[BATCH]
-        cdef double values[BATCH + LANES]
-        cdef intp t, j, rank, n = slot.n_pending, n_kept = 0
-        cdef uint64_t below, level
-        for t in range(n):
-            positions[t] = slot.pending[t].index
-        store(values + n - n % LANES, splat(NAN))
-        self.form.measure(repeated(&self.queries, slot.query), rows_at(&self.rows, positions), n,
-                          values)
-        for t in range(n):
-            below = level = 0
-            for j from 0 <= j < n by LANES:
-                below |= <uint64_t>bits(less(load(values + j), splat(values[t]))) << j
-                level |= <uint64_t>bits(equal(load(values + j), splat(values[t]))) << j
-            rank, level = count_bits(below), level & ~(<uint64_t>1 << t)
-            while level:
-                rank += id_of(self, positions[lowest_bit(level)]) < id_of(self, positions[t])
-                level &= level - 1
-            if rank < self.k and values[t] <= slot.worst.value:
-                distances[rank], ids[rank] = values[t], id_of(self, positions[t])
-                n_kept += 1
-        return n_kept
 
 
 cdef inline bint _loses_ties(Collector collector, const Slot* slot, intp row) noexcept nogil:
@@ -350,65 +333,15 @@ cdef inline bint _loses_ties(Collector collector, const Slot* slot, intp row) no
     return slot.worst.value == 0 and id_of(collector, row) > slot.worst.index
 
 
-cdef inline void _push_upper(Slot* slot, intp k, double upper) noexcept nogil:
-    cdef double* heap = slot.uppers
-    cdef intp child, at = slot.n_uppers
-    if at < k:
-        slot.n_uppers += 1
-        while at and heap[(at - 1) >> 1] < upper:
-            heap[at] = heap[(at - 1) >> 1]
-            at = (at - 1) >> 1
-    else:
-        at, child = 0, 1
-        while child < k:
-            child += (child + 1 < k) & (heap[min(child + 1, k - 1)] > heap[child])
-            if heap[child] <= upper:
-                break
-            heap[at] = heap[child]
-            at, child = child, 2 * child + 1
-    heap[at] = upper
+cdef inline intp _length_due(intp k) noexcept nogil:
+    """Cutting a shortlist takes O(k) time, so at this length it costs O(1) per entry added."""
+    return k + k // 4 + 1
 
 
-cdef void replace_top(Entry* heap, intp n, Entry entry) noexcept nogil:
-    """Put an entry in the place of a max-heap's greatest."""
-    cdef intp at = 0, child = 1
-    while child < n:
-        child += child + 1 < n and precedes(heap[child], heap[child + 1])
-        if precedes(heap[child], entry):
-            break
-        heap[at] = heap[child]
-        at, child = child, 2 * child + 1
-    heap[at] = entry
-
-
-cdef intp partition_entries(Entry* entries, intp n, intp at) noexcept nogil:
-    """Split entries around the one at this place (or −1 for any), and return where it ends up."""
-    cdef intp t
-    cdef Entry entry, pivot
-    if at < 0:  # a scrambled place, so that no natural order of the input makes the pivots bad
-        at = <intp>((<unsigned long long>(n + entries[0].index) * 0x9E3779B97F4A7C15ULL >> 32)
-                    * <unsigned>n >> 32)
-    pivot, entries[at] = entries[at], entries[n - 1]
-    at = 0
-    for t in range(n - 1):
-        entry = entries[t]
-        entries[t], entries[at] = entries[at], entry
-        at += precedes(entry, pivot)
-    entries[n - 1], entries[at] = entries[at], pivot
-    return at
-
-
-cdef void sort_entries(Entry* entries, intp n) noexcept nogil:
-    """Sort entries with distinct indices: quicksort with a branch-free partition."""
-    cdef intp t, at
-    cdef Entry entry
-    while n > INSERTION_SORT:
-        at = partition_entries(entries, n, -1)
-        sort_entries(entries, at)
-        entries, n = entries + at + 1, n - at - 1
-    for t in range(1, n):
-        entry, at = entries[t], t
-        while at and precedes(entry, entries[at - 1]):
-            entries[at] = entries[at - 1]
-            at -= 1
-        entries[at] = entry
+cdef inline bint _cut_if_due(Shortlist* shortlist, intp k) noexcept nogil:
+    """Keep only the k least entries, with the greatest of them last."""
+    if shortlist.n < shortlist.due:
+        return False
+    select_entries(shortlist.entries, shortlist.n, k - 1)
+    shortlist.n, shortlist.due = k, _length_due(k)
+    return True

@@ -12,7 +12,7 @@ from libc.string cimport memcpy
 from bregcore._kernels.arrays cimport address, doubles, indices, intp, row_of
 from bregcore._kernels.balls cimport (
     enclose, joint_radius, log_growth, log_sum, log_volume, separation)
-from bregcore._kernels.collect cimport Entry, replace_top, sort_entries
+from bregcore._kernels.entries cimport Entry, precedes, sort_entries
 from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.simd cimport LANES, load_part, splat, total, vd, vmax
 from bregcore._kernels.tree cimport (
@@ -252,11 +252,11 @@ cdef class BottomUp(Hierarchy):
             ball = heap[0].index
             if self.links[ball].parent >= 0:
                 size -= 1
-                replace_top(heap, size, heap[size])
+                _replace_top(heap, size, heap[size])
                 continue
             if self.mates[ball] >= 0 and self.links[self.mates[ball]].parent < 0:
                 ball = self._pair(ball, self.mates[ball])
-            replace_top(heap, size, Entry(-self._find_mate(ball), ball))
+            _replace_top(heap, size, Entry(-self._find_mate(ball), ball))
         self.root = self.n_nodes - 1
         return 0
 
@@ -305,6 +305,18 @@ cdef class BottomUp(Hierarchy):
                           x - load_part(upper_of(&self.free, index) + j, d - j)), splat(0))
             squares += x * x
         return max(0.5 * (sqrt(total(squares)) + own[d] + lower[d]), own[d], lower[d])
+
+
+cdef void _replace_top(Entry* heap, intp n, Entry entry) noexcept nogil:
+    """Put an entry in the place of a max-heap's greatest."""
+    cdef intp at = 0, child = 1
+    while child < n:
+        child += child + 1 < n and precedes(heap[child], heap[child + 1])
+        if precedes(heap[child], entry):
+            break
+        heap[at] = heap[child]
+        at, child = child, 2 * child + 1
+    heap[at] = entry
 
 
 cdef inline unsigned long long _scrambled(unsigned long long x) noexcept nogil:

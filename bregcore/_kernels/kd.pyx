@@ -7,11 +7,11 @@ node's number is known beforehand and threads share nothing.
 
 import numpy as np
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY
 
 from bregcore._kernels.arrays cimport (
     Matrix, address, as_matrix, entries, entry, indices, intp, row_of)
-from bregcore._kernels.collect cimport Entry, partition_entries, sort_entries
+from bregcore._kernels.entries cimport Entry, select_entries
 from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.simd cimport LANES, lane_of, prefetch, splat, vd, vmax, vmin
 from bregcore._kernels.tree cimport Node, leaf_of
@@ -21,7 +21,6 @@ from bregcore._kernels.tree import NODE
 cdef enum:
     SPREAD_SAMPLE = 48  # rows on which the columns' spreads are compared
     TASK_ROWS = 1 << 14  # a larger node is split once per round, so that threads share its halves
-    PIVOT_SAMPLE_FROM = 256  # entries; for fewer, choosing a good pivot costs more than it saves
     LOOKAHEAD = 24  # rows being fetched while one is read
 
 
@@ -111,7 +110,7 @@ cdef class _Split(Job):
         for t in range(n):
             prefetch(column + keys[min(t + LOOKAHEAD, n - 1)].index * rows.stride)
             keys[t].value = entry(row_of(&rows, keys[t].index), axis)
-        _select(keys, n, half)
+        select_entries(keys, n, half)
         node.left, node.right = first, first + 1
         self.nodes[first] = leaf_of(index, node.start, half)
         self.nodes[first + 1] = leaf_of(index, node.start + half, n - half)
@@ -141,27 +140,3 @@ cdef class _Split(Job):
                 if lane_of(x, lane) > widest:
                     widest, axis = lane_of(x, lane), j + lane
         return axis
-
-
-cdef void _select(Entry* keys, intp n, intp rank) noexcept nogil:
-    """Move the `rank` least entries to the front, and the next one to its sorted place."""
-    cdef intp t, at, count
-    while n > 3:
-        at = -1
-        if n >= PIVOT_SAMPLE_FROM:
-            # Floyd and Rivest's pivot: the like rank in a sample, moved a little toward the middle
-            # so that the wanted rank falls in the smaller part.
-            count = <intp>sqrt(n)
-            for t in range(count):
-                at = t * count + <intp>((<size_t>keys[t].index * 2654435761U >> 8) % count)
-                keys[t], keys[at] = keys[at], keys[t]
-            at = <intp>((rank + 0.5) / n * count + (0.5 - <double>rank / n) * sqrt(count))
-            _select(keys, count, at)
-        at = partition_entries(keys, n, at)
-        if at == rank:
-            return
-        if at > rank:
-            n = at
-        else:
-            keys, n, rank = keys + at + 1, n - at - 1, rank - at - 1
-    sort_entries(keys, n)

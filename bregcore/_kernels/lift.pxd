@@ -1,5 +1,8 @@
-from bregcore._kernels.arrays cimport Row, intp
+from bregcore._kernels.arrays cimport Picks, Row, intp
 from bregcore._kernels.form cimport Form
+
+cdef enum:
+    LARGEST_BATCH = 16
 
 
 cdef struct Estimate:
@@ -16,6 +19,7 @@ cdef class Frame:
     cdef readonly intp width  # of a prepared row
     cdef readonly intp lifted_width
     cdef readonly intp buffer_size  # the doubles that `encode` needs
+    cdef readonly intp batch  # the rows that `encode_rows` takes; each needs such a buffer
     cdef readonly double unit, gamma
     cdef readonly double ceiling  # a lifted value this large is exactly inf
     cdef double floor, pole, limit, overlap, amplification
@@ -26,6 +30,8 @@ cdef class Frame:
 
     cdef void _balance(self, object sample, double* buffer) except *
     cdef Estimate encode(self, Row row, bint second, double* buffer) noexcept nogil
+    cdef void encode_rows(self, Picks rows, intp count, bint second, double* buffer, char* vectors,
+                          Estimate* shares) noexcept nogil
 
 
 cdef class Lifted:

@@ -18,9 +18,10 @@ import numpy as np
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, frexp, ldexp, sqrt
+from libc.string cimport memcpy, memset
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Row, as_matrix, as_row, doubles, intp, row_of)
+    Matrix, Picks, Row, as_matrix, as_row, doubles, intp, pick, row_of, rows_from)
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
@@ -29,6 +30,7 @@ from bregcore._kernels.simd cimport (
 
 cdef enum:
     TASK_VALUES = 1 << 15
+    BATCH_VALUES = 1 << 10  # in the buffers of a batch, which stay in the L1 cache
 
 
 cdef class Frame:
@@ -42,6 +44,7 @@ cdef class Frame:
         self.form, self.single, self.width = form, single, len(pivot)
         self.lifted_width = form.lifted_width(self.width)
         self.buffer_size = self.lifted_width + self.width
+        self.batch = min(blocks_of(BATCH_VALUES, self.buffer_size), <intp>LARGEST_BATCH)
         scales, buffer = np.zeros(2 * self.lifted_width), np.empty(self.buffer_size)
         self.arrays = mass, pivot, scales
         self.mass, self.pivot, self.scales = doubles(mass), doubles(pivot), doubles(scales)
@@ -94,38 +97,62 @@ cdef class Frame:
     cdef Estimate encode(self, Row row, bint second, double* buffer) noexcept nogil:
         """Leave the row's scaled vector at the start of `buffer`, and return its share."""
         cdef Offset offset = self.form.lift(row, self.width, second, self.mass, self.pivot, buffer)
-        cdef intp j, m = self.lifted_width
-        cdef const double* scales = self.scales + second * m
-        cdef vd raw, size, sizes = splat(0), squares = splat(0), raw_sizes = splat(0)
-        cdef vd pole_at = splat(INFINITY if self.form.poles else -1)
-        cdef mask is_pole
-        cdef unsigned fits = (1 << LANES) - 1
-        for j from 0 <= j < m by LANES:
-            raw = load_part(buffer + j, m - j)
-            is_pole = equal(vabs(raw), pole_at)
-            size = where(is_pole, splat(0), vabs(raw))
-            raw_sizes += size
-            size *= load_part(scales + j, m - j)
-            fits &= bits(at_most(size, splat(self.limit)))
-            sizes += size
-            squares += size * size
-            size = where(is_pole, splat(self.pole), vmax(size, splat(self.floor)))
-            store_part(buffer + j, where(less(raw, splat(0)), -size,
-                                         where(equal(raw, splat(0)), raw, size)), m - j)
+        return _scaled(self, &offset, second, buffer, <char*>buffer, False)
 
-        cdef double per_unit = 1 / self.unit
-        cdef double weight = (offset.weight + self.overlap) * per_unit
-        if self.form.coupled:
-            weight += 0.5 * total(squares)
-        # The last term covers whatever underflowed in float64, before the scaling.
-        cdef double slack = (self.gamma * weight + 2 * self.floor * (total(sizes) + self.floor * m)
-                             + 1e-300 * (1 + total(raw_sizes)) * per_unit)
-        slack = slack * self.amplification + offset.noise * per_unit
-        if fits == (1 << LANES) - 1 and weight + slack < self.ceiling / 8:
-            return Estimate((offset.value - 0.5 * self.overlap) * per_unit, slack)
-        for j in range(m):
-            buffer[j] = 0
-        return Estimate(0, INFINITY)
+    cdef void encode_rows(self, Picks rows, intp count, bint second, double* buffer, char* vectors,
+                          Estimate* shares) noexcept nogil:
+        """Write the vectors of up to `batch` rows, in the frame's precision, and their shares.
+
+        Each step is taken for all rows before the next, so that narrow rows overlap in the CPU.
+        """
+        cdef Offset offsets[LARGEST_BATCH]
+        cdef intp t, stride = self.lifted_width * (4 if self.single else 8)
+        for t in range(count):
+            offsets[t] = self.form.lift(pick(&rows, t), self.width, second, self.mass, self.pivot,
+                                        buffer + t * self.buffer_size)
+        for t in range(count):
+            shares[t] = _scaled(self, offsets + t, second, buffer + t * self.buffer_size,
+                                vectors + t * stride, self.single)
+
+
+cdef inline Estimate _scaled(Frame frame, const Offset* offset, bint second, const double* lift,
+                             char* out, bint single) noexcept nogil:
+    """Bring a row's lift into the frame's range, write its vector and return its share."""
+    cdef intp j, m = frame.lifted_width
+    cdef const double* scales = frame.scales + second * m
+    cdef vd raw, size, sizes = splat(0), squares = splat(0), raw_sizes = splat(1)
+    cdef vd floor = splat(frame.floor), pole = splat(frame.pole), limit = splat(frame.limit)
+    cdef vd pole_at = splat(INFINITY if frame.form.poles else -1)
+    cdef mask is_pole
+    cdef unsigned fits = (1 << LANES) - 1
+    for j from 0 <= j < m by LANES:
+        raw = load_part(lift + j, m - j)
+        is_pole = equal(vabs(raw), pole_at)
+        size = where(is_pole, splat(0), vabs(raw))
+        raw_sizes += size
+        size *= load_part(scales + j, m - j)
+        fits &= bits(at_most(size, limit))
+        sizes += size
+        squares += size * size
+        size = where(is_pole, pole, vmax(size, floor))
+        size = where(less(raw, splat(0)), -size, where(equal(raw, splat(0)), raw, size))
+        if single:
+            narrow_part(<float*>out + j, size, m - j)
+        else:
+            store_part(<double*>out + j, size, m - j)
+
+    cdef double per_unit = 1 / frame.unit
+    cdef double weight = (offset.weight + frame.overlap) * per_unit
+    if frame.form.coupled:
+        weight += 0.5 * total(squares)
+    # The term in 1e-300 covers whatever underflowed in float64, before the scaling.
+    cdef double slack = frame.gamma * weight + total(
+        2 * floor * (sizes + frame.floor * m) + 1e-300 * raw_sizes * per_unit)
+    slack = (slack + offset.noise * per_unit) * frame.amplification
+    if fits == (1 << LANES) - 1 and weight + slack < frame.ceiling / 8:
+        return Estimate((offset.value - 0.5 * frame.overlap) * per_unit, slack)
+    memset(out, 0, m * (4 if single else 8))
+    return Estimate(0, INFINITY)
 
 
 cdef double _root_ratio(double top, double bottom, double otherwise) noexcept nogil:
@@ -171,25 +198,22 @@ cdef class _Encode(Job):
         self.block = blocks_of(TASK_VALUES, self.rows.width)
         self.plan(blocks_of(self.rows.n, self.block),
                   self.rows.n * (10 + 2 * frame.form.cost * self.rows.width),
-                  frame.buffer_size * sizeof(double))
+                  frame.batch * frame.buffer_size * sizeof(double))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef double* buffer = <double*>self.scratch(thread)
-        cdef intp i
-        cdef Estimate share
-        for i in range(index * self.block, min((index + 1) * self.block, self.rows.n)):
-            share = self.frame.encode(row_of(&self.rows, i), self.second, buffer)
-            _write(&self.vectors, i, buffer)
-            share.slack *= 1.000001  # so that float32 never rounds it down
-            _write(&self.shares, i, <double*>&share)
+        cdef Estimate shares[LARGEST_BATCH]
+        cdef intp i, t, count, stop = min((index + 1) * self.block, self.rows.n)
+        cdef intp batch = self.frame.batch
+        cdef const char* out
+        for i from index * self.block <= i < stop by batch:
+            count, out = min(batch, stop - i), row_of(&self.shares, i).data
+            self.frame.encode_rows(rows_from(&self.rows, i), count, self.second,
+                                   <double*>self.scratch(thread),
+                                   <char*>row_of(&self.vectors, i).data, shares)
+            if not self.shares.single:
+                memcpy(<char*>out, shares, count * sizeof(Estimate))
+                continue
+            for t in range(count):
+                (<float*>out)[2 * t] = shares[t].offset
+                (<float*>out)[2 * t + 1] = shares[t].slack * 1.000001  # never rounded down
         return 0
-
-
-cdef inline void _write(const Matrix* matrix, intp i, const double* values) noexcept nogil:
-    cdef intp j, m = matrix.width
-    cdef char* out = <char*>row_of(matrix, i).data
-    for j from 0 <= j < m by LANES:
-        if matrix.single:
-            narrow_part(<float*>out + j, load_part(values + j, m - j), m - j)
-        else:
-            store_part(<double*>out + j, load_part(values + j, m - j), m - j)

@@ -14,7 +14,8 @@ from libc.float cimport DBL_MAX
 from libc.stdint cimport uint64_t
 
 from bregcore._kernels.arrays cimport Matrix, as_matrix, indices, intp, repeated, row_of, wrap
-from bregcore._kernels.collect cimport Collector, Entry, Slot, precedes
+from bregcore._kernels.collect cimport Collector, Slot
+from bregcore._kernels.entries cimport Entry, precedes
 from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.lift cimport Lifted
 from bregcore._kernels.parallel cimport Job, blocks_of, max_threads
@@ -32,7 +33,7 @@ cdef enum:
     PACKET_LANES = (1 << PACKET) - 1
     WIDE_FROM = 16  # lifted columns, from which a group is as many packets as the widest tile
     REVIEW = 8  # nodes at the bottom of a walk between two reviews of its grain
-    FEW_COPIES = 16  # rows that are quicker to visit than to rule out by their ids
+    FEW_COPIES = 32  # rows, beyond those wanted, that are quicker to visit than to rule out by id
     SORT_BLOCK = 2048
 
 
@@ -152,7 +153,7 @@ cdef class _Walk(Search):
             node = &self.tree.nodes[step.node]
             step.lanes &= ~_at_home(&homes, node, group.count)
             lanes = self._reaching(group, step.node, step.lanes)
-            if node.axis == COPIES and node.size > FEW_COPIES and self.collector.wanted:
+            if node.axis == COPIES and 0 < self.collector.wanted < node.size - FEW_COPIES:
                 self._break_ties(group, step.node, &lanes)
             n_nodes += count_bits(step.lanes)
             at_bottom = node.left < 0 or (node.size <= grain.rows and node.axis != COPIES)
@@ -252,6 +253,7 @@ cdef class _Walk(Search):
                 self.collector.drain(&group.bundles[lane // PACKET])
                 slot.limit = min(slot.limit, group.limits[lane])
                 self.collector.settle(slot)
+                self.collector.tighten(slot)
                 self.form.measure(repeated(&self.queries, slot.query), repeated(&copy, 0), 1,
                                   &best.value)
                 group.limits[lane] = slot.limit

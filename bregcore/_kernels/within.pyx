@@ -2,39 +2,49 @@
 
 import numpy as np
 
-from libc.math cimport INFINITY, NAN
+from libc.float cimport FLT_MAX
+from libc.math cimport INFINITY, NAN, nextafter, nextafterf
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free, realloc
 
 from bregcore._kernels.arrays cimport doubles, indices, intp
 from bregcore._kernels.collect cimport (
-    Bundle, Collector, Entry, Hits, Slot, id_of, lanes_reached, passed_over, sort_entries)
+    Bundle, Collector, Hits, Slot, id_of, lanes_reached, passed_over)
+from bregcore._kernels.entries cimport Entry, sort_entries
 from bregcore._kernels.form cimport PACKET, Form
 from bregcore._kernels.simd cimport less, lowest_bit, mask, splat, vd, where
 
 cdef enum:
-    FIRST_ROOM = 16  # entries in a query's list, a power of two; it doubles when it is full
+    FIRST_ROOM = 32  # entries in a query's list, a power of two; it doubles when it is full
     FIRST_CHECK = 1 << 22  # entries held before the memory is first asked about
 
 
 cdef class Count(Collector):
-    """How many rows measure at most each query's radius. An infinite radius needs no lift."""
+    """How many rows measure at most each query's radius. An infinite radius needs no lift.
+
+    With `single`, a value is compared with the radius once it is rounded to float32.
+    """
 
     cdef readonly object counts
     cdef intp* out_counts
     cdef const double* radii
+    cdef bint single
 
-    def __init__(self, Form form, queries, rows, radii, *, ids=None, query_labels=None):
+    def __init__(self, Form form, queries, rows, radii, bint single, ids, query_labels):
         Collector.__init__(self, form, queries, rows, ids, query_labels)
         self.counts = np.zeros(self.queries.n, np.int64)
-        self.out_counts, self.radii = indices(self.counts), doubles(radii)
+        self.out_counts, self.radii, self.single = indices(self.counts), doubles(radii), single
         self.arrays.append(radii)
         self.bundle_bytes = 2 * sizeof(vd)  # each lane's `_inside`
 
     cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil:
         Collector.open(self, slot, query, part, memory)
-        slot.worst.value = self.radii[query]
-        slot.limit = self.limit_for(self.radii[query]) if self.radii[query] < INFINITY else INFINITY
+        cdef double radius = self.radii[query]
+        if radius == INFINITY:
+            slot.worst.value = slot.limit = INFINITY
+        else:
+            slot.worst.value = _last_to_round_within(radius) if self.single else radius
+            slot.limit = self.limit_for(slot.worst.value)
         return 0
 
     cdef inline double _inside(self, const Slot* slot) noexcept nogil:
@@ -45,7 +55,7 @@ cdef class Count(Collector):
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
         if not upper < self._inside(slot):
             return Collector.offer(self, slot, row, lower, upper)
-        slot.n_found += not passed_over(self, slot, row)
+        slot.found.n += not passed_over(self, slot, row)
         return 0
 
     cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil:
@@ -75,17 +85,27 @@ cdef class Count(Collector):
                     counts[v] += where(inside[v], splat(1), splat(0))
         for lane in range(PACKET):
             if bundle.lanes >> lane & 1:
-                bundle.slots[lane].n_found += <intp>(<double*>counts)[lane]
+                bundle.slots[lane].found.n += <intp>(<double*>counts)[lane]
         return Collector.sift(self, bundle, &unsure)
 
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
-        slot.n_found += 1
+        slot.found.n += 1
         return 0
 
     cdef int close(self, Slot* slot) except -1 nogil:
         self.settle(slot)
-        self.out_counts[slot.query] = slot.n_found
+        self.out_counts[slot.query] = slot.found.n
         return 0
+
+
+cdef inline double _last_to_round_within(double radius) noexcept nogil:
+    """The greatest float64 whose float32 is at most a finite radius."""
+    cdef float last = <float>min(radius, FLT_MAX)
+    if last > radius:
+        last = nextafterf(last, 0)
+    cdef double beyond = min(<double>nextafterf(last, INFINITY), 2.0 ** 128)
+    cdef double halfway = (last + beyond) / 2  # which rounds to the even one
+    return nextafter(halfway, 0) if <float>halfway > last else halfway
 
 
 cdef class Within(Count):
@@ -95,8 +115,8 @@ cdef class Within(Count):
     cdef Entry** lists
     cdef intp n_held, next_check
 
-    def __init__(self, Form form, queries, rows, radii, check, *, ids=None, query_labels=None):
-        Count.__init__(self, form, queries, rows, radii, ids=ids, query_labels=query_labels)
+    def __init__(self, Form form, queries, rows, radii, bint single, ids, query_labels, check):
+        Count.__init__(self, form, queries, rows, radii, single, ids, query_labels)
         self.check, self.next_check = check, FIRST_CHECK
         self.lists = <Entry**>calloc(self.queries.n + 1, sizeof(Entry*))
         if not self.lists:
@@ -115,11 +135,11 @@ cdef class Within(Count):
         return Collector.sift(self, bundle, hits)
 
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
-        cdef intp n = slot.n_found
+        cdef intp n = slot.found.n
         if not n or (n >= FIRST_ROOM and not n & (n - 1)):
             self._make_room(slot.query, max(2 * n, <intp>FIRST_ROOM))
         self.lists[slot.query][n] = Entry(value, id_of(self, row))
-        slot.n_found += 1
+        slot.found.n += 1
         return 0
 
     cdef int _make_room(self, intp query, intp room) except -1 nogil:
@@ -136,16 +156,17 @@ cdef class Within(Count):
 
     cdef int close(self, Slot* slot) except -1 nogil:
         Count.close(self, slot)
-        sort_entries(self.lists[slot.query], slot.n_found)
+        sort_entries(self.lists[slot.query], slot.found.n)
         return 0
 
     def found(self):
         """The distances and ids, query after query, each query's ascending."""
-        distances = np.empty(self.counts.sum())
-        ids = np.empty(len(distances), np.int64)
+        cdef intp query, t, at = 0, n = 0
+        for query in range(self.queries.n):
+            n += self.out_counts[query]
+        distances, ids = np.empty(n), np.empty(n, np.int64)
         cdef double* out_distances = doubles(distances)
         cdef intp* out_ids = indices(ids)
-        cdef intp query, t, at = 0
         with nogil:
             for query in range(self.queries.n):
                 for t in range(self.out_counts[query]):
@@ -153,3 +174,14 @@ cdef class Within(Count):
                     out_ids[at + t] = self.lists[query][t].index
                 at += self.out_counts[query]
         return distances, ids
+
+
+def pieces(values, counts):
+    """Consecutive views of these lengths."""
+    cdef const intp* lengths = indices(counts)
+    cdef intp i, start = 0
+    views = []
+    for i in range(len(counts)):
+        views.append(values[start:start + lengths[i]])
+        start += lengths[i]
+    return views

@@ -6,6 +6,7 @@ from math import log2
 import numpy as np
 from numpy.typing import NDArray
 
+from bregcore._checks import check_fits
 from bregcore._kernels.collect import Collector, Nearest
 from bregcore._kernels.kd import split_leaves
 from bregcore._kernels.lift import Lifted
@@ -13,10 +14,11 @@ from bregcore._kernels.search import scan
 from bregcore._kernels.tree import Tree, outline
 from bregcore._kernels.walk import walk
 from bregcore._kernels.within import Count, Within
-from bregcore._rows.checks import check_fits
 from bregcore.divergences import Array, Divergence
 from bregcore.neighbors.constructions import Nodes, construct
 from bregcore.neighbors.scan import Indices, Neighbors, fill_unreached, scan_rows, uses_index
+
+Radii = NDArray[np.float64]
 
 # Up to this many nanoseconds per pair, float64 tiles of the direct form beat a float32 lift.
 _CHEAP_PAIR = 0.45
@@ -192,25 +194,27 @@ class Index:
         return Visits(nodes / max(len(queries), 1), rows / max(len(queries), 1))
 
     def count(
-        self, queries: Array, radii: NDArray[np.float64], own: Indices | None = None
+        self, queries: Array, radii: Radii, own: Indices | None = None, single: bool = False
     ) -> Indices:
-        """How many rows measure at most each query's radius."""
+        """How many rows measure at most each query's radius, in float32 if `single`."""
         form, tree = self.divergence.form, self.tree
-        found = Count(form, queries, tree.rows, radii, ids=tree.ids, query_labels=own)
+        found = Count(form, queries, tree.rows, radii, single, tree.ids, own)
         self._search_within(found, queries, radii)
         return found.counts
 
     def within(
-        self, queries: Array, radii: NDArray[np.float64], own: Indices | None = None
+        self, queries: Array, radii: Radii, own: Indices | None = None, single: bool = False
     ) -> tuple[Array, Indices, Indices]:
         """The distances and ids of those rows, query after query, and how many each query has."""
         form, tree = self.divergence.form, self.tree
-        found = Within(form, queries, tree.rows, radii, _check_room, ids=tree.ids, query_labels=own)
+        found = Within(form, queries, tree.rows, radii, single, tree.ids, own, _check_room)
         self._search_within(found, queries, radii)
         return *found.found(), found.counts
 
-    def _search_within(self, found: Collector, queries: Array, radii: NDArray[np.float64]) -> None:
-        if np.isinf(radii).any():  # that includes the rows at infinity, which filters drop
+    def _search_within(self, found: Collector, queries: Array, radii: Radii) -> None:
+        if np.count_nonzero(
+            radii == np.inf
+        ):  # that includes the rows at infinity, which filters drop
             walk(self.tree, found)
         else:
             self._search(found, queries)

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bregcore._checks import as_count, check_fits
 from bregcore._rows import as_rows, result_type
 from bregcore._rows.blocks import ArrayRows
-from bregcore._rows.checks import as_count, check_fits
 from bregcore.divergences import Metric, get_divergence
 from bregcore.neighbors.index import Index, tree_pays
 from bregcore.neighbors.scan import Neighbors, fill_unreached, scan_all

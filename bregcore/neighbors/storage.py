@@ -12,9 +12,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from bregcore._checks import as_floats
 from bregcore._files import atomic_write
 from bregcore._kernels.tree import NODE, Tree
-from bregcore._rows.checks import as_floats
 from bregcore.divergences import (
     NAMED,
     Array,
@@ -182,7 +182,7 @@ def _check_settings(state: State) -> None:
     _require(state.construction in CONSTRUCTIONS, "unknown construction")
     _require(state.dtype in ("float32", "float64"), "unknown dtype")
     _require(type(state.leaf_size) is int and 1 <= state.leaf_size <= LARGEST_LEAF, "bad leaf_size")
-    _require(type(state.next_id) is int and 0 <= state.next_id < 2**62, "bad next_id")
+    _require(type(state.next_id) is int and 0 <= state.next_id < 2**53, "bad next_id")
     _require(state.rows.ndim == 2 and state.ids.shape == state.rows.shape[:1], "wrong shapes")
     in_order = np.concatenate([[-1], np.sort(state.ids), [state.next_id]])
     _require((in_order[1:] > in_order[:-1]).all(), "ids repeat or are out of range")
@@ -218,13 +218,12 @@ def _check_rows(rows: Array, divergence: Divergence) -> None:
         return
     step = max(1, len(rows) // _CHECKED_ROWS)
     saved, again = rows[::step], divergence.tabulate(as_floats(points[::step]), "rows")
-    if (
-        again.shape != saved.shape
-        or again.dtype != saved.dtype
-        or (
-            np.abs(again - saved) > _SAME_GENERATOR * np.abs(saved).max(axis=1, keepdims=True)
-        ).any()
-    ):
+    same = again.shape == saved.shape and again.dtype == saved.dtype
+    # A built-in divergence's table may become more exact from one release to the next.
+    if same and not isinstance(_describe(divergence), str):
+        scale = np.abs(saved).max(axis=1, keepdims=True)
+        same = not (np.abs(again - saved) > _SAME_GENERATOR * scale).any()
+    if not same:
         raise _RefusalError("was saved with another generator. Pass the same one as metric.")
 
 

@@ -1,19 +1,18 @@
 """An exact, updatable index of rows under any divergence."""
 
-from itertools import pairwise
-from typing import Any, Literal, Self, overload
+from typing import Literal, Self, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from bregcore._rows import check_columns
-from bregcore._rows.checks import as_choice, as_count, as_matrix, per_row, real_array
+from bregcore._checks import as_choice, as_count, as_matrix, check_columns, per_row, real_array
+from bregcore._kernels.within import pieces
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 from bregcore.neighbors import storage
 from bregcore.neighbors.balls import BallDistance, Balls
 from bregcore.neighbors.constructions import CONSTRUCTIONS
 from bregcore.neighbors.forks import NO_FORK, Guarded
-from bregcore.neighbors.index import Index, Visits, default_leaf_size
+from bregcore.neighbors.index import Index, Radii, Visits, default_leaf_size
 from bregcore.neighbors.knn import check_k
 from bregcore.neighbors.scan import Indices, Neighbors
 from bregcore.neighbors.updates import LiveIndex
@@ -207,13 +206,21 @@ class BallTree(Guarded):
         >>> BallTree([[0.0], [1.0], [3.0]]).radius_neighbors([[0.75], [9.0]], 0.75)[1]
         [array([1, 0]), array([], dtype=int64)]
         """
+        if not count_only:
+            distances, indices, counts = self._within(Q, r)
+            return pieces(distances, counts), pieces(indices, counts)
         with self._gate:
             queries, own, dtype = self._queries(Q)
-            radii = _search_radii(r, len(queries), dtype)
-            if count_only:
-                return self._live.index.count(queries, radii, own)
-            distances, indices, counts = self._live.index.within(queries, radii, own)
-        return _pieces(rounded(distances, dtype), counts), _pieces(indices, counts)
+            radii = _as_radii(r, len(queries))
+            return self._live.index.count(queries, radii, own, dtype is np.float32)
+
+    def _within(self, Q: ArrayLike | None, r: ArrayLike) -> tuple[Array, Indices, Indices]:
+        """The lists of `radius_neighbors` end to end, and their lengths."""
+        with self._gate:
+            queries, own, dtype = self._queries(Q)
+            radii, single = _as_radii(r, len(queries)), dtype is np.float32
+            distances, indices, counts = self._live.index.within(queries, radii, own, single)
+        return rounded(distances, dtype), indices, counts
 
     def containing(self, Q: ArrayLike) -> list[Indices]:
         """For each query, the ascending ids of the stored balls that hold it, surface included.
@@ -227,7 +234,7 @@ class BallTree(Guarded):
         _require_euclidean(self._divergence, "containing")
         with self._gate:
             queries, own, _ = self._queries(Q)
-            return _pieces(*self._live.index.within(queries, np.zeros(len(queries)), own)[1:])
+            return pieces(*self._live.index.within(queries, np.zeros(len(queries)), own)[1:])
 
     def insert(self, X: ArrayLike, *, radii: ArrayLike | None = None) -> Indices:
         """Add rows, or balls to a tree of balls, and return their ids, which are never reused.
@@ -331,19 +338,14 @@ def _with_radii(rows: Array, radii: ArrayLike | None) -> Array:
     return rows
 
 
-def _search_radii(r: ArrayLike, n_queries: int, dtype: type[np.floating]) -> NDArray[np.float64]:
-    """For each query, the greatest float64 value that is within r once it is rounded to dtype."""
+def _as_radii(r: ArrayLike, n_queries: int) -> Radii:
+    """One radius per query, which may be infinite."""
     given = real_array(r, "r")
-    endless = given == np.inf
-    radii = per_row(np.where(endless, 0, given), "r", n_queries)
-    if dtype is np.float32:
-        with np.errstate(over="ignore"):
-            last = radii.astype(np.float32)
-            last = np.where(last > radii, np.nextafter(last, np.float32(0)), last)
-            beyond = np.nextafter(last, np.float32(np.inf)).astype(np.float64)
-            halfway = (last + np.minimum(beyond, 2.0**128)) / 2  # which rounds to the even one
-            radii = np.where(halfway.astype(np.float32) > last, np.nextafter(halfway, 0), halfway)
-    return np.where(endless, np.inf, radii)
+    if given.shape not in ((), (n_queries,)) or np.count_nonzero(given >= 0) < given.size:
+        per_row(np.where(given == np.inf, 0, given), "r", n_queries)  # which words the refusal
+    radii = np.empty(n_queries)
+    radii[:] = given
+    return radii
 
 
 def _as_ids(ids: ArrayLike) -> Indices:
@@ -357,7 +359,3 @@ def _as_ids(ids: ArrayLike) -> Indices:
     if len(array) > 1 and (repeats := np.diff(in_order := np.sort(array)) == 0).any():
         raise ValueError(f"ids holds {in_order[np.argmax(repeats)]} twice. Pass each id once.")
     return array
-
-
-def _pieces(values: NDArray[Any], counts: Indices) -> list[NDArray[Any]]:
-    return [values[start:stop] for start, stop in pairwise([0, *np.cumsum(counts).tolist()])]

@@ -1,0 +1,26 @@
+from libc.string cimport memcpy, memmove
+
+from bregcore._kernels.arrays cimport intp
+
+
+cdef struct Entry:
+    double value
+    intp index
+
+
+cdef intp partition_entries(Entry* entries, intp n, intp rank) noexcept nogil
+cdef void select_entries(Entry* entries, intp n, intp rank) noexcept nogil
+cdef void sort_entries(Entry* entries, intp n) noexcept nogil
+
+
+cdef inline bint precedes(Entry a, Entry b) noexcept nogil:
+    """The order of every result: by value, then by index."""
+    return (a.value < b.value) | ((a.value <= b.value) & (a.index < b.index))
+
+
+cdef inline void swap_entries(Entry* a, Entry* b) noexcept nogil:
+    """Entries move as one block each: a load that spans two recent stores would stall."""
+    cdef Entry held
+    memcpy(&held, a, sizeof(Entry))
+    memmove(a, b, sizeof(Entry))
+    memcpy(b, &held, sizeof(Entry))

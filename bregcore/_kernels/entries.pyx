@@ -1,0 +1,104 @@
+"""Sorting and selecting (value, index) entries, with no branch that depends on a comparison.
+
+Values are not NaN. Indices are distinct and below 2⁵³.
+"""
+
+from libc.math cimport sqrt
+from libc.stdint cimport uint32_t, uint64_t
+
+from bregcore._kernels.simd cimport (
+    LANES, equal, first_lanes, less, load, mask, splat, store, total, vd, where)
+
+cdef enum:
+    FEW = 32  # up to this many entries, counting who precedes each beats partitioning
+    ABREAST = 2  # vectors of counts that are taken side by side. Their lanes must divide FEW
+
+
+cdef intp partition_entries(Entry* entries, intp n, intp rank) noexcept nogil:
+    """Split entries around one whose rank is near this, and return where it ends up."""
+    # Floyd and Rivest's pivot: the like rank in a sample, moved a little toward the middle so that
+    # the wanted rank falls in the smaller part. The sample is scattered, so no order is bad for it.
+    cdef intp t, count = <intp>sqrt(n)
+    cdef double share = (rank + 0.5) / n
+    for t in range(count):
+        swap_entries(entries + t, entries + t * count
+                     + (<uint64_t><uint32_t>(entries[t].index * 2654435761ULL) * count >> 32))
+    cdef intp at = <intp>(share * count + (0.5 - share) * (sqrt(count) - 1))
+    select_entries(entries, count, at)
+
+    cdef Entry pivot = entries[at]
+    cdef bint before
+    swap_entries(entries + at, entries + n - 1)
+    at = 0
+    for t in range(n - 1):
+        before = precedes(entries[t], pivot)
+        swap_entries(entries + t, entries + at)
+        at += before
+    swap_entries(entries + at, entries + n - 1)
+    return at
+
+
+cdef void select_entries(Entry* entries, intp n, intp rank) noexcept nogil:
+    """Move the `rank` least entries to the front, and the next one to its sorted place."""
+    cdef intp at
+    while n > FEW:
+        at = partition_entries(entries, n, rank)
+        if at == rank:
+            return
+        if at > rank:
+            n = at
+        else:
+            entries, n, rank = entries + at + 1, n - at - 1, rank - at - 1
+    _sort_few(entries, n)
+
+
+cdef void sort_entries(Entry* entries, intp n) noexcept nogil:
+    cdef intp at
+    while n > FEW:
+        at = partition_entries(entries, n, n // 2)
+        sort_entries(entries, at)
+        entries, n = entries + at + 1, n - at - 1
+    _sort_few(entries, n)
+
+
+cdef void _sort_few(Entry* entries, intp n) noexcept nogil:
+    cdef Entry copies[FEW]
+    cdef double values[FEW]
+    cdef double ids[FEW]
+    cdef double ranks[FEW]
+    cdef intp t
+    if n < 2:
+        return
+    for t in range(n):
+        memcpy(copies + t, entries + t, sizeof(Entry))
+        values[t] = entries[t].value
+    if _rank(values, ids, n, False, ranks) != n * (n - 1) // 2:  # some values are equal
+        for t in range(n):
+            ids[t] = entries[t].index
+        _rank(values, ids, n, True, ranks)
+    for t in range(n):
+        memcpy(entries + <intp>ranks[t], copies + t, sizeof(Entry))
+
+
+cdef inline double _rank(const double* values, const double* ids, intp n, bint break_ties,
+                         double* ranks) noexcept nogil:
+    """Count the entries that precede each one, and return the sum of the counts."""
+    cdef vd counts[ABREAST]
+    cdef vd own, sums = splat(0)
+    cdef mask ahead
+    cdef intp first, t, v
+    for first from 0 <= first < n by ABREAST * LANES:
+        for v in range(ABREAST):
+            counts[v] = splat(0)
+        for t in range(n):
+            for v in range(ABREAST):
+                own = load(values + first + v * LANES)
+                ahead = less(splat(values[t]), own)
+                if break_ties:
+                    ahead |= (equal(splat(values[t]), own)
+                              & less(splat(ids[t]), load(ids + first + v * LANES)))
+                counts[v] += where(ahead, splat(1), splat(0))
+        for v in range(ABREAST):
+            store(ranks + first + v * LANES, counts[v])
+            sums += where(first_lanes(max(n - first - v * LANES, 0)), counts[v], splat(0))
+    return total(sums)

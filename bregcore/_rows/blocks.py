@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bregcore._rows.checks import as_floats, float_type
+from bregcore._checks import as_floats, float_type
 from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Divergence
 
@@ -34,24 +34,22 @@ class Block:
 
 @dataclass(frozen=True, slots=True)
 class PerRow:
-    """An argument of `Rows.map` with one entry per row, or None. Each block gets its own part."""
+    """An argument of `Rows.map` with one entry per row, or None. Each block gets its own part.
+
+    A read-only array is taken to be constant, and travels to other processes only once.
+    """
 
     values: Any
 
-
-def arguments_for(span: slice, args: tuple[Any, ...]) -> list[Any]:
-    """The arguments of a pass, as the block of these rows receives them."""
-
-    def part(values: Any) -> Any:
-        return None if values is None else values[span]
-
-    return [part(each.values) if isinstance(each, PerRow) else each for each in args]
+    def part(self, span: slice) -> Any:
+        return None if self.values is None else self.values[span]
 
 
 class Rows(ABC):
     """The rows of one argument, prepared for one divergence."""
 
     default_init = "k-means++"  # the seeding that suits what a pass costs
+    remote = False  # each pass and each `take` is a round trip to other processes
     sample_shape: tuple[int, ...] = (-1,)  # as given, before any flattening
 
     def __init__(self, X: Any, divergence: Divergence, argument: str) -> None:
@@ -69,7 +67,12 @@ class Rows(ABC):
 
         It may run in another process, so it must be importable and its result should be small.
         """
-        return (function(block, *arguments_for(block.span, args)) for block in self.blocks())
+        for block in self.blocks():
+            yield function(block, *(a.part(block.span) if type(a) is PerRow else a for a in args))
+
+    def pick(self, function: Callable[..., T], *args: Any) -> Iterator[T]:
+        """`map`, for results whose `indices` list rows that are about to be taken, best first."""
+        return self.map(function, *args)
 
     @abstractmethod
     def take(self, indices: ArrayLike) -> Array:
@@ -89,14 +92,20 @@ def prepared(X: Any, divergence: Divergence, argument: str, first_row: int = 0) 
 
 def take(block: Block, indices: ArrayLike) -> Array:
     """The block's rows with these overall indices, dense."""
-    rows = block.data[np.asarray(indices) - block.start]
-    return rows.toarray() if isinstance(rows, SparseRows) else rows
+    rows, places = block.data, np.asarray(indices) - block.start
+    return rows[places].toarray() if isinstance(rows, SparseRows) else rows.take(places, axis=0)
 
 
-class _OneBlock(Rows):
-    def __init__(self, X: Any, divergence: Divergence, argument: str) -> None:
+class PreparedRows(Rows):
+    """One block in memory, of rows that are prepared already."""
+
+    def __init__(self, X: Any, divergence: Divergence, argument: str = "X") -> None:
         super().__init__(X, divergence, argument)
-        self._block = Block(prepared(X, divergence, argument), 0, {})
+        self._block = Block(X, 0, {})
+
+    @property
+    def sparse(self) -> bool:
+        return isinstance(self._block.data, SparseRows)
 
     def blocks(self) -> Iterator[Block]:
         yield self._block
@@ -108,11 +117,17 @@ class _OneBlock(Rows):
         return self._block.data
 
 
-class ArrayRows(_OneBlock):
+class _InMemory(PreparedRows):
+    def __init__(self, X: Any, divergence: Divergence, argument: str) -> None:
+        super().__init__(X, divergence, argument)
+        self._block.data = prepared(X, divergence, argument)
+
+
+class ArrayRows(_InMemory):
     """A dense array in memory."""
 
 
-class SparseMatrixRows(_OneBlock):
+class SparseMatrixRows(_InMemory):
     """A SciPy sparse matrix in memory."""
 
 

@@ -13,14 +13,17 @@ from uuid import uuid4
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bregcore._rows.blocks import Block, Rows, T, arguments_for, prepared, take
-from bregcore._rows.checks import memory_limit, no_dask_form, real_array
+from bregcore._checks import memory_limit, no_dask_form, real_array
+from bregcore._rows.blocks import Block, PerRow, Rows, T, prepared, take
 from bregcore._threads import kernel_threads
 from bregcore.divergences import Array, Divergence
 
 # Blocks are kept from pass to pass if the float64 rows take at most this share of the memory, which
 # leaves room for a lifted copy and for the chunks themselves.
 _RESIDENT_SHARE = 0.2
+# The entries of picked rows that come back with a pass, and that the client keeps at hand: 4 MiB,
+# which takes about as long to send as the trip that it may save.
+_PICKED_VALUES = 1 << 19
 
 
 def check_dask_array(X: Any, argument: str) -> None:
@@ -38,7 +41,7 @@ def check_dask_array(X: Any, argument: str) -> None:
 class DaskRows(Rows):
     """Each pass is one task per chunk of rows, and only its results travel."""
 
-    default_init = "k-means||"
+    default_init, remote = "k-means||", True
 
     def __init__(self, X: Any, divergence: Divergence, argument: str) -> None:
         from dask import delayed
@@ -51,43 +54,69 @@ class DaskRows(Rows):
         self.spans = [slice(ends[i], ends[i + 1]) for i in kept]
         self.parcels = [delayed(_load)(chunks[i], ends[i], shared, _caller()) for i in kept]
         self._resident = 8 * X.size <= _RESIDENT_SHARE * _cluster_memory()
-        self._passes = count()
+        self._loaded, self._passes = False, count()
+        self._at_hand: dict[int, Array] = {}  # picked rows, by their index
+        self._sent: dict[int, tuple[Any, list[Any]]] = {}
 
     def blocks(self) -> Iterator[Block]:
         for parcel, span in zip(self.parcels, self.spans, strict=True):
             yield Block(parcel.compute().value, span.start)
 
     def map(self, function: Callable[..., T], *args: Any) -> Iterator[T]:
-        from dask import persist
-
         number = next(self._passes) if self._resident else None
-        if number == 0:
-            self.parcels = list(persist(*self.parcels))
-        parts = {i: arguments_for(span, args) for i, span in enumerate(self.spans)}
+        spread = [self._spread(argument) for argument in args]
+        parts = {i: [each[i] for each in spread] for i in range(len(self.spans))}
         return iter(self._on_blocks(function, parts, number))
+
+    def pick(self, function: Callable[..., T], *args: Any) -> Iterator[T]:
+        most = _PICKED_VALUES // self.n_columns
+        if len(self._at_hand) > most:
+            self._at_hand.clear()
+        for result, rows in self.map(_with_rows, function, most // len(self.spans), *args):
+            self._at_hand.update(zip(result.indices.tolist(), rows, strict=False))
+            yield result
 
     def take(self, indices: ArrayLike) -> Array:
         indices = np.asarray(indices)
         flat = indices.ravel()
+        if flat.size and all(i in self._at_hand for i in flat):
+            return np.array([self._at_hand[i] for i in flat]).reshape(*indices.shape, -1)
         owners = np.searchsorted([span.stop for span in self.spans], flat, side="right")
-        parts = {int(i): [flat[owners == i]] for i in (np.unique(owners) if flat.size else [0])}
+        parts = {
+            int(i): [_Parcel(flat[owners == i])] for i in (np.unique(owners) if flat.size else [0])
+        }
         rows = np.concatenate(self._on_blocks(take, parts, None))
         rows = rows[np.argsort(np.argsort(owners, kind="stable"))]
         return rows.reshape(*indices.shape, rows.shape[1])
+
+    def _spread(self, argument: Any) -> list[Any]:
+        """An argument of a pass, as a parcel for each block."""
+        from dask import delayed, persist
+
+        if not isinstance(argument, PerRow):
+            return [_Parcel(argument)] * len(self.spans)
+        values, parts = argument.values, [_Parcel(argument.part(span)) for span in self.spans]
+        if values is None or values.flags.writeable:
+            return parts
+        if id(values) not in self._sent:  # holding the array keeps its id from being reused
+            self._sent[id(values)] = values, list(persist(*map(delayed, parts)))
+        return self._sent[id(values)][1]
 
     def _on_blocks(
         self, function: Callable[..., T], arguments: dict[int, list[Any]], number: int | None
     ) -> list[T]:
         """One trip to the scheduler, which runs the function on the blocks that have arguments."""
-        from dask import compute, delayed
+        from dask import compute, delayed, persist
 
+        if self._resident and not self._loaded:
+            self.parcels, self._loaded = list(persist(*self.parcels)), True
         # Dask takes a large group of tasks on few inputs for one that may run anywhere, and moves
         # the blocks. So each trip is a group of its own.
         task, group = delayed(_run), f"pass-{uuid4().hex}"
         tasks = []
         for i, args in arguments.items():
-            call = _Parcel((function, args, self.spans[i].start, number, _caller()))
-            tasks.append(task(self.parcels[i], call, dask_key_name=(group, i)))
+            call = _Parcel((function, self.spans[i].start, number, _caller()))
+            tasks.append(task(self.parcels[i], call, *args, dask_key_name=(group, i)))
         return [parcel.value for parcel in compute(*tasks, optimize_graph=False)]
 
     def whole(self) -> Any:
@@ -143,9 +172,9 @@ def _load(chunk: Any, start: int, shared: _Parcel, caller: str) -> _Parcel:
         return _Parcel(prepared(real_array(chunk, argument), divergence, argument, start))
 
 
-def _run(rows: _Parcel, call: _Parcel) -> _Parcel:
+def _run(rows: _Parcel, call: _Parcel, *parcels: _Parcel) -> _Parcel:
     """Call a function on a block. Only numbered passes share its cache."""
-    function, args, start, number, caller = call.value
+    (function, start, number, caller), args = call.value, [each.value for each in parcels]
     with _fair_threads(caller):
         if number is None:
             return _Parcel(function(Block(rows.value, start), *args))
@@ -155,6 +184,13 @@ def _run(rows: _Parcel, call: _Parcel) -> _Parcel:
         result = function(Block(rows.value, start, rows.cache), *args)
     rows.cache["last pass"] = number
     return _Parcel(result)
+
+
+def _with_rows(
+    block: Block, function: Callable[..., Any], most: int, *args: Any
+) -> tuple[Any, Array]:
+    result = function(block, *args)
+    return result, take(block, result.indices[:most])
 
 
 def _on_pair(call: _Parcel, x: _Parcel, y: _Parcel, caller: str) -> Array:

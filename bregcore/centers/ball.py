@@ -7,8 +7,8 @@ from math import inf
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bregcore._checks import RandomState, as_choice, as_count, as_generator, per_row
 from bregcore._rows import as_rows, shaped
-from bregcore._rows.checks import RandomState, as_choice, as_count, as_generator, per_row
 from bregcore._threads import single_threaded_blas
 from bregcore.centers.bbc import bbc_ball
 from bregcore.centers.dual import Problem
@@ -190,7 +190,9 @@ def _pose(
     barycenter = sparse_form or barycenter
     if isinstance(barycenter, Mean) and barycenter.divergence.is_reversed and divergence.form.poles:
         barycenter.pins = pole_pins(rows, barycenter.divergence)
-    radii = None if radii is None else per_row(radii, "radii", rows.n)
+    if radii is not None:
+        radii = per_row(radii, "radii", rows.n)
+        radii.flags.writeable = False
     # With room for at most one row outside, the cap on the weights never binds.
     outside = nu * rows.n if nu * rows.n > 1 else 0.0
     return Problem(rows, barycenter, radii, outside, sparse_form is not None)

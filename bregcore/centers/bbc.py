@@ -4,8 +4,8 @@ from math import inf
 
 import numpy as np
 
+from bregcore._checks import check_fits
 from bregcore._kernels.pairwise import measure_pairs
-from bregcore._rows.checks import check_fits
 from bregcore.centers.centroid import centroids, points_at
 from bregcore.centers.dual import Problem, working_set
 from bregcore.centers.passes import Furthest, Indices, furthest

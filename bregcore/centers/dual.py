@@ -4,26 +4,28 @@ For weights λ that add up to 1, none above the cap, the least Σ λᵢ D(xᵢ, 
 the best objective. Its maximum over λ equals that objective.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from math import inf, sqrt
 from typing import Any
 
 import numpy as np
 
+from bregcore._checks import check_fits
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows import Rows
-from bregcore._rows.blocks import SparseMatrixRows
-from bregcore._rows.checks import check_fits
+from bregcore._rows.blocks import PreparedRows
 from bregcore._rows.sparse import SparseRows
-from bregcore.centers.centroid import points_at
 from bregcore.centers.model import Factor
-from bregcore.centers.passes import Indices, prepared, union
+from bregcore.centers.passes import Furthest, Indices, prepared, union
 from bregcore.divergences import Array, Bregman
 from bregcore.divergences.barycenters import Barycenter, finite
 
 EPSILON = float(np.finfo(float).eps)
 # A Newton step holds about this many arrays the size of the working set.
 _COPIES = 4
+# A lump is read this many entries at a time, which stay in the cache, or more if each takes a trip.
+_PART_VALUES = {False: 1 << 17, True: 1 << 23}
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Problem:
 
     def take(self, indices: Indices) -> Any:
         """These prepared rows, in the layout that the barycentre reads."""
-        if self.sparse and isinstance(self.rows, SparseMatrixRows):
+        if self.sparse and isinstance(self.rows, PreparedRows) and self.rows.sparse:
             return self.rows.whole()[indices]
         shape = _COPIES, len(indices), self.rows.n_columns
         check_fits(shape, np.float64, "That is the core-set. Lower nu, or drop unused columns.")
@@ -98,20 +100,31 @@ class WorkingSet:
     def distances(self, center: Array) -> Array:
         return measure_pairs(self.divergence.form, self.rows, prepared(self.divergence, center))
 
+    def mean(self) -> Array:
+        """The centre for equal weights."""
+        return self.center(np.full(len(self.indices), 1 / len(self.indices)))
+
     def center(self, weights: Array) -> Array:
-        support = np.flatnonzero(weights)
-        return self.problem.barycenter.center(self._points(support), weights[support])
+        return self.problem.barycenter.center(*self._support(weights))
 
     def state(self, weights: Array) -> State:
-        support, center = np.flatnonzero(weights), self.center(weights)
-        values, slopes, level = self._dual(self.distances(center), support, weights[support])
+        center = self.center(weights)
+        values, slopes, level = self._dual(center, weights)
         return State(weights, center, values, slopes, level, self.problem.objective(values) - level)
 
-    def _dual(
-        self, distances: Array, support: Indices, weights: Array
-    ) -> tuple[Array, Array, float]:
-        values = self.to_values(distances)
-        return values, values, float((weights * values[support]).sum() / weights.sum())
+    def solution(self, state: State) -> tuple[Indices, Array]:
+        """All rows that are involved, ascending, and their weights in the whole problem."""
+        return self.indices, state.weights
+
+    def _support(self, weights: Array) -> tuple[Any, Array]:
+        """The points that have weight, and their weights."""
+        (support,) = weights.nonzero()
+        return self._points(support), weights[support]
+
+    def _dual(self, center: Array, weights: Array) -> tuple[Array, Array, float]:
+        """The values, the slopes and the level."""
+        values, held = self.to_values(self.distances(center)), weights > 0
+        return values, values, float((weights[held] * values[held]).sum() / weights.sum())
 
     def factor(self, state: State, chosen: Indices) -> Factor:
         """A, where −AAᵀ is the Hessian that goes with the slopes of these rows."""
@@ -124,9 +137,11 @@ class WorkingSet:
 
     def lower_bound(self, state: State) -> float:
         """The level, less all that rounding can have added to it, in the metric's units."""
-        support = np.flatnonzero(state.weights)
+        points, weights = self._support(state.weights)
         # The centre is rounded, so the mean divergence to it is above the least by about ½‖λA‖².
-        drift = state.weights[support] @ self.factor(state, support)
+        drift = weights @ (
+            self.problem.barycenter.factor(points, weights, state.center) / self.unit
+        )
         level = self._without(state, float(drift @ drift)) * (1 - 2 * self.rounding)
         return self.to_distance(level) if level > 0 else 0.0
 
@@ -140,7 +155,8 @@ class WorkingSet:
         change = 0.0
         # One last place toward each of a few rows, which stays inside the domain.
         few = np.append(np.argsort(-state.weights)[:3], state.values.argmax())
-        for point in points_at(self.problem.rows, self.indices[few]):
+        points = self._points(few)
+        for point in points.toarray() if self.problem.sparse else points:
             after = self.distances(np.nextafter(state.center, point))[support]
             change = max(change, np.abs(finite(after - before)).max())
         if self.rooted:
@@ -176,9 +192,9 @@ class WorkingBalls(WorkingSet):
     def to_distance(self, value: float) -> float:
         return value * self.unit
 
-    def _dual(
-        self, distances: Array, support: Indices, weights: Array
-    ) -> tuple[Array, Array, float]:
+    def _dual(self, center: Array, weights: Array) -> tuple[Array, Array, float]:
+        distances, support = self.distances(center), np.flatnonzero(weights)
+        weights = weights[support]
         reaches, shortfalls = distances / self.unit, self.shortfalls
         # With R = largest + growth: growth² + 2 · mean · growth = surplus.
         mean = weights @ shortfalls[support]
@@ -192,6 +208,75 @@ class WorkingBalls(WorkingSet):
         room = state.level - float(state.weights @ self.radii) / self.unit
         loss = min(sqrt(excess), excess / room) if room > 0 else 0.0
         return max(state.level - loss, self.largest / self.unit)
+
+
+class LumpedSet(WorkingSet):
+    """The rows near the boundary of a soft ball, and a *lump* of those far outside it.
+
+    Under a Bregman divergence, the mean divergence of the lump's members from any centre is that of
+    their barycentre, plus a constant. So they need no copy. Their weights stay at the cap, and the
+    other rows' are scaled to add up to 1, which leaves a problem of the same kind.
+    """
+
+    def __init__(
+        self, problem: Problem, indices: Indices, unit: float, lump: Furthest, center: Array
+    ) -> None:
+        """`lump` holds the members, ascending, and their distances from this centre."""
+        self.members, self.whole = lump.indices, problem
+        outside = problem.outside - len(self.members)
+        super().__init__(replace(problem, outside=outside), indices, unit)
+        self.own_share, self.lump_share = outside * problem.cap, len(self.members) * problem.cap
+        means, sizes = zip(*((part.mean(), len(part.rows)) for part in self._parts()), strict=True)
+        self.lump = problem.barycenter.center(np.array(means), np.divide(sizes, sum(sizes)))
+        self.spread = self._average(lump.distances) - self._value(self.lump, center)
+
+    def own_weights(self, weights: Array) -> Array:
+        """From the weights that these rows have in the whole problem."""
+        return _rescaled(weights, self.whole.cap, self.problem.cap)
+
+    def solution(self, state: State) -> tuple[Indices, Array]:
+        places = np.searchsorted(self.members, self.indices)
+        weights = _rescaled(state.weights, self.problem.cap, self.whole.cap)
+        capped = np.full(len(self.members), self.whole.cap)
+        return np.insert(self.members, places, self.indices), np.insert(capped, places, weights)
+
+    def factor(self, state: State, chosen: Indices) -> Factor:
+        return super().factor(state, chosen) / (1 / self.own_share)
+
+    def lower_bound(self, state: State) -> float:
+        # The lump's barycentre is rounded, so the proof measures its members themselves. What is
+        # left is a drift of the centre by a last place of the barycentre, or at worst two.
+        distances = np.concatenate([part.distances(state.center) for part in self._parts()])
+        error = self.spread + self._value(self.lump, state.center) - self._average(distances)
+        error += 8 * finite(self._value(self.lump, np.nextafter(self.lump, state.center)))
+        return super().lower_bound(replace(state, level=state.level - self.lump_share * error))
+
+    def _support(self, weights: Array) -> tuple[Any, Array]:
+        points, weights = super()._support(weights)
+        return np.vstack([points, self.lump]), np.append(self.own_share * weights, self.lump_share)
+
+    def _dual(self, center: Array, weights: Array) -> tuple[Array, Array, float]:
+        values, _, level = super()._dual(center, weights)
+        shift = self.lump_share * (self.spread + self._value(self.lump, center))
+        values = self.own_share * values + shift
+        return values, values, self.own_share * level + shift
+
+    def _parts(self) -> Iterator[WorkingSet]:
+        size = 1 + _PART_VALUES[self.whole.rows.remote] // self.rows.shape[1]
+        for start in range(0, len(self.members), size):
+            yield WorkingSet(self.whole, self.members[start : start + size], self.unit)
+
+    def _average(self, distances: Array) -> float:
+        return float((self.to_values(distances) / len(distances)).sum())
+
+    def _value(self, point: Array, center: Array) -> Any:
+        pair = (prepared(self.divergence, each) for each in (point, center))
+        return self.to_values(measure_pairs(self.divergence.form, *pair))[0]
+
+
+def _rescaled(weights: Array, old_cap: float, cap: float) -> Array:
+    """Weights at the cap stay exactly there."""
+    return weights / old_cap * cap
 
 
 def working_set(problem: Problem, indices: Indices, unit: float) -> WorkingSet:

@@ -1,74 +1,190 @@
 """The smallest ball: solve the dual on a working set, look for rows outside, and repeat."""
 
-from math import ceil
+from dataclasses import replace
+from math import ceil, inf
+from typing import NamedTuple
 
 import numpy as np
 
+from bregcore._rows import Block, PerRow
+from bregcore._rows.blocks import PreparedRows
+from bregcore._threads import single_threaded_blas
 from bregcore.centers.ascent import ascend
-from bregcore.centers.dual import Problem, State, WorkingSet, working_set
+from bregcore.centers.dual import LumpedSet, Problem, State, WorkingSet, working_set
 from bregcore.centers.passes import Furthest, Indices, furthest, spread_sample, union
 from bregcore.centers.result import Ball, Trace
-from bregcore.divergences import Array
+from bregcore.divergences import Array, Divergence
+from bregcore.divergences.barycenters import Barycenter, Mean
 
 # The rows that a pass adds. They cost little to keep, and usually hold the whole core-set.
 # Very wide rows come in smaller numbers, up to 32 MiB of them.
 _POOL, _LEAST_POOL, _POOL_VALUES = 512, 16, 1 << 22
-# A soft ball's pool also grows with the rows outside it, by this factor.
-_MARGIN = 1.25
+# A soft ball with more rows outside than this has four times as many as are in its `_band`.
+_MANY_OUTSIDE = 4096
 # Newton's last step is cheap, so a working set is solved this much more closely than was asked.
 # Not so on sparse rows, where the token weights that keep rows off poles settle a bit per step.
 _INNER_SHARE, _SPARSE_INNER_SHARE = 1e-5, 0.1
+# The gap that is close enough while a core-set is still growing, or for a ball that is a start.
 _ROUGH = 1e-3
 # The gap that rounding excuses, as a multiple of what one last place of the centre does.
 _LAST_PLACES = 16
 
 
+class _Round(NamedTuple):
+    """A solved working set, and the rows furthest from its centre."""
+
+    working: WorkingSet
+    state: State
+    found: Furthest
+
+
 def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
+    (working, state, found), trace = _search(problem, tol, max_iter)
+    radius = float(found.distances[problem.rank(len(found.distances))])
+    value = problem.objective(working.to_values(found.distances))
+    objective = max(radius, working.to_distance(value)) if problem.outside else radius
+    lower_bound = min(working.lower_bound(state), objective)
+    converged = objective - lower_bound <= tol * objective or (
+        value - state.level <= _LAST_PLACES * working.resolution(state)
+    )
+    indices, weights = working.solution(state)
+    return Ball(
+        center=np.array(state.center),
+        radius=radius,
+        objective=float(objective),
+        lower_bound=float(lower_bound),
+        coreset=indices[weights > 0],
+        weights=weights[weights > 0],
+        n_iter=len(trace.radii) - 1,
+        converged=bool(converged and objective < inf),
+        divergence=working.divergence,
+        trace=trace,
+    )
+
+
+def _search(problem: Problem, tol: float, max_iter: int) -> tuple[_Round, Trace]:
     rows = problem.rows
     pool = _POOL if problem.sparse else max(_LEAST_POOL, min(_POOL, _POOL_VALUES // rows.n_columns))
-    # Rows from all over give the first centre. They also join the working set, since the furthest
-    # rows may all lie in one corner, and each pass would then find just one more corner.
-    sample = spread_sample(rows.n, pool // 2)
-    centers = [working_set(problem, sample, 1.0).center(np.full(len(sample), 1 / len(sample)))]
-    found = _scan(problem, centers[0], pool)
-    leaders = [found.first()]
-    working, weights = _start(problem, found, sample)
+    if rows.remote and not problem.outside:
+        center, found, sample = _start_in_blocks(problem)
+        centers, leaders = [], []
+    else:
+        # Rows from all over join the working set, since the furthest rows may all lie in one
+        # corner, and each pass would then find just one more corner.
+        sample = spread_sample(rows.n, pool // 2)
+        center = _first_center(problem, sample)
+        found = _scan(problem, center, pool)
+        centers, leaders = [center], [found.first()]
+    indices, weights = _first_weights(problem, found, sample)
+    unit = min(found.distances[0], np.finfo(float).max)
 
     aim = final_aim = (_SPARSE_INNER_SHARE if problem.sparse else _INNER_SHARE) * tol
     while True:
+        working, weights = _gather(problem, indices, weights, unit, center, found)
         state = ascend(working, _warm_start(working, weights), aim)
-        n_free = int(np.count_nonzero((0 < state.weights) & (state.weights < problem.cap)))
-        found = _scan(problem, state.center, pool + 2 * n_free)
-        centers.append(state.center)
+        free = (0 < state.weights) & (state.weights < working.problem.cap)
+        center, n_free = state.center, int(np.count_nonzero(free))
+        found = _scan(problem, center, pool + 2 * n_free)
+        centers.append(center)
         leaders.append(found.first())
         gap = problem.objective(working.to_values(found.distances)) - state.level
         more_outside = gap > state.gap + working.rounding * state.level
         stuck = aim == final_aim and not more_outside
         if gap <= tol / 2 * state.level or stuck or len(centers) > max_iter:
-            return _result(working, state, found, tol, Trace.of(centers, leaders))
+            return _Round(working, state, found), Trace.of(centers, leaders)
         # While a large core-set is still growing, its last digits would be wasted.
         growing = more_outside and n_free > pool / 2 and gap > _ROUGH * state.level
         aim = max(final_aim, growing * _ROUGH)
-        working, weights = _grow(working, state, found)
+        indices, weights = _joined(*working.solution(state), found.indices)
+
+
+def _band(problem: Problem) -> int:
+    """How many rows on each side of a soft ball's boundary may yet cross it.
+
+    With k rows outside, a sample that has s outside misplaces about 8k/√s. This makes both equal.
+    """
+    return ceil(4 * problem.outside ** (2 / 3))
 
 
 def _scan(problem: Problem, center: Array, n_extra: int) -> Furthest:
     """The rows that the objective depends on, and a pool of the next furthest."""
-    return furthest(problem.rows, center, ceil(_MARGIN * problem.outside) + n_extra, problem.radii)
+    count = ceil(problem.outside) + _band(problem) + n_extra
+    return furthest(problem.rows, center, count, problem.radii)
 
 
-def _start(problem: Problem, found: Furthest, sample: Indices) -> tuple[WorkingSet, Array]:
+def _first_center(problem: Problem, sample: Indices) -> Array:
+    """The sample's mean or, with many rows outside, the centre of a larger sample's soft ball."""
+    if problem.outside <= _MANY_OUTSIDE:
+        return working_set(problem, sample, 1.0).mean()
+    n = problem.rows.n
+    sample = spread_sample(n, ceil(n * _band(problem) / problem.outside))
+    rows = PreparedRows(problem.take(sample), problem.rows.divergence)
+    smaller = replace(problem, rows=rows, outside=problem.outside / n * rows.n)
+    return _search(smaller, _ROUGH**2, 3)[0].state.center
+
+
+def _start_in_blocks(problem: Problem) -> tuple[Array, Furthest, Indices]:
+    """The rows that matter to each block's own ball, their mean, and the furthest of them from it.
+
+    They usually hold the whole core-set, so that one more trip to the blocks ends the search.
+    """
+    rows, radii = problem.rows, problem.radii
+    options = rows.divergence, problem.barycenter, PerRow(radii), problem.sparse, rows.n
+    sample = union(*(each.indices for each in rows.pick(_own_core_set, *options)))
+    working = working_set(problem, sample, 1.0)
+    center = working.mean()
+    distances = working.distances(center) + (0 if radii is None else radii[sample])
+    first = distances.argmax(keepdims=True)
+    return center, Furthest(sample[first], distances[first]), sample
+
+
+class _CoreSet(NamedTuple):
+    indices: Indices
+
+
+def _own_core_set(
+    block: Block, divergence: Divergence, mean: Barycenter, radii: Array, sparse: bool, n: int
+) -> _CoreSet:
+    """The block's core-set after one round, and its share of a pool of the furthest rows."""
+    problem = Problem(PreparedRows(block.data, divergence), mean, radii, sparse=sparse)
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        working, state, found = _search(problem, _ROUGH, 1)[0]
+    pool = found.indices[: _LEAST_POOL + 2 * _POOL * problem.rows.n // n]
+    return _CoreSet(block.start + union(working.indices[state.weights > 0], pool))
+
+
+def _first_weights(problem: Problem, found: Furthest, sample: Indices) -> tuple[Indices, Array]:
     """All the weight on the furthest rows, as far as the cap allows, or on the largest ball."""
-    heavy = found.indices[: max(1, ceil(problem.outside))]
-    if problem.radii is not None:
-        heavy = np.array([problem.radii.argmax()])
-    unit = min(found.distances[0], np.finfo(float).max)
-    working = working_set(problem, union(found.indices, heavy, sample), unit)
-    weights = np.zeros(len(working.indices))
-    weights[np.searchsorted(working.indices, np.sort(heavy))] = problem.cap
-    rest = (problem.outside - len(heavy) + 1) * problem.cap if problem.outside else 1
-    weights[np.searchsorted(working.indices, heavy[-1])] = rest
-    return working, weights
+    if not problem.outside:
+        heavy = found.indices[:1] if problem.radii is None else problem.radii.argmax(keepdims=True)
+        return _joined(heavy, np.ones(1), found.indices, sample)
+    last = ceil(problem.outside) - 1
+    heavy = np.sort(found.indices[: last + 1])
+    weights = np.where(heavy == found.indices[last], problem.outside - last, 1) * problem.cap
+    return _joined(heavy, weights, found.indices, sample)
+
+
+def _joined(indices: Indices, weights: Array, *others: Indices) -> tuple[Indices, Array]:
+    """These weighted rows, with the others at weight 0, ascending."""
+    joined = union(indices, *others)
+    padded = np.zeros(len(joined))
+    padded[np.searchsorted(joined, indices)] = weights
+    return joined, padded
+
+
+def _gather(
+    problem: Problem, indices: Indices, weights: Array, unit: float, center: Array, found: Furthest
+) -> tuple[WorkingSet, Array]:
+    """The working set of these rows, and its weights. Many rows far outside become a lump."""
+    can_lump = isinstance(problem.barycenter, Mean) and not problem.sparse
+    if can_lump and problem.outside > _MANY_OUTSIDE and found.distances[0] < inf:
+        deep = np.argsort(found.indices[: int(problem.outside) - _band(problem)])
+        places = np.searchsorted(indices, found.indices[deep])
+        if (capped := weights[places] == problem.cap).any():
+            lump, places = Furthest(*(part[deep[capped]] for part in found)), places[capped]
+            working = LumpedSet(problem, np.delete(indices, places), unit, lump, center)
+            return working, working.own_weights(np.delete(weights, places))
+    return working_set(problem, indices, unit), weights
 
 
 def _warm_start(working: WorkingSet, weights: Array) -> State:
@@ -78,34 +194,3 @@ def _warm_start(working: WorkingSet, weights: Array) -> State:
         return state
     even = working.state(np.full(len(weights), 1 / len(weights)))
     return even if even.gap < state.gap and even.level > state.level else state
-
-
-def _grow(working: WorkingSet, state: State, found: Furthest) -> tuple[WorkingSet, Array]:
-    grown = working_set(working.problem, union(working.indices, found.indices), working.unit)
-    weights = np.zeros(len(grown.indices))
-    weights[np.searchsorted(grown.indices, working.indices)] = state.weights
-    return grown, weights
-
-
-def _result(working: WorkingSet, state: State, found: Furthest, tol: float, trace: Trace) -> Ball:
-    problem = working.problem
-    radius = float(found.distances[problem.rank(len(found.distances))])
-    value = problem.objective(working.to_values(found.distances))
-    objective = max(radius, working.to_distance(value)) if problem.outside else radius
-    lower_bound = min(working.lower_bound(state), objective)
-    converged = objective - lower_bound <= tol * objective or (
-        value - state.level <= _LAST_PLACES * working.resolution(state)
-    )
-    support = np.flatnonzero(state.weights)
-    return Ball(
-        center=np.array(state.center),
-        radius=radius,
-        objective=float(objective),
-        lower_bound=float(lower_bound),
-        coreset=working.indices[support],
-        weights=state.weights[support],
-        n_iter=len(trace.radii) - 1,
-        converged=bool(converged and objective < np.inf),
-        divergence=working.divergence,
-        trace=trace,
-    )

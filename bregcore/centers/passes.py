@@ -35,7 +35,7 @@ class Furthest(NamedTuple):
 def furthest(rows: Rows, center: Array, count: int = 1, radii: Array | None = None) -> Furthest:
     """The `count` rows with the greatest D(row, center) + radius, by the direct form."""
     divergence = rows.divergence
-    found = rows.map(_furthest_in, divergence, prepared(divergence, center), count, PerRow(radii))
+    found = rows.pick(_furthest_in, divergence, prepared(divergence, center), count, PerRow(radii))
 
     def merge(earlier: Furthest, later: Furthest) -> Furthest:
         indices = np.concatenate([earlier.indices, later.indices])

@@ -225,6 +225,24 @@ def test_soft_margin_at_scale(nu, rng):
     assert dual == pytest.approx(ball.objective, rel=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [(name, "zeros") for name in WITH_METHOD]
+    + [(name, kind) for name in ("euclidean", "reverse_kl") for kind in ("offset", "outlier")],
+)
+def test_a_lump_of_outliers_changes_nothing(name, kind, rng, monkeypatch):
+    divergence = MAKERS[name](4)
+    X = nasty_rows(kind, divergence, 2000, 4, rng)
+    if name in ("reverse_kl_simplex", "reverse_logistic"):
+        X = np.minimum(X + 0.1 * np.eye(1, 4), 0.9)
+    plain = enclosing_ball(X, divergence, nu=0.4003)
+    monkeypatch.setattr("bregcore.centers.exact._MANY_OUTSIDE", 500)
+    lumped = enclosing_ball(X, divergence, nu=0.4003)
+    check_proof(lumped, X, 1e-5 if kind == "offset" else 1e-9, nu=0.4003)
+    assert lumped.lower_bound <= plain.objective
+    assert plain.lower_bound <= lumped.objective
+
+
 @pytest.mark.parametrize("spread", [0, 0.1, 3, 100])
 def test_balls_agree_with_cvxpy(spread, rng):
     X, radii = rng.normal(size=(60, 3)), spread * rng.random(60)

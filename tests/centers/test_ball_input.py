@@ -130,6 +130,15 @@ def test_memory(call, rng):
     assert peak < (0.25 + needs_copy * 1.6) * X.nbytes
 
 
+def test_a_soft_ball_does_not_copy_the_rows_outside(rng):
+    X = rng.random((100_000, 64))
+    tracemalloc.start()
+    enclosing_ball(X, nu=0.5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * X.nbytes
+
+
 def test_a_ball_stands_alone(rng):
     X = rng.random((1, 3))
     ball = pickle.loads(pickle.dumps(first := enclosing_ball(X, "kl")))

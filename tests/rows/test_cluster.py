@@ -30,10 +30,19 @@ def client(tmp_path_factory):
 def test_answers_match_those_in_memory(client):
     assert_array_equal(bc.knn(CHUNKED, X[:30], 5, "kl"), bc.knn(X, X[:30], 5, "kl"))
     assert_allclose(bc.cdist(CHUNKED, X[:9], "js").compute(), bc.cdist(X, X[:9], "js"), rtol=1e-10)
-    radius = bc.enclosing_ball(X, "kl").radius
-    assert bc.enclosing_ball(CHUNKED, "kl").radius == pytest.approx(radius, rel=2e-9)
     ours = bc.kmeans(CHUNKED, 5, "kl", max_iter=3, random_state=0)
     assert_array_equal(ours.labels, bc.cdist(X, ours.centers, "kl").argmin(axis=1))
+
+
+def test_a_ball_takes_two_trips(client, monkeypatch):
+    one_trip, trips = DaskRows._on_blocks, []
+    monkeypatch.setattr(DaskRows, "_on_blocks", lambda *args: trips.append(1) or one_trip(*args))
+    radius = bc.enclosing_ball(X, "kl").radius
+    assert bc.enclosing_ball(CHUNKED, "kl").radius == pytest.approx(radius, rel=2e-9)
+    assert len(trips) == 2
+    radii = np.linspace(0, 0.1, len(X))
+    radius = bc.enclosing_ball(X, radii=radii).radius
+    assert bc.enclosing_ball(CHUNKED, radii=radii).radius == pytest.approx(radius, rel=2e-9)
 
 
 def test_a_task_takes_one_thread(client):

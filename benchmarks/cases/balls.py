@@ -9,7 +9,7 @@ import bregcore
 from bregcore import enclosing_ball
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._rows import as_rows
-from bregcore.centers.passes import furthest
+from bregcore.centers.furthest import furthest
 from bregcore.datasets import topic_rows
 
 from ..harness import Case, Race, repeated

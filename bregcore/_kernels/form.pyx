@@ -14,6 +14,10 @@ from bregcore._kernels.simd cimport splat
 
 cdef class Form:
 
+    def screen(self, rows, center):
+        """A `Screen` that reads these dense rows in place, if there is one for this form."""
+        return None
+
     cdef intp columns(self, intp width) noexcept nogil:
         """How many leading columns of a prepared row are the point itself."""
         return width

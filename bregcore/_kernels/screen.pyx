@@ -50,19 +50,19 @@ def gap_screen(rows, center, double factor):
     return Screen(SQUARED_GAP, rows, center, np.ones(center.size), 1 / factor)
 
 
-def ratio_screen(Shape shape, rows, center, weights):
-    """A screen for Σ weight · φ(x/c), or None if the centre is out of range for one.
+def ratio_screen(Shape shape, rows, center, double factor, bint weighted):
+    """A screen for factor · Σ φ(x/c), each term times c if `weighted`. None if c is out of range.
 
     Near r = 1, φ is at least (r − 1)²/9, and the roundings of r and of φ's parts move it by at most
     8ε|r − 1| <= 2⁻¹²φ + 2⁻²⁸. The logarithm's polynomial, with the roundings elsewhere, costs under
     2.6e-4 of φ on a fine grid of every r. Small weights are raised, so that none underflows.
     """
-    if not LEAST < center.min() <= center.max() < GREATEST:
+    cdef double greatest = center.max()
+    if not (LEAST < center.min() and greatest < GREATEST):
         return None
-    heaviest = weights.max()
-    weights = np.maximum(weights / heaviest, 1e-20)
-    return Screen(shape, rows, 1 / center, weights, (1 - 2.0 ** -10) / heaviest,
-                  2.0 ** -28 * weights.sum())
+    weights = np.maximum(center / greatest, 1e-20) if weighted else np.ones(center.size)
+    cdef double scale = (1 - 2.0 ** -10) / factor / (greatest if weighted else 1)
+    return Screen(shape, rows, 1 / center, weights, scale, 2.0 ** -28 * weights.sum())
 
 
 cdef class Screen:

@@ -18,10 +18,17 @@ from bregcore._kernels.terms cimport (
     BREGMAN, BURG, CHEBYSHEV, ENTROPY, EXPONENTIAL, HELLINGER, JENSEN, LOGISTIC, POWER, REVERSED,
     ROOT, SQUARE, SYMMETRIZED, bregman, is_zero, root_gap, slope, term)
 
+from bregcore._kernels.screen import Shape, gap_screen, ratio_screen
+
 KINDS = {"square": SQUARE, "entropy": ENTROPY, "burg": BURG, "root": ROOT,
          "exponential": EXPONENTIAL, "logistic": LOGISTIC, "power": POWER}
 FAMILIES = {"bregman": BREGMAN, "reversed": REVERSED, "symmetrized": SYMMETRIZED,
             "jensen": JENSEN, "hellinger": HELLINGER, "chebyshev": CHEBYSHEV}
+# The terms that are a function of x/y, times y for the entropy.
+RATIO_SHAPES = {
+    (BREGMAN, ENTROPY): Shape.ENTROPY_OF_RATIO, (REVERSED, ENTROPY): Shape.BURG_OF_RATIO,
+    (JENSEN, ENTROPY): Shape.JENSEN_OF_RATIO, (BREGMAN, BURG): Shape.BURG_OF_RATIO,
+    (REVERSED, BURG): Shape.BURG_OF_INVERSE}
 
 # Below this a sum of squares may have lost terms to underflow, although its root is in range.
 cdef double SMALLEST_SAFE_SQUARE = 1e-290
@@ -77,6 +84,13 @@ cdef class SeparableForm(Form):
         cdef SeparableForm form = SeparableForm(*self.arguments)
         form.rooted, form.raw = True, self
         return form
+
+    def screen(self, rows, center):
+        if self.family == BREGMAN and self.kind == SQUARE:
+            return gap_screen(rows, center, self.factor)
+        if (shape := RATIO_SHAPES.get((self.family, self.kind))) is None:
+            return None
+        return ratio_screen(shape, rows, center, self.factor, self.kind == ENTROPY)
 
     cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil:
         cdef intp t, width = x.matrix.width

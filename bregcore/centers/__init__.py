@@ -1,4 +1,9 @@
-"""Points that stand for a set of rows: centroids, the median, and enclosing balls."""
+"""Points that stand for a set of rows: centroids, the median, and enclosing balls.
+
+An exact ball is found from the outside in. `ball` checks the options, and `problem` the rows.
+`exact` takes turns between a pass over all rows (`furthest`) and the dual on a few of them
+(`dual`). `ascent` maximises that by Newton's method, whose steps are programmes for `quadratic`.
+"""
 
 from bregcore.centers.ball import channel_capacity, enclosing_ball
 from bregcore.centers.centroid import centroid

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bregcore.centers.dual import State, WorkingSet
-from bregcore.centers.model import LEAST_WEIGHT, model_optimum
-from bregcore.centers.passes import Indices
+from bregcore.centers.furthest import Indices
+from bregcore.centers.quadratic import LEAST_WEIGHT, model_optimum
 from bregcore.divergences import Array
 
 # Rows that may enter in one step, at least. A soft ball trades many rows that hardly interact.

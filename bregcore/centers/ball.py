@@ -7,18 +7,16 @@ from math import inf
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bregcore._checks import RandomState, as_choice, as_count, as_generator, per_row
-from bregcore._rows import as_rows, shaped
+from bregcore._checks import RandomState, as_choice, as_count, as_generator
+from bregcore._rows import shaped
 from bregcore._threads import single_threaded_blas
 from bregcore.centers.bbc import bbc_ball
-from bregcore.centers.dual import Problem
 from bregcore.centers.exact import exact_ball
 from bregcore.centers.options import as_fraction
-from bregcore.centers.passes import pole_pins
+from bregcore.centers.problem import pose
 from bregcore.centers.result import Ball
-from bregcore.centers.sparse import mostly_zeros, sparse_form_of
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
-from bregcore.divergences.barycenters import Mean, barycenter_of
+from bregcore.divergences.barycenters import Mean
 
 _TOL = 1e-9
 _MAX_ITER = {"exact": 200, "bbc": 1000}
@@ -144,7 +142,7 @@ def _solve(
     generator = None if method == "exact" and random_state is None else as_generator(random_state)
 
     with single_threaded_blas(), np.errstate(all="ignore"):
-        problem = _pose(X, argument, divergence, radii, nu)
+        problem = pose(X, argument, divergence, radii, nu)
         if method == "exact":
             ball = exact_ball(problem, tol, max_iter)
         elif isinstance(problem.barycenter, Mean) and generator:
@@ -170,29 +168,3 @@ def _solve(
         )
     trace = replace(ball.trace, centers=shaped(ball.trace.centers, problem.rows))
     return replace(ball, center=shaped(ball.center, problem.rows), trace=trace)
-
-
-def _pose(
-    X: ArrayLike, argument: str, divergence: Divergence, radii: ArrayLike | None, nu: float
-) -> Problem:
-    barycenter = barycenter_of(divergence.squared())
-    if barycenter is None:
-        raise ValueError(
-            f"enclosing_ball has no method for {divergence.name}. Use a Bregman divergence such as "
-            '"kl", or "euclidean", "js" or "jensenshannon".'
-        )
-    if radii is not None and not (divergence.form.rooted and isinstance(barycenter, Mean)):
-        raise ValueError(
-            f'radii needs the metric "euclidean", but it is {divergence.name}. Leave radii out.'
-        )
-    rows = as_rows(X, divergence, argument, sparse=True)
-    sparse_form = sparse_form_of(barycenter) if mostly_zeros(rows) else None
-    barycenter = sparse_form or barycenter
-    if isinstance(barycenter, Mean) and barycenter.divergence.is_reversed and divergence.form.poles:
-        barycenter.pins = pole_pins(rows, barycenter.divergence)
-    if radii is not None:
-        radii = per_row(radii, "radii", rows.n)
-        radii.flags.writeable = False
-    # With room for at most one row outside, the cap on the weights never binds.
-    outside = nu * rows.n if nu * rows.n > 1 else 0.0
-    return Problem(rows, barycenter, radii, outside, sparse_form is not None)

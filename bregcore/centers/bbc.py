@@ -7,8 +7,9 @@ import numpy as np
 from bregcore._checks import check_fits
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore.centers.centroid import centroids, points_at
-from bregcore.centers.dual import Problem, working_set
-from bregcore.centers.passes import Furthest, Indices, furthest
+from bregcore.centers.dual import working_set
+from bregcore.centers.furthest import Furthest, Indices, furthest
+from bregcore.centers.problem import Problem
 from bregcore.centers.result import Ball, Trace
 from bregcore.divergences import Array
 from bregcore.divergences.barycenters import Mean

@@ -6,62 +6,21 @@ the best objective. Its maximum over λ equals that objective.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import inf, sqrt
+from math import sqrt
 from typing import Any
 
 import numpy as np
 
-from bregcore._checks import check_fits
 from bregcore._kernels.pairwise import measure_pairs
-from bregcore._rows import Rows
-from bregcore._rows.blocks import PreparedRows
-from bregcore._rows.sparse import SparseRows
-from bregcore.centers.model import Factor
-from bregcore.centers.passes import Furthest, Indices, prepared, union
+from bregcore.centers.furthest import Furthest, Indices, prepared, union
+from bregcore.centers.problem import Problem
+from bregcore.centers.quadratic import Factor
 from bregcore.divergences import Array, Bregman
-from bregcore.divergences.barycenters import Barycenter, finite
+from bregcore.divergences.barycenters import finite
 
 EPSILON = float(np.finfo(float).eps)
-# A Newton step holds about this many arrays the size of the working set.
-_COPIES = 4
 # A lump is read this many entries at a time, which stay in the cache, or more if each takes a trip.
 _PART_VALUES = {False: 1 << 17, True: 1 << 23}
-
-
-@dataclass(frozen=True)
-class Problem:
-    """What is to be enclosed, and how."""
-
-    rows: Rows
-    barycenter: Barycenter
-    radii: Array | None = None
-    outside: float = 0.0  # nu · n, or 0 for a hard ball
-    sparse: bool = False  # the barycentre reads `SparseRows`
-
-    def take(self, indices: Indices) -> Any:
-        """These prepared rows, in the layout that the barycentre reads."""
-        if self.sparse and isinstance(self.rows, PreparedRows) and self.rows.sparse:
-            return self.rows.whole()[indices]
-        shape = _COPIES, len(indices), self.rows.n_columns
-        check_fits(shape, np.float64, "That is the core-set. Lower nu, or drop unused columns.")
-        rows = self.rows.take(indices)
-        return SparseRows.from_dense(rows, self.rows.divergence) if self.sparse else rows
-
-    @property
-    def cap(self) -> float:
-        return 1 / self.outside if self.outside else inf
-
-    def rank(self, n_values: int) -> int:
-        """Of the value that is the radius, counting from 0 at the greatest."""
-        return min(int(self.outside), n_values - 1)
-
-    def objective(self, values: Array) -> float:
-        """The least R + Σ max(0, value − R)/(nu · n) over R."""
-        if not self.outside:
-            return float(values.max())
-        place = len(values) - 1 - self.rank(len(values))
-        top = np.partition(values, place)[place:]
-        return inf if top[0] == inf else float(top[0] + ((top - top[0]) / self.outside).sum())
 
 
 @dataclass(frozen=True, slots=True)

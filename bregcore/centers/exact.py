@@ -10,8 +10,9 @@ from bregcore._rows import Block, PerRow
 from bregcore._rows.blocks import PreparedRows
 from bregcore._threads import single_threaded_blas
 from bregcore.centers.ascent import ascend
-from bregcore.centers.dual import LumpedSet, Problem, State, WorkingSet, working_set
-from bregcore.centers.passes import Furthest, Indices, furthest, spread_sample, union
+from bregcore.centers.dual import LumpedSet, State, WorkingSet, working_set
+from bregcore.centers.furthest import Furthest, Indices, furthest, spread_sample, union
+from bregcore.centers.problem import Problem
 from bregcore.centers.result import Ball, Trace
 from bregcore.divergences import Array, Divergence
 from bregcore.divergences.barycenters import Barycenter, Mean
@@ -134,7 +135,7 @@ def _start_in_blocks(problem: Problem) -> tuple[Array, Furthest, Indices]:
     working = working_set(problem, sample, 1.0)
     center = working.mean()
     distances = working.distances(center) + (0 if radii is None else radii[sample])
-    first = distances.argmax(keepdims=True)
+    first = distances.argmax(0, keepdims=True)
     return center, Furthest(sample[first], distances[first]), sample
 
 
@@ -156,7 +157,7 @@ def _own_core_set(
 def _first_weights(problem: Problem, found: Furthest, sample: Indices) -> tuple[Indices, Array]:
     """All the weight on the furthest rows, as far as the cap allows, or on the largest ball."""
     if not problem.outside:
-        heavy = found.indices[:1] if problem.radii is None else problem.radii.argmax(keepdims=True)
+        heavy = found.indices[:1] if problem.radii is None else problem.radii.argmax(0, keepdims=True)
         return _joined(heavy, np.ones(1), found.indices, sample)
     last = ceil(problem.outside) - 1
     heavy = np.sort(found.indices[: last + 1])

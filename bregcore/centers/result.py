@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows import Block, as_rows, check_columns
-from bregcore.centers.passes import Furthest, Indices, prepared
+from bregcore.centers.furthest import Furthest, Indices, prepared
 from bregcore.divergences import Array, Divergence
 
 

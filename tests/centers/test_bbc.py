@@ -9,7 +9,7 @@ from catalog import MAKERS, every_kind, nasty_rows
 import bregcore as bc
 from bregcore import enclosing_ball
 from bregcore._rows import as_rows
-from bregcore.centers.passes import furthest
+from bregcore.centers.furthest import furthest
 
 WALKABLE = [name for name, make in MAKERS.items() if isinstance(make(3).squared(), bc.Bregman)]
 every_walk = pytest.mark.parametrize("name", WALKABLE)
@@ -46,7 +46,7 @@ def test_steps_and_limit(name, rng):
     "name", ["euclidean", "kl", "reverse_kl", "itakura_saito", "logistic", "reverse_power"]
 )
 def test_each_pass_finds_what_brute_force_does(name, kind, d, rng, monkeypatch):
-    monkeypatch.setattr("bregcore.centers.passes._PASSES_PER_LIFT", {False: 4, True: 6})
+    monkeypatch.setattr("bregcore.centers.furthest._PASSES_PER_LIFT", {False: 4, True: 6})
     divergence = MAKERS[name](d)
     X = nasty_rows(kind, divergence, 1300, d, rng)
     trace = enclosing_ball(X, divergence, method="bbc", max_iter=12, random_state=0).trace

@@ -1,17 +1,16 @@
-"""The passes that centres make over the data. Each reads a block and returns little."""
+"""The pass that finds the rows furthest from a centre, and sets of row indices."""
 
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bregcore._kernels.furthest import LiftedRows, furthest_rows
-from bregcore._kernels.prepare import least_and_greatest
-from bregcore._kernels.screen import Screen, Shape, gap_screen, ratio_screen
+from bregcore._kernels.screen import Screen
 from bregcore._rows import Block, PerRow, Rows
 from bregcore._rows.sparse import SparseRows
-from bregcore.divergences import Array, Bregman, Divergence
+from bregcore.divergences import Array, Divergence
 
 Indices = NDArray[np.int64]
 
@@ -61,28 +60,13 @@ def _screen(block: Block, divergence: Divergence, center: Array) -> Screen | Non
         return None
     if cache and "lift" in cache:
         return cache["lift"].screen(center)
-    screen = _own_screen(form, rows, center)
+    screen = form.screen(rows, center)
     if cache is not None and form.liftable and form.cost > _STREAMING_COST:
         cache["passes"] = cache.get("passes", 0) + 1
         if cache["passes"] > _PASSES_PER_LIFT[screen is not None]:
             cache["lift"] = LiftedRows(divergence.frame(rows), rows)
             return cache["lift"].screen(center)
     return screen
-
-
-def _own_screen(form: Any, rows: Array, center: Array) -> Screen | None:
-    family, kind, _, factor = getattr(form, "arguments", ("", "", 2, 1))
-    if (family, kind) == ("bregman", "square"):
-        return gap_screen(rows, center, factor)
-    shape = {
-        ("bregman", "entropy"): Shape.ENTROPY_OF_RATIO,
-        ("reversed", "entropy"): Shape.BURG_OF_RATIO,
-        ("jensen", "entropy"): Shape.JENSEN_OF_RATIO,
-        ("bregman", "burg"): Shape.BURG_OF_RATIO,
-        ("reversed", "burg"): Shape.BURG_OF_INVERSE,
-    }.get((family, kind))
-    weights = center if kind == "entropy" else np.ones_like(center)
-    return shape and ratio_screen(shape, rows, center, factor * weights)
 
 
 def prepared(divergence: Divergence, center: Array) -> Array:
@@ -101,42 +85,3 @@ def union(*sets: Indices) -> Indices:
     """The distinct indices, ascending. `np.union1d` hashes them, which takes ten times as long."""
     indices = np.sort(np.concatenate(sets))
     return indices[np.append(True, indices[1:] != indices[:-1])]
-
-
-def pole_pins(rows: Rows, divergence: Bregman) -> Array | None:
-    """Where some row has an infinite gradient, the value that a reversed centre must share with it.
-
-    Other columns hold NaN. The result is None if all would.
-    """
-    found = [poles for poles in rows.map(_poles_in, divergence) if poles is not None]
-    if not found:
-        return None
-    pins, others = np.fmin.reduce(np.vstack(found)), np.fmax.reduce(np.vstack(found))
-    if (torn := pins < others).any():
-        column = np.argmax(torn)
-        raise ValueError(
-            f"no {divergence.name} ball is finite, as column {column} of {rows.argument} holds "
-            f"both {pins[column]} and {others[column]}. Move the values off those ends, or use "
-            f'"{divergence.reversed().name}".'
-        )
-    if divergence.norm and not np.isnan(pins).any():
-        raise ValueError(
-            f"no {divergence.name} ball is finite, as every column of {rows.argument} has a zero. "
-            "Use KullbackLeibler(smoothing=..., normalize=True).reversed(), or "
-            f'"{divergence.reversed().name}".'
-        )
-    return pins
-
-
-def _poles_in(block: Block, divergence: Bregman) -> Array | None:
-    """Each column's least and greatest value if that is a pole, and otherwise NaN."""
-    rows = block.data
-    if isinstance(rows, SparseRows):
-        if divergence.smoothing:
-            return None
-        ends = np.vstack([rows.stored.min(axis=0).toarray(), rows.stored.max(axis=0).toarray()])
-    elif np.isfinite(divergence.grad(np.array([least_and_greatest(rows)]))).all():
-        return None
-    else:
-        ends = np.array([rows.min(axis=0), rows.max(axis=0)], np.float64)
-    return np.where(np.isinf(divergence.grad(ends)), ends, np.nan)

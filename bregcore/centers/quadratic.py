@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bregcore._kernels.capped import best_weights
-from bregcore.centers.sparse import SparseFactor
+from bregcore.centers.sparse_barycenters import SparseFactor
 from bregcore.divergences import Array
 
 Factor = Array | SparseFactor

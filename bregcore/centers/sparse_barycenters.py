@@ -14,7 +14,7 @@ from bregcore._kernels.gradients import gradient_gaps
 from bregcore._rows import Rows
 from bregcore._rows.blocks import SparseMatrixRows
 from bregcore._rows.sparse import SparseRows, fills_of
-from bregcore.centers.passes import spread_sample
+from bregcore.centers.furthest import spread_sample
 from bregcore.divergences import Array
 from bregcore.divergences.barycenters import (
     Barycenter,

@@ -128,7 +128,7 @@ def _tally(codes: Indices, weights: Array, n_classes: int) -> NDArray[Any]:
     return totals.reshape(-1, n_classes)
 
 
-def _winners(codes: Indices, weights: Array) -> Indices:
+def _winners(codes: Indices, weights: Array) -> NDArray[Any]:
     """Each row's lowest code with the most weight, in a time that many classes do not add to."""
     if (n_classes := codes.max() + 1) <= _CLASSES_PER_VOTE * codes.shape[1]:
         return _tally(codes, weights, n_classes).argmax(axis=1)

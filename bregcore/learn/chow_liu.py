@@ -3,8 +3,8 @@
 from itertools import combinations
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.sparse import coo_matrix
 
 from bregcore._checks import RandomState, as_count, as_generator, check_fits
 from bregcore._rows import check_columns
@@ -59,8 +59,6 @@ class ChowLiuTree:
     """
 
     def __init__(self, X: ArrayLike, *, k: int = 3) -> None:
-        from scipy.sparse.csgraph import breadth_first_order  # slow to import
-
         k = as_count(k, "k")
         X = as_samples(X, "X", f"ChowLiuTree with k={k}", k + 1)
         d, rng = X.shape[1], private_generator()
@@ -72,8 +70,8 @@ class ChowLiuTree:
 
         shortfall = (self.information.max() - self.information) * (1 - np.eye(d))
         _, links = minimum_spanning_tree(shortfall, "precomputed")
-        graph = coo_matrix((np.ones(d - 1), tuple(links.T)), shape=(d, d))
-        order, parents = breadth_first_order(graph, 0, directed=False)
+        graph = scipy.sparse.coo_matrix((np.ones(d - 1), tuple(links.T)), shape=(d, d))
+        order, parents = scipy.sparse.csgraph.breadth_first_order(graph, 0, directed=False)
         self.parents = np.maximum(parents, -1).astype(np.int64)
         self.edges = np.column_stack([self.parents[order[1:]], order[1:]])
 

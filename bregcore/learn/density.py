@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from math import lgamma, log, pi
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import betainccinv, betaincinv
 
 from bregcore.divergences import Array
 from bregcore.learn.samples import as_probability, as_samples
@@ -92,7 +92,8 @@ def density_from_radii(radii: Array, k: int, n: int, n_columns: int, confidence:
     with np.errstate(divide="ignore"):
         log_volume = log_unit_ball + n_columns * np.log(radii, dtype=np.float64)
     k, tail = int(k), (1 - confidence) / 2
-    masses = k / (n + 1), betaincinv(k, n - k + 1, tail), betainccinv(k, n - k + 1, tail)
+    least = scipy.special.betaincinv(k, n - k + 1, tail)
+    masses = k / (n + 1), least, scipy.special.betainccinv(k, n - k + 1, tail)
     return Density(*(log(mass) - log_volume for mass in masses))
 
 

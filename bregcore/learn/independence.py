@@ -5,27 +5,25 @@ k-d tree. Independent variables fill the table of their cells evenly, whatever t
 so a test needs no permutations.
 """
 
-from collections.abc import Sequence
-from itertools import combinations
-from math import comb, log2
-from typing import TYPE_CHECKING
+from itertools import combinations, islice
+from math import ceil, comb, log2
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.special import chdtrc, pdtrc
+import scipy
+from numpy.typing import ArrayLike, NDArray
 
+from bregcore.divergences import Array
 from bregcore.learn.samples import as_probability, as_samples, private_generator
 from bregcore.neighbors.scan import Indices
-
-if TYPE_CHECKING:
-    from scipy.cluster.hierarchy import DisjointSet
 
 # The usual least expected count for which a table's statistic is close to chi-squared.
 _ROWS_PER_CELL = 5
 # A variable has at most 2**8 cells. Finer tables cost more than the rows do, and find little more.
 _MOST_LEVELS = 8
-# Sets of three or more groups are tested while there are at most this many: about a second's work.
+# Sets of three or more groups are tested while there are at most this many.
 _MOST_SETS = 5000
+# Sets are tested together, with about this many rows in all, so that their tables stay in the cache.
+_BATCH_ROWS = 1 << 16
 
 
 def independent_groups(X: ArrayLike, *, significance: float = 0.01) -> list[list[int]]:
@@ -62,39 +60,48 @@ def independent_groups(X: ArrayLike, *, significance: float = 0.01) -> list[list
     >>> independent_groups(np.column_stack([np.cos(3 * a), b, np.sin(3 * a), c, b**2]))
     [[0, 2], [1, 4], [3]]
     """
-    from scipy.cluster.hierarchy import DisjointSet  # slow to import
-
     significance = as_probability(significance, "significance")
     X = as_samples(X, "X", "independent_groups", 4 * _ROWS_PER_CELL)
     rng = private_generator()
-    ranks = [np.lexsort((rng.random(len(X)), column)).argsort() for column in X.T]
-    joined = DisjointSet(range(len(ranks)))
+    ranks = [_ranks(column, rng) for column in X.T]
+    leaders = np.arange(len(ranks))  # the first column of each column's group
 
     # The rounds spend 1/2, 1/4, 1/8 and so on of the significance.
-    _join_dependent(joined, ranks, 2, significance / 2)
+    _join_dependent(leaders, ranks, 2, significance / 2)
     for size in range(2, int(log2(len(X) / _ROWS_PER_CELL)) + 1):
-        if size > 2 and comb(joined.n_subsets, size) > _MOST_SETS:
+        if size > 2 and comb(len(set(leaders)), size) > _MOST_SETS:
             break
-        _join_dependent(joined, ranks, size, significance / 2**size)
-    return _groups(joined)
+        _join_dependent(leaders, ranks, size, significance / 2**size)
+    return _groups(leaders)
 
 
-def _groups(joined: "DisjointSet") -> list[list[int]]:
-    return sorted(sorted(group) for group in joined.subsets())
+def _ranks(column: Array, rng: np.random.Generator) -> Indices:
+    noise, order = rng.random(len(column)), column.argsort()
+    if (column[order[1:]] == column[order[:-1]]).any():
+        order = np.lexsort((noise, column))
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    return ranks
 
 
-def _join_dependent(joined: "DisjointSet", ranks: list[Indices], size: int, level: float) -> None:
+def _groups(leaders: Indices) -> list[list[int]]:
+    return [np.flatnonzero(leaders == leader).tolist() for leader in np.unique(leaders)]
+
+
+def _join_dependent(leaders: Indices, ranks: list[Indices], size: int, level: float) -> None:
     """Test every set of this many of the present groups, at this significance for them all."""
-    groups = _groups(joined)
+    groups, firsts = _groups(leaders), np.unique(leaders)
     if len(groups) < size:
         return
-    cells = {group[0]: _cells([ranks[column] for column in group]) for group in groups}
-    for first, *others in combinations(cells, size):
-        if all(joined.connected(first, other) for other in others):
+    cells = np.array([_cells([ranks[column] for column in group]) for group in groups], np.uint8)
+    sets = combinations(range(len(groups)), size)
+    while len(batch := np.array(list(islice(sets, 1 + _BATCH_ROWS // cells.shape[1])))):
+        batch = batch[np.ptp(leaders[firsts[batch]], axis=1) > 0]  # not yet joined
+        if not len(batch):
             continue
-        if _p_value([cells[key] for key in (first, *others)]) * comb(len(groups), size) < level:
-            for other in others:
-                joined.merge(first, other)
+        for found in batch[_p_values(cells[batch.T]) * comb(len(groups), size) < level]:
+            joined = leaders[firsts[found]]
+            leaders[np.isin(leaders, joined)] = joined.min()
 
 
 def _cells(ranks: list[Indices]) -> Indices:
@@ -112,34 +119,46 @@ def _cells(ranks: list[Indices]) -> Indices:
     return cells
 
 
-def _p_value(cells: Sequence[Indices]) -> float:
-    """Of these variables having no joint interaction, with Bonferroni's rule over the tests."""
-    n, size = len(cells[0]), len(cells)
+def _p_values(cells: NDArray[np.uint8]) -> Array:
+    """For cells[variable, set, row]: of each set's variables having no joint interaction.
+
+    Tables of several resolutions are tested, with Bonferroni's rule over them.
+    """
+    size, _, n = cells.shape
     finest = min(int(log2(n / _ROWS_PER_CELL) / size), _MOST_LEVELS)
-    p_values = [_interaction(_table(cells, levels), n) for levels in range(1, finest + 1)]
+    p_values, tables = [], _tables(cells, finest)
+    for _ in range(finest):
+        p_values.append(_interaction(tables, n))
+        for _ in range(size):  # merge neighbouring cells, along each variable in turn
+            tables = np.moveaxis(tables[:, ::2] + tables[:, 1::2], 1, -1)
     if size == 2:
         # Rare values that come together crowd one small cell, which a sum over cells would miss.
         # A cell's count is hypergeometric, and the Poisson tail lies above that one's.
-        table = _table(cells, min(finest + 2, _MOST_LEVELS))
-        expected = table.sum(axis=0).max() * table.sum(axis=1).max() / n
-        p_values.append(table.size * pdtrc(table.max() - 1, expected))
-    return min(p_values) * len(p_values)
+        tables = _tables(cells, min(finest + 2, _MOST_LEVELS))
+        expected = ceil(n / tables.shape[1]) ** 2 / n
+        tails = scipy.special.pdtrc(tables.max(axis=(1, 2)) - 1, expected)
+        p_values.append(tables[0].size * tails)
+    return np.min(p_values, axis=0) * len(p_values)
 
 
-def _table(cells: Sequence[Indices], levels: int) -> Indices:
-    """The count of rows in each combination of cells, with 2**levels cells to a variable."""
-    code = cells[0] >> _MOST_LEVELS - levels
-    for variable in cells[1:]:
-        code = code << levels | variable >> _MOST_LEVELS - levels
-    return np.bincount(code, minlength=1 << levels * len(cells)).reshape([1 << levels] * len(cells))
+def _tables(cells: NDArray[np.uint8], levels: int) -> Indices:
+    """Each set's count of rows in each combination of cells, with 2**levels to a variable."""
+    size, n_sets, _ = cells.shape
+    codes = np.arange(n_sets, dtype=np.uint32)[:, None]
+    for variable in cells:
+        codes = codes << levels | variable >> _MOST_LEVELS - levels
+    counts = np.bincount(codes.ravel(), minlength=n_sets << levels * size)
+    return counts.reshape(n_sets, *[1 << levels] * size)
 
 
-def _interaction(table: Indices, n: int) -> float:
+def _interaction(tables: Indices, n: int) -> Array:
     """The chi-squared test of what no smaller set of the variables explains: Pearson's, for two.
 
     Leaving the smaller sets out keeps a dependent pair from dragging a third variable in with it.
     """
-    excess = table.astype(np.float64)
-    for axis in range(table.ndim):
-        excess -= excess.sum(axis=axis, keepdims=True) / len(table)
-    return chdtrc((len(table) - 1) ** table.ndim, np.square(excess).sum() * table.size / n)
+    size, side = tables.ndim - 1, tables.shape[1]
+    excess = np.moveaxis(tables, 0, -1).astype(np.float64, order="C")  # so that inner loops are long
+    for axis in range(size):
+        excess -= excess.sum(axis=axis, keepdims=True) / side
+    squares = np.square(excess).reshape(-1, len(tables)).sum(axis=0)
+    return scipy.special.chdtrc((side - 1) ** size, squares * side**size / n)

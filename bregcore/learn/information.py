@@ -1,8 +1,8 @@
 """Mutual information by the first estimator of Kraskov, Stögbauer and Grassberger."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import digamma, ndtri
 
 from bregcore._checks import as_count, real_array
 from bregcore._kernels.intervals import count_between
@@ -86,7 +86,7 @@ def _standardized(column: Array) -> Array:
     if _CROWDED * np.median(np.diff(quantiles)) * len(quantiles) >= 1:
         return scores
     _, which, counts = np.unique(column, return_inverse=True, return_counts=True)
-    return ndtri((counts.cumsum() - counts / 2) / len(column))[which]
+    return scipy.special.ndtri((counts.cumsum() - counts / 2) / len(column))[which]
 
 
 def kraskov(X: Array, Y: Array, k: int) -> float:
@@ -97,7 +97,7 @@ def kraskov(X: Array, Y: Array, k: int) -> float:
     rows = joint.tree.rows  # in the tree's order, so that consecutive searches share their leaves
     radii = np.maximum(joint.nearest(rows, k + 1)[0][:, -1] - 1, 0)
     X, Y = np.hsplit(rows, [X.shape[1]])
-    psi = digamma(np.arange(1, len(X) + 1))
+    psi = scipy.special.digamma(np.arange(1, len(X) + 1))
     marginal = sum(psi[_count_within(side, radii) - 1].mean() for side in (X, Y))
     return max(0.0, float(psi[k - 1] + psi[-1] - marginal))
 

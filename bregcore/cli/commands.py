@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bregcore._checks import check_fits
 from bregcore.centers import Ball, enclosing_ball
 from bregcore.cli import pictures, steps
 from bregcore.cli.console import counted, on_terminal, say, waiting
@@ -17,6 +18,7 @@ from bregcore.cli.write import Result, aligned
 from bregcore.cluster import kmeans
 from bregcore.divergences import Divergence, KullbackLeibler, get_divergence
 from bregcore.neighbors.knn import check_k
+from bregcore.pairwise import cdist
 from bregcore.transitive import transitive_clustering
 
 _DEFAULT_K = 5
@@ -30,16 +32,9 @@ def ball(options: Namespace) -> Result:
     """
     divergence, (table, queries) = _divergence(options), read_tables(options)
     started = time.perf_counter()
+    settings = {name: getattr(options, name) for name in ("method", "nu", "tol", "max_iter")}
     with located(X=table), waiting("closing in on the ball"):
-        found = enclosing_ball(
-            table.values,
-            divergence,
-            method=options.method,
-            nu=options.nu,
-            tol=options.tol,
-            max_iter=options.max_iter,
-            random_state=options.seed,
-        )
+        found = enclosing_ball(table.values, divergence, random_state=options.seed, **settings)
     say(f"{counted(found.n_iter, 'iteration')} in {time.perf_counter() - started:.3f} s")
     if options.rows or queries is not None:
         return _ball_rows(found, table, queries or table)
@@ -53,8 +48,7 @@ def ball(options: Namespace) -> Result:
     ]
     return Result(
         facts | {"columns": table.titles, "center": found.center, "coreset": coreset},
-        titles=["quantity", "of", "value"],
-        columns=list(np.array(rows, object).T),
+        {("quantity", "of", "value"): np.array(rows, object)},
         draw=lambda figure: pictures.ball(figure, found, table),
         report=[
             *aligned(list(facts.items())),
@@ -81,15 +75,12 @@ def ball_facts(found: Ball, *, soft: bool = False) -> dict[str, Any]:
 
 def _ball_rows(found: Ball, table: Table, asked: Table) -> Result:
     with located(Q=asked):
-        measured = {
-            "distance": found.distances(asked.values),
-            "inside": found.contains(asked.values),
-        }
-    rows = _identities(asked, np.arange(len(asked))) | measured
+        measured = found.distances(asked.values), found.contains(asked.values)
+    rows = _identities(asked, np.arange(len(asked)))
+    rows["distance"], rows["inside"] = measured
     return Result(
         ball_facts(found, soft=found.objective != found.radius) | {"center": found.center, **rows},
-        titles=list(rows),
-        columns=list(rows.values()),
+        rows,
         draw=lambda figure: pictures.ball(figure, found, table, asked),
     )
 
@@ -105,23 +96,17 @@ def neighbors(options: Namespace) -> Result:
     check_k(k, len(table), len(asked), others=others)
     distances, indices = steps.search(table, queries, k, divergence)
 
-    rows = np.arange(len(asked))
+    rows, found = np.arange(len(asked)), _identities(table, indices, "neighbor", "neighbor_name")
     columns = {
         **_identities(asked, rows.repeat(k)),
         "rank": np.tile(np.arange(1, k + 1), len(asked)),
-        **_identities(table, indices.ravel(), "neighbor", "neighbor_name"),
+        **{title: part.ravel() for title, part in found.items()},
         "distance": distances.ravel(),
     }
-    document = {
-        "metric": divergence.name,
-        **_identities(asked, rows),
-        **_identities(table, indices, "neighbor", "neighbor_name"),
-        "distance": distances,
-    }
+    document = {**_identities(asked, rows), **found, "distance": distances}
     return Result(
-        document,
-        titles=list(columns),
-        columns=list(columns.values()),
+        {"metric": divergence.name, **document},
+        columns,
         draw=lambda figure: pictures.neighbors(figure, distances, divergence),
     )
 
@@ -146,8 +131,7 @@ def cluster(options: Namespace) -> Result:
     with_tree = options.method == "transitive"
     return Result(
         {"metric": divergence.name, "method": options.method, **facts, **rows},
-        titles=list(rows),
-        columns=list(rows.values()),
+        rows,
         draw=lambda figure: pictures.clusters(figure, table, found.labels, divergence, with_tree),
         array=found.labels,
     )
@@ -160,17 +144,13 @@ def distances(options: Namespace) -> Result:
     """
     divergence, (table, other) = _divergence(options), read_tables(options)
     targets = other or table
-    matrix = steps.matrix(table, targets, divergence)
-    names = None if other else table.names
+    check_fits((len(table), len(targets)), np.float32, "Use 'bregcore neighbors', or fewer rows.")
+    with located(X=table, Y=targets), waiting("measuring"):
+        matrix = cdist(table.values, targets.values, divergence)
+    names, sources, ends = None if other else table.names, table.row_labels, targets.row_labels
     return Result(
-        {
-            "metric": divergence.name,
-            "from": table.row_labels,
-            "to": targets.row_labels,
-            "distance": matrix,
-        },
-        titles=["row" if table.names is None else "name", *targets.row_labels.tolist()],
-        columns=[table.row_labels, matrix],
+        {"metric": divergence.name, "from": sources, "to": ends, "distance": matrix},
+        {"row" if table.names is None else "name": sources, tuple(ends.tolist()): matrix},
         draw=lambda figure: pictures.distances(figure, matrix, names, divergence),
         array=matrix,
     )

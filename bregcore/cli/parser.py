@@ -10,15 +10,28 @@ from bregcore._config import __version__
 from bregcore.cli import commands, studies
 from bregcore.divergences import NAMED
 
-_EXAMPLES = """\
-examples:
-  bregcore demo
-  bregcore ball probabilities.csv --metric kl --plot ball.png
-  bregcore neighbors probabilities.npy -k 3 --metric kl
-  bregcore cluster counts.mtx -k 5 --metric kl_simplex -o clusters.csv
-  bregcore distances samples.tsv --metric jensenshannon --json
-
-'bregcore COMMAND --help' lists a command's options."""
+# Each command, with examples. The first also appears in the overall help.
+_EXAMPLES = {
+    studies.demo: ["", "--seed 3 --plot balls.pdf"],
+    commands.ball: [
+        "probabilities.csv --metric kl --plot ball.png",
+        "spectra.npy --metric itakura_saito --nu 0.05 --rows -o scores.csv",
+        "normal.csv --queries new.csv",
+    ],
+    commands.neighbors: [
+        "probabilities.npy -k 3 --metric kl",
+        "known.npz --names y --queries new.npz -o neighbors.csv",
+    ],
+    commands.cluster: [
+        "counts.mtx -k 5 --metric kl_simplex -o clusters.csv",
+        "points.csv -k 2 --method transitive --plot clusters.png",
+    ],
+    commands.distances: [
+        "samples.tsv --metric jensenshannon --json",
+        "new.npy known.npy --metric kl -o distances.npy",
+    ],
+    studies.experiment: ["", "-B 0 -g 4 -d 10 -S 20"],
+}
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
@@ -35,15 +48,27 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    examples = [_example(run, lines[0]) for run, lines in _EXAMPLES.items()]
     parser = _Parser(
         prog="bregcore",
         description="Exact balls, neighbours, clusters and distances under Bregman divergences.",
-        epilog=_EXAMPLES,
+        epilog=f"examples:{''.join(examples)}\n\n'bregcore COMMAND --help' lists its options.",
     )
     parser.add_argument("--version", action="version", version=f"bregcore {__version__}")
     group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (_demo, _ball, _neighbors, _cluster, _distances, _experiment):
-        add(group)
+    demo, ball, neighbors, cluster, distances, experiment = (_command(group, c) for c in _EXAMPLES)
+    for command in (ball, neighbors, cluster, distances):
+        _metric(command)
+        _input(command)
+    _ball(ball)
+    _neighbors(neighbors)
+    _cluster(cluster)
+    distances.add_argument("other", nargs="?", metavar="OTHER", help="default: FILE itself")
+    _experiment(experiment)
+    for command in (demo, ball, cluster, experiment):
+        command.add_argument("--seed", type=_whole(0), default=0, help="default: 0")
+    for name, command in group.choices.items():
+        _output(command, f"bregcore-{name}.png" if command in (demo, experiment) else None)
 
     options = parser.parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     if options.output == "-":
@@ -56,113 +81,52 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def _command(group: Any, run: Callable[..., Any], *examples: str) -> _Parser:
+def _example(run: Callable[..., Any], arguments: str) -> str:
+    return f"\n  bregcore {run.__name__} {arguments}".rstrip()
+
+
+def _command(group: Any, run: Callable[..., Any]) -> _Parser:
     """A command that is named after its function, and described by that function's docstring."""
     summary, _, details = (run.__doc__ or "").partition("\n")
     parser = group.add_parser(
         run.__name__,
         help=summary[:1].lower() + summary[1:].rstrip("."),
         description=f"{summary}\n{textwrap.dedent(details)}",
-        epilog="\n  ".join(["examples:", *examples]),
+        epilog="examples:" + "".join(_example(run, line) for line in _EXAMPLES[run]),
     )
     parser.set_defaults(run=run)
     return parser
 
 
-def _demo(group: Any) -> None:
-    parser = _command(group, studies.demo, "bregcore demo", "bregcore demo --seed 3 --plot b.pdf")
-    _seed(parser)
-    _output(parser, "bregcore-demo.png")
-
-
-def _ball(group: Any) -> None:
-    parser = _command(
-        group,
-        commands.ball,
-        "bregcore ball probabilities.csv --metric kl",
-        "bregcore ball spectra.npy --metric itakura_saito --nu 0.05 --rows -o scores.csv",
-        "bregcore ball normal.csv --queries new.csv",
-    )
-    _metric(parser)
+def _ball(parser: _Parser) -> None:
+    _method(parser, "exact", "bbc")
     add = parser.add_argument
-    add(
-        "--method", type=str.lower, choices=("exact", "bbc"), default="exact", help="default: exact"
-    )
     add("--nu", type=float, default=0.0, help="the share of rows that may lie outside (default: 0)")
     add("--tol", type=float, help="the relative gap at which to stop (exact: 1e-9)")
     add("--max-iter", type=_whole(1), metavar="N", help="the most iterations")
     add("--rows", action="store_true", help="list each row's divergence from the centre instead")
     add("--queries", dest="other", metavar="FILE", help="as --rows, for another file's rows")
-    _seed(parser)
-    _input(parser)
-    _output(parser)
 
 
-def _neighbors(group: Any) -> None:
-    parser = _command(
-        group,
-        commands.neighbors,
-        "bregcore neighbors probabilities.csv -k 3 --metric kl",
-        "bregcore neighbors known.npz --names y --queries new.npz -o neighbors.csv",
-    )
-    _metric(parser)
+def _neighbors(parser: _Parser) -> None:
     add = parser.add_argument
     add("-k", type=_whole(1), help="neighbours per row (default: 5, or all if there are fewer)")
     add("--queries", dest="other", metavar="FILE", help="search for these rows, not FILE's own")
-    _input(parser)
-    _output(parser)
 
 
-def _cluster(group: Any) -> None:
-    parser = _command(
-        group,
-        commands.cluster,
-        "bregcore cluster counts.mtx -k 5 --metric kl_simplex -o clusters.csv",
-        "bregcore cluster points.csv -k 2 --method transitive --plot clusters.png",
-    )
-    _metric(parser)
+def _cluster(parser: _Parser) -> None:
+    parser.add_argument("-k", type=_whole(1), required=True, help="the number of clusters")
+    _method(parser, "kmeans", "transitive")
+
+
+def _experiment(parser: _Parser) -> None:
     add = parser.add_argument
-    add("-k", type=_whole(1), required=True, help="the number of clusters")
-    methods = ("kmeans", "transitive")
-    add("--method", type=str.lower, choices=methods, default="kmeans", help="default: kmeans")
-    _seed(parser)
-    _input(parser)
-    _output(parser)
-
-
-def _distances(group: Any) -> None:
-    parser = _command(
-        group,
-        commands.distances,
-        "bregcore distances samples.tsv --metric jensenshannon --plot distances.png",
-        "bregcore distances new.npy known.npy --metric kl -o distances.npy",
-    )
-    _metric(parser)
-    _input(parser)
-    parser.add_argument("other", nargs="?", metavar="OTHER", help="default: FILE itself")
-    _output(parser)
-
-
-def _experiment(group: Any) -> None:
-    parser = _command(
-        group,
-        studies.experiment,
-        "bregcore experiment",
-        "bregcore experiment -B 0 -g 4 -d 10 -S 20",
-    )
     for flag, dest, names, default in (
         ("-B", "divergence", studies.DIVERGENCES, 3),
         ("-g", "kind", studies.CLUSTER_KINDS, 0),
     ):
-        key = ", ".join(f"{number}: {name}" for number, name in enumerate(names))
-        parser.add_argument(
-            flag,
-            dest=dest,
-            type=int,
-            choices=range(len(names)),
-            default=default,
-            help=f"{key} (default: {default})",
-        )
+        key = ", ".join(f"{i}: {name}" for i, name in enumerate(names)) + f" (default: {default})"
+        add(flag, dest=dest, type=int, choices=range(len(names)), default=default, help=key)
     for flag, dest, default in (
         ("-d", "columns", 2),
         ("-n", "rows", 1000),
@@ -170,11 +134,12 @@ def _experiment(group: Any) -> None:
         ("-S", "runs", 100),
         ("-T", "iterations", 200),
     ):
-        parser.add_argument(
-            flag, dest=dest, type=_whole(1), default=default, help=f"default: {default}"
-        )
-    _seed(parser)
-    _output(parser, "bregcore-experiment.png")
+        add(flag, dest=dest, type=_whole(1), default=default, help=f"default: {default}")
+
+
+def _method(parser: _Parser, *names: str) -> None:
+    note = f"default: {names[0]}"
+    parser.add_argument("--method", type=str.lower, choices=names, default=names[0], help=note)
 
 
 def _metric(parser: _Parser) -> None:
@@ -186,26 +151,13 @@ def _metric(parser: _Parser) -> None:
         default="euclidean",
         help=f"{names}; put reverse_ before a name to swap its arguments (default: euclidean)",
     )
-    parser.add_argument(
-        "--smoothing",
-        type=float,
-        metavar="COUNT",
-        help="a pseudo-count to add to every entry, for kl, kl_simplex and their reverses",
-    )
-
-
-def _seed(parser: _Parser) -> None:
-    parser.add_argument("--seed", type=_whole(0), default=0, help="for random choices (default: 0)")
+    note = "a pseudo-count to add to every entry, for kl, kl_simplex and their reverses"
+    parser.add_argument("--smoothing", type=float, metavar="COUNT", help=note)
 
 
 def _input(parser: _Parser) -> None:
-    parser.add_argument(
-        "file",
-        nargs="?",
-        default="-",
-        metavar="FILE",
-        help="CSV, TSV, .npy, .npz or Matrix Market, one row per sample (default: standard input)",
-    )
+    kinds = "CSV, TSV, .npy, .npz or Matrix Market, one row per sample (default: standard input)"
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help=kinds)
     add = parser.add_argument_group("reading").add_argument
     add("--columns", metavar="LIST", help="titles, or positions from 1: alpha,beta or 2-5,8-")
     add("--names", metavar="COLUMN", help="the column of names; in a .npz, the array of them")
@@ -216,7 +168,7 @@ def _input(parser: _Parser) -> None:
     add("--decimal", choices=("point", "comma"), help="the decimal mark")
 
 
-def _output(parser: _Parser, picture: str | None = None) -> None:
+def _output(parser: _Parser, picture: str | None) -> None:
     add = parser.add_argument_group("writing").add_argument
     add("-o", "--output", metavar="FILE", help="write to a file: .csv, .tsv, .json, .npz or .npy")
     add("--json", action="store_true", help="write JSON")

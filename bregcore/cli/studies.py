@@ -3,6 +3,7 @@ enclosing Bregman balls". Each one's docstring is its help."""
 
 import time
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ _DEMO_METRICS = {
     "Itakura-Saito": "reverse_itakura_saito",
     "Kullback-Leibler": "reverse_kl",
 }
-_DEMO_ROWS, _DEMO_ITERATIONS = 100, 10  # as in their figures
+_DEMO_ROWS, _DEMO_STEPS = 100, 10  # as in their figures
 
 
 def demo(options: Namespace) -> Result:
@@ -40,15 +41,10 @@ def demo(options: Namespace) -> Result:
     # Moved towards the axes, where the three shapes differ most.
     X = clusters(_DEMO_ROWS, random_state=options.seed)[0]
     X -= X.min(axis=0) - 0.1
-    walk: dict[str, Any] = {
-        "method": "bbc",
-        "max_iter": _DEMO_ITERATIONS,
-        "random_state": options.seed,
-    }
+    walk = partial(enclosing_ball, method="bbc", max_iter=_DEMO_STEPS, random_state=options.seed)
     balls = {label: enclosing_ball(X, metric) for label, metric in _DEMO_METRICS.items()}
-    walks = {label: enclosing_ball(X, metric, **walk) for label, metric in _DEMO_METRICS.items()}
+    walks = {label: walk(X, metric) for label, metric in _DEMO_METRICS.items()}
 
-    titles = ["ball", "metric", "center_1", "center_2", "radius"]
     rows = [
         (label, ball.divergence.name, *ball.center.tolist(), ball.radius)
         for label, ball in balls.items()
@@ -59,8 +55,7 @@ def demo(options: Namespace) -> Result:
     ]
     return Result(
         {label: ball_facts(ball) | {"center": ball.center} for label, ball in balls.items()},
-        titles=titles,
-        columns=list(np.array(rows, object).T),
+        {("ball", "metric", "center_1", "center_2", "radius"): np.array(rows, object)},
         draw=lambda figure: pictures.demo(figure, X, balls, walks),
         report=aligned(report),
     )
@@ -98,8 +93,7 @@ def experiment(options: Namespace) -> Result:
     )
     return Result(
         {"metric": metric, "kind": kind, **sizes, **curves},
-        titles=list(curves),
-        columns=list(curves.values()),
+        curves,
         draw=lambda figure: pictures.convergence(figure, curves, title),
     )
 

@@ -44,10 +44,6 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def part(self, span: slice) -> Self:
-        """Some of the rows, without their names."""
-        return replace(self, values=self.values[span], rows=self.rows[span], names=None)
-
     @property
     def row_labels(self) -> NDArray[Any]:
         return np.arange(len(self)) if self.names is None else self.names

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -33,8 +33,7 @@ class Result:
     """What a command found, in each of the forms that it can be asked for."""
 
     document: dict[str, Any]  # for JSON and .npz
-    titles: Sequence[Any]
-    columns: Sequence[NDArray[Any]]  # for CSV; a matrix stands for all of its columns
+    columns: Mapping[Any, NDArray[Any]]  # for CSV, by title; a matrix, by a tuple of titles
     draw: Callable[[Any], object]  # on a Matplotlib figure
     report: list[str] | None = None  # for a person; it replaces CSV unless that is asked for
     array: NDArray[Any] | None = None  # for .npy
@@ -118,9 +117,11 @@ def aligned(rows: Sequence[Sequence[Any]]) -> list[str]:
 
 def _csv(result: Result, separator: str, show_progress: bool) -> Iterator[str]:
     field = lru_cache(_BATCH_CELLS, typed=True)(partial(_field, separator=separator))
-    yield separator.join(map(field, result.titles)) + "\n"
-    for span in _batches(len(result.columns[0]), len(result.titles), show_progress):
-        parts = [_spelled(column[span], separator, field) for column in result.columns]
+    titles = list(chain(*(key if isinstance(key, tuple) else [key] for key in result.columns)))
+    columns = list(result.columns.values())
+    yield separator.join(map(field, titles)) + "\n"
+    for span in _batches(len(columns[0]), len(titles), show_progress):
+        parts = [_spelled(column[span], separator, field) for column in columns]
         yield "\n".join(map(separator.join, zip(*parts, strict=True))) + "\n"
 
 

@@ -1,5 +1,6 @@
 """The smallest enclosing ball as a novelty detector."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from bregcore.estimators.base import Adapter
 from bregcore.neighbors.scan import Indices
 
 
+@dataclass(eq=False, repr=False)
 class EnclosingBall(OutlierMixin, Adapter):
     """Flags the rows that lie outside the `enclosing_ball` of the fitted ones.
 
@@ -43,18 +45,13 @@ class EnclosingBall(OutlierMixin, Adapter):
     array([ 1, -1])
     """
 
-    def __init__(
-        self,
-        metric: Metric = "euclidean",
-        *,
-        nu: float = 0.05,
-        method: str = "exact",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        random_state: RandomState = None,
-    ) -> None:
-        self.metric, self.nu, self.method = metric, nu, method
-        self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
+    metric: Metric = "euclidean"
+    _: KW_ONLY
+    nu: float = 0.05
+    method: str = "exact"
+    tol: float | None = None
+    max_iter: int | None = None
+    random_state: RandomState = None
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Find the ball."""

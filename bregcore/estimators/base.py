@@ -16,7 +16,10 @@ from bregcore.divergences import Metric, get_divergence
 
 
 class Adapter(BaseEstimator):
-    """An estimator whose values are checked by the function that it wraps."""
+    """An estimator whose values are checked by the function that it wraps.
+
+    Each is a dataclass of its parameters, since scikit-learn wants them stored just as given.
+    """
 
     metric: Metric = "euclidean"
     _takes_sparse = True

@@ -1,5 +1,6 @@
 """Neighbours, and their graphs for the estimators that take precomputed distances."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from bregcore.estimators.search import MODES, NeighborsAdapter
 from bregcore.transitive import minimum_spanning_tree
 
 
+@dataclass(eq=False, repr=False)
 class NearestNeighbors(NeighborsAdapter):
     """Exact neighbours under any divergence, measured from the query to the fitted row.
 
@@ -45,18 +47,13 @@ class NearestNeighbors(NeighborsAdapter):
     array([[1]])
     """
 
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 5,
-        radius: float = 1.0,
-        metric: Metric = "euclidean",
-        algorithm: str = "auto",
-        leaf_size: int | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_neighbors, self.radius, self.metric = n_neighbors, radius, metric
-        self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
+    _: KW_ONLY
+    n_neighbors: int = 5
+    radius: float = 1.0
+    metric: Metric = "euclidean"
+    algorithm: str = "auto"
+    leaf_size: int | None = None
+    n_jobs: int | None = None
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Store a copy of the rows."""
@@ -102,6 +99,7 @@ def _ragged(arrays: list[NDArray[Any]]) -> NDArray[np.object_]:
     return np.fromiter(arrays, object, len(arrays))
 
 
+@dataclass(eq=False, repr=False)
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsAdapter):
     """Rows to a sparse graph of their nearest fitted rows, for ``metric="precomputed"``.
 
@@ -133,19 +131,14 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
     array([0, 0, 1, 1])
     """
 
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        n_neighbors: int = 5,
-        metric: Metric = "euclidean",
-        graph: str = "directed",
-        algorithm: str = "auto",
-        leaf_size: int | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.mode, self.n_neighbors, self.metric, self.graph = mode, n_neighbors, metric, graph
-        self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
+    _: KW_ONLY
+    mode: str = "distance"
+    n_neighbors: int = 5
+    metric: Metric = "euclidean"
+    graph: str = "directed"
+    algorithm: str = "auto"
+    leaf_size: int | None = None
+    n_jobs: int | None = None
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Store a copy of the rows."""
@@ -178,11 +171,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
 
         # By hand, since SciPy's arithmetic on sparse matrices drops stored zeros.
         n = self.n_samples_fit_
-        pairs, first = np.unique(ends.min(axis=1) * n + ends.max(axis=1), return_index=True)
-        low, high = np.divmod(pairs, n)
-        proper = low != high
-        sources, targets = np.append(high[proper], low), np.append(low[proper], high)
-        values = np.append(values[first][proper], values[first])
+        pairs, first = np.unique(ends * n + ends[:, ::-1], return_index=True)
+        values, (sources, targets) = values[first // 2], np.divmod(pairs, n)
         order = np.lexsort((values, sources))
         starts = np.append(0, np.bincount(sources, minlength=n).cumsum())
         return self._graph(values[order], targets[order], starts, self.mode)

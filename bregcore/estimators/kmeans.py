@@ -1,7 +1,7 @@
 """k-means as an estimator, for a whole array or a stream of batches."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ from bregcore.neighbors.scan import Indices
 from bregcore.pairwise import fill
 
 
+@dataclass(eq=False, repr=False)
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Adapter):
     """`kmeans` under any divergence.
 
@@ -60,22 +61,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ad
            [0.2, 0.8]])
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        metric: Metric = "euclidean",
-        init: str | ArrayLike | None = None,
-        n_init: int | str = "auto",
-        max_iter: int = 300,
-        tol: float = 1e-6,
-        algorithm: str = "auto",
-        random_state: RandomState = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_clusters, self.metric, self.init, self.n_init = n_clusters, metric, init, n_init
-        self.max_iter, self.tol, self.algorithm = max_iter, tol, algorithm
-        self.random_state, self.verbose = random_state, verbose
+    n_clusters: int = 8
+    _: KW_ONLY
+    metric: Metric = "euclidean"
+    init: str | ArrayLike | None = None
+    n_init: int | str = "auto"
+    max_iter: int = 300
+    tol: float = 1e-6
+    algorithm: str = "auto"
+    random_state: RandomState = None
+    verbose: bool = False
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows."""

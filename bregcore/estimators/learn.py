@@ -1,5 +1,6 @@
 """Density and interpolation as estimators."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from bregcore.learn.density import density_from_radii
 from bregcore.learn.samples import as_probability
 
 
+@dataclass(eq=False, repr=False)
 class KNeighborsDensity(DensityMixin, NeighborsAdapter):
     """`knn_density`, with the methods of scikit-learn's KernelDensity.
 
@@ -31,8 +33,9 @@ class KNeighborsDensity(DensityMixin, NeighborsAdapter):
     array([-0.92, -3.  ])
     """
 
-    def __init__(self, n_neighbors: int = 10, *, confidence: float = 0.95) -> None:
-        self.n_neighbors, self.confidence = n_neighbors, confidence
+    n_neighbors: int = 10
+    _: KW_ONLY
+    confidence: float = 0.95
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Store a copy of the rows."""
@@ -54,6 +57,7 @@ class KNeighborsDensity(DensityMixin, NeighborsAdapter):
         return float(self.score_samples(X).sum())
 
 
+@dataclass(eq=False, repr=False)
 class DelaunayRegressor(MultiOutputMixin, RegressorMixin, Adapter):
     """Piecewise linear interpolation by `DelaunayInterpolator`.
 
@@ -80,10 +84,10 @@ class DelaunayRegressor(MultiOutputMixin, RegressorMixin, Adapter):
 
     _takes_sparse = False
 
-    def __init__(
-        self, *, outside: str = "project", fill_value: float = np.nan, rescale: bool = False
-    ) -> None:
-        self.outside, self.fill_value, self.rescale = outside, fill_value, rescale
+    _: KW_ONLY
+    outside: str = "project"
+    fill_value: float = np.nan
+    rescale: bool = False
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Store a copy of the rows and their targets. Equal rows get the mean of theirs."""

@@ -48,10 +48,8 @@ class Scan:
             if Q is None:
                 inside &= rows != waiting[:, None]
             for i in np.flatnonzero(done):
-                distances[waiting[i]], indices[waiting[i]] = (
-                    values[i, inside[i]],
-                    rows[i, inside[i]],
-                )
+                distances[waiting[i]] = values[i, inside[i]]
+                indices[waiting[i]] = rows[i, inside[i]]
             waiting = waiting[~done]
         return distances, indices
 

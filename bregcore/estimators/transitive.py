@@ -1,5 +1,6 @@
 """Transitive clustering as an estimator."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from bregcore.neighbors.scan import Indices
 from bregcore.transitive import transitive_clustering
 
 
+@dataclass(eq=False, repr=False)
 class TransitiveClustering(ClusterMixin, Adapter):
     """Clusters of any shape, by `transitive_clustering`.
 
@@ -44,22 +46,16 @@ class TransitiveClustering(ClusterMixin, Adapter):
     1.0
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 2,
-        *,
-        metric: Metric = "euclidean",
-        sampling_rate: float | str = "auto",
-        n_graphs: int | None = None,
-        pooling: str = "min",
-        svd: bool = True,
-        refine: bool = True,
-        random_state: RandomState = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_clusters, self.metric, self.sampling_rate = n_clusters, metric, sampling_rate
-        self.n_graphs, self.pooling, self.svd, self.refine = n_graphs, pooling, svd, refine
-        self.random_state, self.verbose = random_state, verbose
+    n_clusters: int = 2
+    _: KW_ONLY
+    metric: Metric = "euclidean"
+    sampling_rate: float | str = "auto"
+    n_graphs: int | None = None
+    pooling: str = "min"
+    svd: bool = True
+    refine: bool = True
+    random_state: RandomState = None
+    verbose: bool = False
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Cluster the rows."""

@@ -1,6 +1,7 @@
 """Prediction from the targets of the nearest rows."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -18,19 +19,15 @@ from bregcore.neighbors.scan import Indices
 _CLASSES_PER_VOTE = 8
 
 
+@dataclass(eq=False, repr=False)
 class _Voters(MultiOutputMixin, NeighborsAdapter):
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: str | Callable[[Array], ArrayLike] = "uniform",
-        metric: Metric = "euclidean",
-        algorithm: str = "auto",
-        leaf_size: int | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_neighbors, self.weights, self.metric = n_neighbors, weights, metric
-        self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
+    n_neighbors: int = 5
+    _: KW_ONLY
+    weights: str | Callable[[Array], ArrayLike] = "uniform"
+    metric: Metric = "euclidean"
+    algorithm: str = "auto"
+    leaf_size: int | None = None
+    n_jobs: int | None = None
 
     def _fit(self, X: ArrayLike, y: ArrayLike, dtype: Any) -> NDArray[Any]:
         """Store the rows, and return the checked targets."""
@@ -95,7 +92,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
         if self.outputs_2d_ or targets.dtype.kind not in "iub":  # which are always classes
             check_classification_targets(targets)
         columns = targets.reshape(len(targets), -1).T
-        self._outputs = [(classes := np.unique(c), classes.searchsorted(c)) for c in columns]
+        self._outputs: list[Any] = [(found := np.unique(c), found.searchsorted(c)) for c in columns]
         self.classes_ = self._unwrapped([classes for classes, _ in self._outputs])
         return self
 

@@ -15,7 +15,6 @@ from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array
 from bregcore.learn.patches import Patches, Tangent, blocks, from_axes, on_axes
 from bregcore.learn.samples import private_generator
-from bregcore.neighbors import knn
 from bregcore.neighbors.scan import Indices
 
 Mask = NDArray[np.bool_]
@@ -96,19 +95,17 @@ class Completion:
         while waiting:
             ready = [s for s in waiting if known[self._columns[s]].any()]
             s = max(ready, key=lambda s: known[self._columns[s]].sum() - self._surfaces[s].dim)
-            centers, columns = self._surfaces[s].centers, self._columns[s]
+            surface, columns = self._surfaces[s], self._columns[s]
             given = known[columns]
             if len(waiting) == len(self._surfaces):  # a row's guesses are still all the same
-                k = min(n_guesses, len(centers))
-                near = knn(centers[:, given], P[:, columns[given]], k)[1]
-                chosen = near[:, np.arange(n_guesses) % k].ravel()
+                near = surface.nearest(given, P[:, columns[given]], n_guesses)
+                chosen = near[:, np.arange(n_guesses) % near.shape[1]].ravel()
             else:
-                k = min(_ATTEMPTS, len(centers))
-                near = knn(centers[:, given], values[:, columns[given]], k)[1]
-                ranks = np.tile(rng.integers(k, size=n_guesses), len(P))
+                near = surface.nearest(given, values[:, columns[given]], _ATTEMPTS)
+                ranks = np.tile(rng.integers(near.shape[1], size=n_guesses), len(P))
                 chosen = near[np.arange(len(values)), ranks]
-            states[:, self._places[s]] = centers[chosen]
-            values[:, columns[~given]] = centers[chosen][:, ~given]
+            states[:, self._places[s]] = centers = surface.centers[chosen]
+            values[:, columns[~given]] = centers[:, ~given]
             known[columns] = True
             waiting.remove(s)
         return states

@@ -22,7 +22,7 @@ _ROWS_PER_CELL = 5
 _MOST_LEVELS = 8
 # Sets of three or more groups are tested while there are at most this many.
 _MOST_SETS = 5000
-# Sets are tested together, with about this many rows in all, so that their tables stay in the cache.
+# Sets are tested together, with about this many rows in all, so that the tables stay in the cache.
 _BATCH_ROWS = 1 << 16
 
 
@@ -157,7 +157,7 @@ def _interaction(tables: Indices, n: int) -> Array:
     Leaving the smaller sets out keeps a dependent pair from dragging a third variable in with it.
     """
     size, side = tables.ndim - 1, tables.shape[1]
-    excess = np.moveaxis(tables, 0, -1).astype(np.float64, order="C")  # so that inner loops are long
+    excess = np.moveaxis(tables, 0, -1).astype(np.float64, order="C")  # for long inner loops
     for axis in range(size):
         excess -= excess.sum(axis=axis, keepdims=True) / side
     squares = np.square(excess).reshape(-1, len(tables)).sum(axis=0)

@@ -6,13 +6,15 @@ blended with the same kernel and reach as they were fitted with, so those errors
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bregcore._checks import check_fits
 from bregcore.divergences import Array
 from bregcore.learn.samples import private_generator
-from bregcore.neighbors import BallTree
+from bregcore.neighbors import BallTree, knn
 from bregcore.neighbors.scan import Indices
 
 # Neighbourhoods start at 16 rows, or down to 8 if that is a large part of the samples, and double
@@ -31,6 +33,8 @@ _ROWS_PER_AXIS = 6
 _MOST_BLENDED = 48
 # In squared radii. Where patches spread less than this, their trend is not carried on past them.
 _RIDGE = 2e-3
+# Trees are kept for this many choices of known columns. Further ones get a search of their own.
+_MOST_TREES = 8
 # Values in the largest array of a step: 16 MiB.
 _BLOCK_VALUES = 1 << 21
 
@@ -72,6 +76,19 @@ class Patches:
         ]
         self.centers, self.axes, self.radii = map(np.concatenate, zip(*fits, strict=True))
         self._tree = BallTree(self.centers)
+
+    @cached_property
+    def _trees(self) -> dict[bytes, BallTree]:
+        return {np.ones(self.centers.shape[1], bool).tobytes(): self._tree}
+
+    def nearest(self, known: NDArray[np.bool_], values: Array, k: int) -> Indices:
+        """The k patches, or all if there are fewer, that are nearest in the known columns."""
+        key, k = known.tobytes(), min(k, len(self.centers))
+        if key not in self._trees:
+            if len(self._trees) >= _MOST_TREES:
+                return knn(self.centers[:, known], values, k)[1]
+            self._trees[key] = BallTree(self.centers[:, known])
+        return self._trees[key].query(values, k)[1]
 
     def tangent(self, points: Array) -> Tangent:
         """Blend the patches around points that are near the surface."""

@@ -1,5 +1,6 @@
 """Scattered points, values and queries, in the many forms that SciPy's interpolators take."""
 
+from contextlib import suppress
 from math import inf, prod
 from typing import Any
 
@@ -73,13 +74,11 @@ def magnitude_of(rows: NDArray[Any]) -> float:
 
 
 def as_values(values: ArrayLike, n_points: int) -> NDArray[Any]:
-    try:
-        is_complex = np.iscomplexobj(values) and not np.ma.is_masked(values)
-    except ValueError:  # ragged, which `real_array` explains
-        is_complex = False
-    if is_complex:
-        array = np.array(values, np.complex128, order="C")
-    else:
+    array = None
+    with suppress(ValueError):  # ragged, which `real_array` explains
+        if np.iscomplexobj(values) and not np.ma.is_masked(values):
+            array = np.array(values, np.complex128, order="C")
+    if array is None:
         array = np.array(real_array(values, "values"), np.float64, order="C")
     if array.shape[:1] != (n_points,):
         raise ValueError(
@@ -112,6 +111,6 @@ def merge_duplicates(points: Doubles, values: NDArray[Any]) -> Indices | slice:
     counts = np.diff(starts, append=len(rows))
     firsts, reals = np.repeat(rows[starts], counts), as_reals(values)
     # As a correction to the first, so that equal values stay exactly as they are.
-    shares = (reals[rows] - reals[firsts]) / np.repeat(counts, counts)[:, None]
-    reals[rows] = reals[firsts] + np.repeat(np.add.reduceat(shares, starts), counts, axis=0)
+    shares = np.add.reduceat((reals[rows] - reals[firsts]) / counts.repeat(counts)[:, None], starts)
+    reals[rows] = reals[firsts] + shares.repeat(counts, axis=0)
     return np.delete(np.arange(len(points)), rows[rows != firsts])

@@ -1,8 +1,10 @@
 """Surfaces learned from samples, alone and in networks."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from bregcore._checks import as_count, real_array
@@ -125,14 +127,12 @@ class ConstraintNetwork:
     """
 
     def __init__(self, constraints: Iterable[tuple[Sequence[int], Surface | ArrayLike]]) -> None:
-        from scipy.cluster.hierarchy import DisjointSet  # slow to import
-
         checked = [_as_constraint(pair, f"constraints[{i}]") for i, pair in enumerate(constraints)]
         if not checked:
             raise ValueError("constraints is empty. Pass at least one (columns, surface) pair.")
         self.groups: list[list[int]] = [columns.tolist() for columns, _ in checked]
         self.surfaces = [surface for _, surface in checked]
-        linked = DisjointSet(column for group in self.groups for column in group)
+        linked = scipy.cluster.hierarchy.DisjointSet(chain(*self.groups))
         self.n_columns = len(linked)
         if missing := [column for column in range(self.n_columns) if column not in linked]:
             raise ValueError(

@@ -1,6 +1,7 @@
 """Enclosing balls: their shape, the path that found them, and how far each row lies."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from bregcore._rays import reach
 from bregcore.centers import Ball
 from bregcore.divergences import Array, Divergence
 from bregcore.plot import style
-from bregcore.plot.views import Plane, Simplex, as_points, grid, measure, required_view
+from bregcore.plot.views import Plane, Simplex, as_points, grid, nearest, required_view
 
 _ANGLES = np.linspace(0, 2 * np.pi, 720, endpoint=False)
 _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
@@ -61,14 +62,11 @@ def ball(
     points = None if X is None else _fitted_points(ball, X)
     if points is not None:
         view = required_view(points, "X", _WAY_OUT)
+    elif len(ball.center) == 3:  # the centre may lie off the simplex
+        view = Simplex()
     else:
-        view = (
-            Simplex()
-            if len(ball.center) == 3
-            else required_view(ball.center[None], "ball", _WAY_OUT)
-        )
-    ax = style.axes_or_new(ax)
-    view.frame(ax, columns)
+        view = required_view(ball.center[None], "ball", _WAY_OUT)
+    ax = view.frame(ax, columns)
 
     number = sum(patch.get_gid() == "ball" for patch in ax.patches)
     color = style.COLORS[number % len(style.COLORS)]
@@ -117,8 +115,7 @@ def ball_trace(
     """
     points = _fitted_points(ball, X)
     view = required_view(points, "X", _WAY_OUT)
-    ax = style.axes_or_new(ax)
-    view.frame(ax, columns)
+    ax = view.frame(ax, columns)
 
     limit, trace = _limit(ball.center, points), ball.trace
     for step in range(min(ball.n_iter, _MOST_TRACED_BALLS)):
@@ -173,16 +170,15 @@ def _fitted_points(ball: Ball, X: ArrayLike) -> Array:
 
 
 def _limit(center: Array, points: Array | None) -> float:
-    return (
-        1e150 if points is None else _FURTHEST_RIM * float(np.abs(points - center).max()) or 1e150
-    )
+    furthest = 0 if points is None else float(np.abs(points - center).max())
+    return _FURTHEST_RIM * furthest or 1e150
 
 
 def _rim(divergence: Divergence, center: Array, radius: float, view: Plane, limit: float) -> Array:
     """The ball's boundary in the picture, by rays from its centre."""
 
     def distances(points: Array) -> Array:
-        return measure(divergence, points, center[None])[:, 0]
+        return nearest(divergence, points, center[None])[0]
 
     origin = center
     if isinstance(view, Simplex):  # the centre may lie off it
@@ -204,16 +200,8 @@ def _rim(divergence: Divergence, center: Array, radius: float, view: Plane, limi
 
 def _draw_rows(ax: Axes, xy: Array, ball: Ball) -> None:
     ax.scatter(*xy.T, color=style.GREY, zorder=2, **style.dots(len(xy)))
-    ax.scatter(
-        xy[ball.coreset, 0],
-        xy[ball.coreset, 1],
-        s=70,
-        facecolors="none",
-        edgecolors=style.VERMILION,
-        linewidths=1.5,
-        zorder=4,
-        label="core-set",
-    )
+    rings: dict[str, Any] = {"s": 70, "fc": "none", "ec": style.VERMILION, "lw": 1.5, "zorder": 4}
+    ax.scatter(*xy[ball.coreset].T, label="core-set", **rings)
 
 
 def _finish(ax: Axes) -> Axes:

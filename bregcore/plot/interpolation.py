@@ -51,14 +51,11 @@ def delaunay_simplex(
     xy = view.project(points)
     corners, weights = xy[found.vertices[0][used]], found.weights[0][used]
 
-    ax = style.axes_or_new(ax)
-    view.frame(ax, columns)
+    ax = view.frame(ax, columns)
     ax.scatter(*xy.T, color=style.GREY, zorder=2, **style.dots(len(xy)))
     if len(corners):
-        face = to_rgba(style.BLUE, 0.15)
-        ax.add_patch(
-            Polygon(corners, fc=face, ec=style.BLUE, lw=1.8, label="simplex, with weights")
-        )
+        label, face = "simplex, with weights", to_rgba(style.BLUE, 0.15)
+        ax.add_patch(Polygon(corners, fc=face, ec=style.BLUE, lw=1.8, label=label))
         _write_weights(ax, corners, weights)
     if len(corners) == 3:
         _draw_circumcircle(ax, corners, xy)
@@ -73,15 +70,8 @@ def _write_weights(ax: Axes, corners: Array, weights: Array) -> None:
     for corner, weight in zip(corners, weights, strict=True):
         away = corner - corners.mean(axis=0)
         angle = np.arctan2(away[1], away[0])
-        ax.annotate(
-            f"{weight:.2f}",
-            corner,
-            (17 * np.cos(angle), 13 * np.sin(angle)),
-            textcoords="offset points",
-            ha="center",
-            va="center",
-            bbox={"fc": "white", "ec": "none", "alpha": 0.8, "pad": 1},
-        )
+        box = {"fc": "white", "ec": "none", "alpha": 0.8, "pad": 1}
+        style.note(ax, f"{weight:.2f}", corner, (17 * np.cos(angle), 13 * np.sin(angle)), bbox=box)
 
 
 def _draw_circumcircle(ax: Axes, corners: Array, xy: Array) -> None:

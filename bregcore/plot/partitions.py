@@ -16,11 +16,10 @@ from bregcore._checks import real_array
 from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.plot import style
-from bregcore.plot.views import Plane, Simplex, as_points, grid, measure, required_view, view_for
+from bregcore.plot.views import Plane, Simplex, as_points, grid, nearest, required_view, view_for
 
 _PIXELS = 600  # along each side: about what a figure shows
 _MOST_CELLS = 2000  # of a matrix, along each side: a few to a pixel
-_BATCH_VALUES = 1 << 22
 _MOST_LEGEND_ENTRIES = 20
 _MOST_NAMED_TICKS = 30
 
@@ -57,8 +56,7 @@ def voronoi(
     divergence = get_divergence(metric)
     sites = as_points(sites, "sites", divergence)
     view = required_view(sites, "sites", "Choose two columns.")
-    ax = style.axes_or_new(ax)
-    view.frame(ax, columns)
+    ax = view.frame(ax, columns)
     ax.scatter(*view.project(sites).T, color="black", zorder=3, **style.dots(len(sites)))
 
     domain = view.domain(divergence)
@@ -68,13 +66,8 @@ def voronoi(
     points = view.points_at(grid(low, high, _PIXELS))
     if divergence.norm:
         points = points / np.linalg.norm(points, divergence.norm, axis=1, keepdims=True)
-    nearest = []
-    for batch in np.array_split(points, 1 + len(points) * len(sites) // _BATCH_VALUES):
-        values = measure(divergence, batch, sites)
-        nearest.append(np.where(np.isfinite(values).any(axis=1), values.argmin(axis=1), -1))
-
     image = ax.imshow(
-        _painted(np.concatenate(nearest).reshape(_PIXELS, _PIXELS)),
+        _painted(nearest(divergence, points, sites)[1].reshape(_PIXELS, _PIXELS)),
         origin="lower",
         extent=(low[0], high[0], low[1], high[1]),
         aspect=ax.get_aspect(),
@@ -133,8 +126,7 @@ def clusters(
     xy, view, columns = _flattened(X, columns)
     names, groups = np.unique(_per_row(labels, "labels", len(xy)), return_inverse=True)
     pairs = None if edges is None else _as_edges(edges, len(xy))
-    ax = style.axes_or_new(ax)
-    view.frame(ax, columns)
+    ax = view.frame(ax, columns)
 
     looks = groups % (len(style.COLORS) * len(style.MARKERS))
     for look in np.unique(looks):
@@ -181,9 +173,7 @@ def _principal_scores(points: Any) -> Array:
     points = points / unit
     mean = points.mean(axis=0)
     if n < 3:  # too few for an iterative solver, and they lie on a line
-        return unit * np.column_stack(
-            [np.linalg.norm(points - mean, axis=1) * [-1, 1], np.zeros(n)]
-        )
+        return unit * np.outer(np.linalg.norm(points - mean, axis=1) * [-1, 1], [1, 0])
     centered = LinearOperator(
         points.shape,
         matvec=lambda v: points @ v - mean @ v,
@@ -207,11 +197,8 @@ def _per_row(values: ArrayLike, argument: str, n: int) -> NDArray[Any]:
 
 def _as_edges(edges: ArrayLike, n: int) -> NDArray[np.intp]:
     pairs = real_array(edges, "edges")
-    if (
-        pairs.shape[1:] != (2,)
-        or pairs.dtype.kind not in "iu"
-        or ((pairs < 0) | (pairs >= n)).any()
-    ):
+    is_index = pairs.dtype.kind in "iu" and ((pairs >= 0) & (pairs < n)).all()
+    if pairs.shape[1:] != (2,) or not is_index:
         raise ValueError(
             f"edges must be pairs of rows from 0 to {n - 1}, as in minimum_spanning_tree(X)[1]."
         )

@@ -39,6 +39,11 @@ def literal(text: object) -> str:
     return " " * label.startswith("_") + label.replace("$", r"\$")
 
 
+def note(ax: Axes, text: str, xy: Any, offset: tuple[float, float], **options: Any) -> None:
+    """Text that is centred this many points away from xy."""
+    ax.annotate(text, xy, offset, textcoords="offset points", ha="center", va="center", **options)
+
+
 def dots(n: int) -> dict[str, Any]:
     """Scatter options that keep n points legible."""
     size = min(22, max(2, 300 / max(n, 1) ** 0.5))

@@ -59,21 +59,11 @@ def tree_balls(
             "takes any."
         )
     balls, shown = _nodes(tree, max_depth)
-    ax = style.axes_or_new(ax)
-    Plane().frame(ax, columns)
+    ax = Plane().frame(ax, columns)
     centers, radii, depths = balls.centers[shown], balls.radii[shown], balls.depths[shown]
     scale = ScalarMappable(Normalize(0, max(depths.max(), 1)), _DEPTHS)
-    circles = EllipseCollection(
-        2 * radii,
-        2 * radii,
-        0,
-        units="xy",
-        offsets=centers,
-        offset_transform=ax.transData,
-        facecolors="none",
-        edgecolors=scale.to_rgba(depths),
-        linewidths=0.8,
-    )
+    circles = EllipseCollection(2 * radii, 2 * radii, 0, units="xy", offsets=centers)
+    circles.set(offset_transform=ax.transData, fc="none", ec=scale.to_rgba(depths), lw=0.8)
     ax.add_collection(circles, autolim=False)
     ax.figure.colorbar(scale, ax=ax, label="depth", shrink=0.8, ticks=MaxNLocator(integer=True))
     ax.scatter(*tree.points.T, **_DOTS)

@@ -11,8 +11,9 @@ from bregcore._checks import as_matrix
 from bregcore._rows.intake import check_columns
 from bregcore.divergences import Array, Divergence
 from bregcore.divergences.domain import FINITE, NON_NEGATIVE, Domain
-from bregcore.pairwise import fill
-from bregcore.plot.style import GREY, literal
+from bregcore.neighbors.index import Index
+from bregcore.neighbors.scan import Indices
+from bregcore.plot.style import GREY, axes_or_new, literal, note
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
 _SUM_TOLERANCE = 0.02  # three shares that were rounded to two places
@@ -37,9 +38,11 @@ class Plane:
     def points_at(self, xy: Array) -> Array:
         return xy
 
-    def frame(self, ax: Axes, columns: Sequence[str] | None) -> None:
-        across, up = self._titles(columns)
+    def frame(self, ax: Axes | None, columns: Sequence[str] | None) -> Axes:
+        """The axes, or new ones, made ready for this surface."""
+        ax, (across, up) = axes_or_new(ax), self._titles(columns)
         ax.set(xlabel=across, ylabel=up)
+        return ax
 
     def _titles(self, columns: Sequence[str] | None) -> list[str]:
         if columns is None:
@@ -68,18 +71,15 @@ class Simplex(Plane):
         shares = np.maximum(self.directions(xy) + np.eye(3)[0], _OFF_THE_EDGE)
         return shares / shares.sum(axis=1, keepdims=True)
 
-    def frame(self, ax: Axes, columns: Sequence[str] | None) -> None:
-        if not ax.axison:  # an earlier call drew the triangle
-            return
-        ax.add_patch(self.outline(ax))
-        for corner, title, rise in zip(
-            _CORNERS, self._titles(columns), (-12, -12, 12), strict=True
-        ):
-            ax.annotate(
-                title, corner, (0, rise), textcoords="offset points", ha="center", va="center"
-            )
-        ax.set(xlim=(-0.06, 1.06), ylim=(-0.06, 0.95), aspect="equal")
-        ax.set_axis_off()
+    def frame(self, ax: Axes | None, columns: Sequence[str] | None) -> Axes:
+        ax = axes_or_new(ax)
+        if ax.axison:  # otherwise an earlier call drew the triangle
+            ax.add_patch(self.outline(ax))
+            for xy, title in zip(_CORNERS, self._titles(columns), strict=True):
+                note(ax, title, xy, (0, 12 if xy[1] else -12))
+            ax.set(xlim=(-0.06, 1.06), ylim=(-0.06, 0.95), aspect="equal")
+            ax.set_axis_off()
+        return ax
 
     def outline(self, ax: Axes) -> Polygon:
         return Polygon(_CORNERS, fill=False, color=GREY, transform=ax.transData)
@@ -117,19 +117,21 @@ def as_points(
     return points
 
 
-def measure(divergence: Divergence, points: Array, centers: Array) -> Array:
-    """D(point, centre) for points that are already scaled; inf where F is not defined."""
-    generator = divergence
+def nearest(divergence: Divergence, points: Array, sites: Array) -> tuple[Array, Indices]:
+    """Each point's least D(point, site) and that site, for points that are already scaled.
+
+    Where F is not defined, or every site is infinitely far, they are inf and −1.
+    """
+    generator, defined = divergence, np.ones(len(points), bool)
     while hasattr(generator, "base"):
         generator = generator.base
-    defined = np.ones(len(points), bool)
     if hasattr(generator, "F"):
         with np.errstate(all="ignore"):
             defined = np.isfinite(generator.F(points))
-    values = np.full((len(points), len(centers)), np.inf)
-    left, right = divergence.tabulate(points[defined]), divergence.tabulate(centers)
-    values[defined] = fill(np.empty((len(left), len(right))), left, right, divergence)
-    return values
+    values, rows = np.full((len(points), 1), np.inf), np.empty((len(points), 1), np.int64)
+    index = Index.build(divergence.tabulate(sites), divergence)
+    values[defined], rows[defined] = index.nearest(divergence.tabulate(points[defined]), 1)
+    return values[:, 0], np.where(np.isfinite(values), rows, -1)[:, 0]
 
 
 def grid(low: Array, high: Array, side: int) -> Array:

@@ -72,6 +72,7 @@ def test_neighbors_match_brute_force(command, monkeypatch, in_steps, queries):
     if not queries:
         np.fill_diagonal(D, np.inf)
     rows = table(command(f"neighbors rows.npy -k 3 -m KL {queries}"))
+    assert ("searching [####" in command.err) == in_steps
     expected = np.argsort(D, axis=1, kind="stable")[:, :3]
     assert [int(row["neighbor"]) for row in rows] == expected.ravel().tolist()
     found = [float(row["distance"]) for row in rows]
@@ -231,16 +232,6 @@ def test_ctrl_c_leaves_no_file(command):
         assert process.stderr.read() == "bregcore: interrupted\n"
     assert process.returncode == 130
     assert os.listdir() == ["rows.npy"]
-
-
-def test_a_large_matrix_is_measured_in_steps_with_a_bar(command, monkeypatch, rng):
-    X = rng.random((45, 3))
-    np.save("rows.npy", X)
-    monkeypatch.setattr("bregcore.cli.steps._PRODUCTS_PER_STEP", 1000)
-    monkeypatch.setattr("bregcore.cli.console.on_terminal", lambda: True)
-    found = command.json("distances rows.npy -m kl")["distance"]
-    np.testing.assert_allclose(found, kl_div(X[:, None], X).sum(axis=2), atol=1e-13)
-    assert "measuring [####" in command.err
 
 
 def test_a_slow_ball_shows_a_clock(command, monkeypatch, rng):

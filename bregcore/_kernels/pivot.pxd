@@ -1,5 +1,5 @@
 from bregcore._kernels.arrays cimport intp
-from bregcore._kernels.collect cimport Entry
+from bregcore._kernels.entries cimport Entry
 from bregcore._kernels.face cimport Face
 from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.sphere cimport Cloud, Pool, Sphere

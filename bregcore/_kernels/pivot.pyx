@@ -33,7 +33,7 @@ cdef double FLATNESS = 1e-9
 cdef double COPLANAR = 1e-6
 
 cdef enum:
-    ROWS_PER_COLUMN = 5  # that join the pool at a time; 4 to 8 time alike, in 2 to 50 columns
+    ROWS_PER_COLUMN = 6  # that join the pool at a time; 4 to 8 time alike, in 2 to 50 columns
     PIVOTS_PER_POLL = 16
     PATIENCE = 8  # this many pivots per row of the pool, with no gain, are rounding going round
 

@@ -11,7 +11,7 @@ from libc.math cimport INFINITY, sqrt
 from libc.stdlib cimport realloc
 
 from bregcore._kernels.arrays cimport address, aligned, doubles, entry, row_of
-from bregcore._kernels.collect cimport partition_entries
+from bregcore._kernels.entries cimport select_entries
 from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.simd cimport (
     bits, lane_of, largest, less, load, load_part, lowest_bit, mask, splat, total, vabs, vmax, vmin,
@@ -95,19 +95,6 @@ cdef inline Entry _bound(const Sphere* sphere, const Layout* tree, intp node,
     return Entry(power / rate if rate > sphere.ahead else INFINITY, node)
 
 
-cdef intp _thin(Entry* found, intp n, intp k) noexcept nogil:
-    """Move from k to 3k/2 of the least entries to the front, their greatest last; say how many."""
-    cdef intp at, start = 0
-    while True:
-        at = start + partition_entries(found + start, n - start, -1)
-        if at + 1 < k:
-            start = at + 1
-        elif at + 1 > k + k // 2:
-            n = at
-        else:
-            return at + 1
-
-
 cdef inline bint _holds(const Pool* pool, intp row) noexcept nogil:
     cdef intp i, matches = 0
     for i in range(pool.size):
@@ -117,7 +104,7 @@ cdef inline bint _holds(const Pool* pool, intp row) noexcept nogil:
 
 cdef inline intp _least(Cloud cloud, const Sphere* sphere, const Pool* pool, intp k, double limit,
                         Entry* found, bint by_distance) noexcept nogil:
-    """About k rows with the least keys under `limit`. `found` has room for 2k + LANES."""
+    """Up to k rows with the least keys under `limit`. `found` has room for 2k + LANES."""
     cdef Entry stack[MAX_DEPTH + 1]
     cdef Entry left, right
     cdef const Node* node
@@ -147,9 +134,11 @@ cdef inline intp _least(Cloud cloud, const Sphere* sphere, const Pool* pool, int
                     by_distance or not _holds(pool, row))
                 lanes &= lanes - 1
             if n >= room:
-                n = _thin(found, n, k)
-                limit, room = found[n - 1].value, 2 * k
-    return _thin(found, n, k) if n >= k else n
+                select_entries(found, n, k - 1)
+                n, limit, room = k, found[k - 1].value, 2 * k
+    if n > k:
+        select_entries(found, n, k - 1)
+    return min(n, k)
 
 
 cdef class Cloud:
@@ -174,12 +163,12 @@ cdef class Cloud:
                         row_of(&self.tree.rows, min(i, n - 1)), j)
 
     cdef intp nearest(self, const Sphere* sphere, intp k, Entry* found) noexcept nogil:
-        """The k or so rows nearest the sphere's origin, with their squared distances."""
+        """The k rows nearest the sphere's origin, with their squared distances."""
         return _least(self, sphere, NULL, k, INFINITY, found, True)
 
     cdef intp intruders(self, const Sphere* sphere, const Pool* pool, intp k,
                         Entry* found) noexcept nogil:
-        """The first k or so rows, not yet in the pool, that are inside the sphere or its reach."""
+        """The first k rows, not yet in the pool, that are inside the sphere or its reach."""
         return _least(self, sphere, pool, k, sphere.reach, found, False)
 
     cdef void offset(self, intp row, const double* origin, double* out) noexcept nogil:

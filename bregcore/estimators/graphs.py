@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bregcore._checks import as_choice
+from bregcore._kernels.within import pieces
 from bregcore.divergences import Metric
 from bregcore.divergences.names import symmetric_divergence
 from bregcore.estimators.search import MODES, NeighborsAdapter
@@ -71,8 +72,9 @@ class NearestNeighbors(NeighborsAdapter):
 
         They are ascending whatever `sort_results` is. With no X, they are each fitted row's others.
         """
-        distances, indices = self._within(X, radius)
-        return (_ragged(distances), _ragged(indices)) if return_distance else _ragged(indices)
+        distances, indices, counts = self._within(X, radius)
+        rows = _ragged(indices, counts)
+        return (_ragged(distances, counts), rows) if return_distance else rows
 
     def radius_neighbors_graph(
         self,
@@ -82,21 +84,20 @@ class NearestNeighbors(NeighborsAdapter):
         sort_results: bool = False,
     ) -> csr_matrix:
         """`radius_neighbors` as a matrix of ones or distances."""
-        as_choice(mode, "mode", MODES)
-        distances, indices = self._within(X, radius)
-        starts = np.cumsum([0, *map(len, indices)])
-        return self._graph(np.concatenate(distances), np.concatenate(indices), starts, mode)
+        mode = as_choice(mode, "mode", MODES)
+        distances, indices, counts = self._within(X, radius)
+        return self._graph(distances, indices, counts, mode)
 
     def _within(self, X: ArrayLike | None, radius: float | None) -> Any:
         check_is_fitted(self)
         radius = self.radius if radius is None else radius
         if not (isinstance(radius, Real) and radius >= 0):
             raise ValueError(f"radius must be a number that is at least 0, but it is {radius!r}.")
-        return self._search("radius_neighbors", X, radius)
+        return self._search("_within", X, radius)
 
 
-def _ragged(arrays: list[NDArray[Any]]) -> NDArray[np.object_]:
-    return np.fromiter(arrays, object, len(arrays))
+def _ragged(flat: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.object_]:
+    return np.fromiter(pieces(flat, counts), object, len(counts))
 
 
 @dataclass(eq=False, repr=False)
@@ -174,8 +175,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         pairs, first = np.unique(ends * n + ends[:, ::-1], return_index=True)
         values, (sources, targets) = values[first // 2], np.divmod(pairs, n)
         order = np.lexsort((values, sources))
-        starts = np.append(0, np.bincount(sources, minlength=n).cumsum())
-        return self._graph(values[order], targets[order], starts, self.mode)
+        counts = np.bincount(sources, minlength=n)
+        return self._graph(values[order], targets[order], counts, self.mode)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

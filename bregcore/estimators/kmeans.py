@@ -16,6 +16,7 @@ from bregcore.centers.centroid import as_result
 from bregcore.cluster import kmeans
 from bregcore.cluster.lloyd import measure
 from bregcore.cluster.problem import Problem, TooFewRowsError
+from bregcore.cluster.rescaled import in_range, shifted
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.estimators.base import Adapter
 from bregcore.estimators.stream import absorb
@@ -113,10 +114,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ad
             # Late in a stream, a batch moves a centre by less than float32 can show.
             current = np.allclose(self._unrounded, self.cluster_centers_, rtol=1e-6, atol=0)
             centers = self._unrounded.astype(np.float64) if current else self._centers()
-            self._unrounded, self.counts_ = absorb(batch, centers, self.counts_)
+            centers, self.counts_ = absorb(batch, shifted(centers, batch.shift), self.counts_)
+        self._unrounded = shifted(centers, -batch.shift)
         dtype = self.cluster_centers_.dtype.type
         self.cluster_centers_ = as_result(self._unrounded, batch.divergence, dtype)
-        labels, self.inertia_ = measure(batch, self._centers())
+        labels, self.inertia_ = self._measure(batch)
         self.labels_ = labels.astype(np.int64)
         return self
 
@@ -139,14 +141,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ad
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of these rows."""
         with self._input(X) as rows:
-            return -measure(self._problem(rows, sample_weight), self._centers())[1]
+            return -self._measure(self._problem(rows, sample_weight))[1]
 
     def _centers(self) -> Array:
         return np.ascontiguousarray(self.cluster_centers_, np.float64)
 
     def _problem(self, X: Any, sample_weight: ArrayLike | None) -> Problem:
-        rows = as_rows(X, self._result.divergence, sparse=True)
-        return Problem(rows, as_weights(sample_weight, rows.n), len(self.cluster_centers_))
+        rows, shift = in_range(as_rows(X, self._result.divergence, sparse=True), self._centers())
+        return Problem(rows, as_weights(sample_weight, rows.n), len(self.cluster_centers_), shift)
+
+    def _measure(self, batch: Problem) -> tuple[Any, float]:
+        labels, inertia = measure(batch, shifted(self._centers(), batch.shift))
+        return labels, batch.users_inertia(inertia)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

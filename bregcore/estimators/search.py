@@ -35,23 +35,20 @@ class Scan:
     def query(self, Q: Any, k: int) -> Neighbors:
         return knn(self._X, Q, k, self._divergence)
 
-    def radius_neighbors(self, Q: Any, r: Any) -> tuple[list[Array], list[Indices]]:
+    def _within(self, Q: Any, radius: float) -> tuple[Array, Indices, Indices]:
         n, queries = self._X.shape[0], self._X if Q is None else Q
-        radii, waiting, k = np.broadcast_to(r, queries.shape[0]), np.arange(queries.shape[0]), 1
-        distances: list[Any] = [None] * len(waiting)
-        indices = distances.copy()
+        waiting, k, found = np.arange(queries.shape[0]), 1, []
         while waiting.size:
-            k = min(k * _GROWTH, n)
-            values, rows = self.query(queries[waiting], k)
-            inside = values <= radii[waiting, None]
-            done = ~inside[:, -1] | (k == n)
+            values, rows = self.query(queries[waiting], k := min(k * _GROWTH, n))
+            unfinished = (values[:, -1] <= radius) & (k < n)
+            inside = (values <= radius) & ~unfinished[:, None]
             if Q is None:
                 inside &= rows != waiting[:, None]
-            for i in np.flatnonzero(done):
-                distances[waiting[i]] = values[i, inside[i]]
-                indices[waiting[i]] = rows[i, inside[i]]
-            waiting = waiting[~done]
-        return distances, indices
+            found.append((values[inside], rows[inside], waiting.repeat(inside.sum(axis=1))))
+            waiting = waiting[unfinished]
+        values, rows, owners = map(np.concatenate, zip(*found, strict=True))
+        order = owners.argsort(kind="stable")
+        return values[order], rows[order], np.bincount(owners, minlength=queries.shape[0])
 
 
 class NeighborsAdapter(Adapter):
@@ -123,10 +120,10 @@ class NeighborsAdapter(Adapter):
         """`kneighbors` as a matrix of ones or distances. Each row's entries are nearest first."""
         as_choice(mode, "mode", MODES)
         distances, indices = self.kneighbors(X, n_neighbors)
-        starts = np.arange(0, indices.size + 1, indices.shape[1])
-        return self._graph(distances.ravel(), indices.ravel(), starts, mode)
+        return self._graph(distances, indices, np.full(len(indices), indices.shape[1]), mode)
 
-    def _graph(self, distances: Array, indices: Indices, starts: Indices, mode: str) -> csr_matrix:
+    def _graph(self, distances: Array, indices: Indices, counts: Indices, mode: str) -> csr_matrix:
         """Distances of 0 are stored, since a missing entry means no neighbour."""
-        values = distances if mode == "distance" else np.ones_like(distances)
-        return csr_matrix((values, indices, starts), shape=(len(starts) - 1, self.n_samples_fit_))
+        values = distances.ravel() if mode == "distance" else np.ones(indices.size, distances.dtype)
+        parts = values, indices.ravel(), np.append(0, counts.cumsum())
+        return csr_matrix(parts, shape=(len(counts), self.n_samples_fit_))

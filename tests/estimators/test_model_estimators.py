@@ -123,3 +123,10 @@ def test_delaunay_equals_scipy_inside_and_is_finite_outside(rng):
     expected = LinearNDInterpolator(X, y)(Q)
     assert_allclose(DelaunayRegressor(outside="fill").fit(X, y).predict(Q), expected)
     assert np.isfinite(DelaunayRegressor().fit(X, y).predict(Q)).all()
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_a_stream_of_rows_whose_squares_are_out_of_range(scale):
+    first, second = np.array([[1.0], [9.0]]) * scale, np.array([[3.0], [7.0], [8.0]]) * scale
+    model = KMeans(2, init=first).fit(first).partial_fit(second)
+    np.testing.assert_allclose(model.cluster_centers_ / scale, [[2], [8]])

@@ -152,3 +152,13 @@ class TestTheGraphFeeds:
         spectral = SpectralClustering(3, affinity="precomputed", random_state=0)
         steps = graph_into(spectral, n_neighbors=20, mode="connectivity", graph="connected")
         assert adjusted_rand_score(steps.fit_predict(X), y) == 1
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+def test_many_classes_vote_as_in_scikit_learn(rng, weights):
+    X, Q = rng.random((2, 900, 2))
+    y = (X * 15).astype(int) @ [15, 1]
+    ours = KNeighborsClassifier(7, weights=weights).fit(X, y)
+    theirs = neighbors.KNeighborsClassifier(7, weights=weights).fit(X, y)
+    assert_array_equal(ours.predict(Q), theirs.predict(Q))

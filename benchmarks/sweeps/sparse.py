@@ -66,7 +66,10 @@ def _pdist(setting: Setting) -> Race:
 
 
 def _paired(setting: Setting) -> Race:
-    from sklearn.metrics.pairwise import paired_distances
+    from sklearn.metrics.pairwise import PAIRED_DISTANCES
+
+    def paired_distances(X: Any, Y: Any, metric: str) -> Any:
+        return PAIRED_DISTANCES[metric](X, Y)
 
     matrices = _rows(setting, setting.n, 1), _rows(setting, setting.n)
     return _race(setting, bregcore.paired, paired_distances, *matrices)

@@ -15,7 +15,7 @@ from libc.stdint cimport INT64_MAX
 from bregcore._kernels.arrays cimport (
     Matrix, address, aligned, as_matrix, as_row, doubles, floats, indices, intp, repeated, row_of,
     rows_at)
-from bregcore._kernels.collect cimport Entry, partition_entries, precedes, sort_entries
+from bregcore._kernels.entries cimport Entry, precedes, select_entries, sort_entries
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
 from bregcore._kernels.lift cimport Estimate, Frame
 from bregcore._kernels.parallel cimport Job, blocks_of
@@ -111,7 +111,7 @@ cdef class _Furthest(Job):
                     values[t] += self.radii[positions[t]]
                 _offer(leaders, Entry(-values[t], positions[t]))
             if leaders.n >= 2 * self.count:
-                _keep_first(_entries(leaders), leaders.n, self.count)
+                select_entries(_entries(leaders), leaders.n, self.count - 1)
                 leaders.n, leaders.last = self.count, _entries(leaders)[self.count - 1]
         return 0
 
@@ -144,8 +144,9 @@ cdef class _Furthest(Job):
                 for t in range(leaders.n):
                     items[n + t] = _entries(leaders)[t]
                 n += leaders.n
-            _keep_first(items, n, self.count)
-            n = min(n, self.count)
+            if n > self.count:
+                select_entries(items, n, self.count)
+                n = self.count
             sort_entries(items, n)
             for t in range(n):
                 out_positions[t], out_values[t] = items[t].index, -items[t].value
@@ -164,14 +165,3 @@ cdef inline Entry* _entries(Leaders* leaders) noexcept nogil:
 cdef inline void _offer(Leaders* leaders, Entry entry) noexcept nogil:
     _entries(leaders)[leaders.n] = entry
     leaders.n += precedes(entry, leaders.last)
-
-
-cdef void _keep_first(Entry* items, intp n, intp count) noexcept nogil:
-    """Quickselect: move the first `count` entries to the front, with the last of them last."""
-    cdef intp at
-    while n >= count > 0:
-        at = partition_entries(items, n, -1)
-        if at >= count:
-            n = at
-        else:
-            items, n, count = items + at + 1, n - at - 1, count - at - 1

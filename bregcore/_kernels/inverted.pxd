@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t
 
-from bregcore._kernels.arrays cimport intp
+from bregcore._kernels.arrays cimport Matrix, intp
 from bregcore._kernels.form cimport Form
 
 
@@ -9,8 +9,7 @@ cdef class Side:
     cdef readonly intp n
     cdef const intp* starts
     cdef const int32_t* places
-    cdef const double* values
-    cdef const double* alone
+    cdef Matrix entries, dense
     cdef const double* offsets
     cdef const double* slacks
     cdef const int32_t* needs

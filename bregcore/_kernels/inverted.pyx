@@ -9,9 +9,8 @@ import numpy as np
 from libc.math cimport INFINITY, signbit, sqrt
 from libc.string cimport memset
 
-from bregcore._kernels.arrays cimport as_row, doubles, indices, int32s
+from bregcore._kernels.arrays cimport as_matrix, doubles, indices, int32s, row_of
 from bregcore._kernels.collect cimport Collector, Slot, passed_over
-from bregcore._kernels.form cimport Offset
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
     LANES, at_most, bits, equal, first_lanes, largest, load, lowest_bit, mask, splat, vd,
@@ -20,26 +19,24 @@ from bregcore._kernels.simd cimport (
 cdef enum:
     PADDING = 32  # values past the last row, so that readers may take whole tiles
     RUN = 32  # vectors of a column per call of the form
-    TASK_ENTRIES = 1 << 14
     TASK_QUERIES = 16
 
 
 cdef class Side:
-    """Compressed entries (`starts`, `places`, `values`) and, per row, an offset and a slack.
+    """Compressed entries (`starts`, `places`, `entries`) and, per row, an offset and a slack.
 
-    For a Jensen form the values are halves, and `alone` is F of each. A row of a form with poles is
-    infinitely far from any row that shares fewer of its entries than it `needs`.
+    `entries` is laid out as in postings.pyx, and `dense` has more parts, with a value for each row.
+    A row of a form with poles is infinitely far from any that shares fewer entries than it `needs`.
     """
 
-    def __init__(self, starts, places, values, alone, offsets, slacks, needs):
+    def __init__(self, starts, places, entries, offsets, slacks, dense, needs):
         self.n = len(offsets)
-        offsets, slacks = (np.append(array, np.zeros(PADDING)) for array in (offsets, slacks))
-        if alone is not None:
-            values, alone = np.pad(values, (0, LANES)), np.pad(alone, (0, LANES))
-        self.arrays = starts, places, values, alone, offsets, slacks, needs
-        self.starts, self.places, self.values = indices(starts), int32s(places), doubles(values)
-        self.alone, self.offsets, self.slacks = doubles(alone), doubles(offsets), doubles(slacks)
-        self.needs = int32s(needs)
+        padded = np.zeros((2, self.n + PADDING))
+        padded[0, :self.n], padded[1, :self.n] = offsets, slacks
+        self.arrays = starts, places, entries, padded, dense, needs
+        self.starts, self.places, self.needs = indices(starts), int32s(places), int32s(needs)
+        self.entries, self.dense = as_matrix(entries), as_matrix(dense)
+        self.offsets, self.slacks = doubles(padded[0]), doubles(padded[1])
 
 
 cdef class InvertedIndex:
@@ -57,29 +54,38 @@ cdef class InvertedIndex:
         cdef double* out = <double*>scratch
         cdef int32_t* shared = <int32_t*>(out + self.right.n + PADDING)
         cdef const int32_t* rows = self.right.places
-        cdef const double* values = self.right.values
-        cdef intp e, t, start, stop, n = self.right.n
+        cdef const double* values
+        cdef intp e, p, t, start, stop, n = self.right.n
         cdef double value
         for t in range(first, n + PADDING):
             out[t] = -0.0
+        for p in range(self.left.dense.n):
+            value, values = _part(&self.left.dense, p)[i], _part(&self.right.dense, p)
+            for t in range(first, n):
+                out[t] -= value * values[t]
         if self.counts_shared:
             memset(shared + first, 0, (n - first) * sizeof(int32_t))
         for e in range(self.left.starts[i], self.left.starts[i + 1]):
             stop = self.right.starts[self.left.places[e] + 1]
             start = _first_at_least(rows, self.right.starts[self.left.places[e]], stop, first)
-            if self.left.alone:
+            if self.form.has_midpoints:
                 _add_midpoints(self, e, start, stop, out)
                 continue
-            value = self.left.values[e]
-            for t in range(start, stop):
-                # Adding zero makes +0.0 of the −0.0 that a product leaves when it underflows.
-                out[rows[t]] = out[rows[t]] - value * values[t] + 0.0
+            for p in range(self.left.entries.n):
+                value, values = _part(&self.left.entries, p)[e], _part(&self.right.entries, p)
+                for t in range(start, stop):
+                    # Adding zero makes +0.0 of the −0.0 that a product leaves when it underflows.
+                    out[rows[t]] = out[rows[t]] - value * values[t] + 0.0
             for t in range(start, stop if self.counts_shared else start):
                 shared[rows[t]] += 1
         for t in range(first, n if self.counts_shared else first):
             if shared[t] < max(self.left.needs[i], self.right.needs[t]):
                 out[t] = INFINITY
         return out
+
+
+cdef inline const double* _part(const Matrix* parts, intp p) noexcept nogil:
+    return <const double*>row_of(parts, p).data
 
 
 cdef inline intp _first_at_least(const int32_t* rows, intp start, intp stop,
@@ -98,13 +104,15 @@ cdef inline void _add_midpoints(InvertedIndex index, intp e, intp start, intp st
     cdef const double* changes = <double*>joint
     cdef const int32_t* rows
     cdef intp t, count
-    cdef double own = index.left.alone[e]
+    cdef const double* halves = _part(&index.right.entries, 0)
+    cdef const double* alone = _part(&index.right.entries, 1)
+    cdef double own = _part(&index.left.entries, 1)[e]
     while start < stop:
         count, rows = min(RUN * LANES, stop - start), index.right.places + start
-        index.form.midpoints(<const vd*>(index.right.values + start), blocks_of(count, LANES),
-                             index.left.values + e, 1, joint)
+        index.form.midpoints(<const vd*>(halves + start), blocks_of(count, LANES),
+                             _part(&index.left.entries, 0) + e, 1, joint)
         for t in range(blocks_of(count, LANES)):
-            joint[t] = load(index.right.alone + start + t * LANES) + own - joint[t]
+            joint[t] = load(alone + start + t * LANES) + own - joint[t]
         for t from 0 <= t < count - 3 by 4:  # the rows differ, so the loads need not wait
             out[rows[t]], out[rows[t + 1]], out[rows[t + 2]], out[rows[t + 3]] = (
                 out[rows[t]] + changes[t], out[rows[t + 1]] + changes[t + 1],
@@ -112,44 +120,6 @@ cdef inline void _add_midpoints(InvertedIndex index, intp e, intp start, intp st
         for t in range(count - count % 4, count):
             out[rows[t]] += changes[t]
         start += count
-
-
-def lift_entries(Form form, values, bint second, double mass, double pivot):
-    """Each value as a row of one column: its offset, weight, and lift (or half) side by side."""
-    return _LiftEntries(form, values, second, mass, pivot).result
-
-
-cdef class _LiftEntries(Job):
-    cdef Form form
-    cdef object result
-    cdef const double* values
-    cdef double* out
-    cdef intp n, width
-    cdef bint second
-    cdef double mass, pivot
-
-    def __init__(self, Form form, values, bint second, double mass, double pivot):
-        self.form, self.values, self.n = form, doubles(values), len(values)
-        self.second, self.mass, self.pivot = second, mass, pivot
-        self.width = 2 + form.lifted_width(1)
-        self.result = np.empty((self.n, self.width))
-        self.out = doubles(self.result)
-        self.plan(blocks_of(self.n, TASK_ENTRIES), 10.0 * self.n, 0)
-        self.run()
-
-    cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp e
-        cdef double* out
-        cdef Offset offset
-        for e in range(index * TASK_ENTRIES, min((index + 1) * TASK_ENTRIES, self.n)):
-            out = self.out + e * self.width
-            if self.form.has_midpoints:
-                offset = self.form.halve(as_row(self.values + e), 1, out + 2)
-            else:
-                offset = self.form.lift(as_row(self.values + e), 1, self.second, &self.mass,
-                                        &self.pivot, out + 2)
-            out[0], out[1] = offset.value, offset.weight
-        return 0
 
 
 def scan_index(Collector collector, InvertedIndex index, query_apart, row_apart):

@@ -3,10 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 from bregcore._kernels.arrays import SparseStorage
+from bregcore._kernels.prepare import least_and_greatest
 from bregcore.divergences import Array, Divergence
 
 # The kernels number rows and columns in 32 bits.
@@ -22,11 +23,11 @@ class SparseRows(SparseStorage):
 
     ndim, dtype = 2, np.dtype(np.float64)
 
-    def __init__(self, stored: sparse.csr_array, fills: Array) -> None:
+    def __init__(self, stored: Any, fills: Array) -> None:
         self.stored, self.fills, self.shape = stored, fills, stored.shape
         self.starts = stored.indptr.astype(np.int64, copy=False)
         self.columns = stored.indices.astype(np.int32, copy=False)
-        self.values = stored.data
+        self.values, self.counts = stored.data, self.starts[1:] - self.starts[:-1]
         self.nbytes = self.starts.nbytes + self.columns.nbytes + self.values.nbytes + fills.nbytes
         super().__init__(self.starts, self.columns, self.values, fills, self.shape[1])
 
@@ -48,23 +49,22 @@ class SparseRows(SparseStorage):
 
     def _scale(self, norm: int) -> None:
         """Give rows unit sums (1) or lengths (2), in place."""
-        counts = np.diff(self.starts)
         with np.errstate(over="ignore"):
             sizes = self._sizes(norm)
         if not ((1e-140 < sizes) & (sizes < np.inf)).all():
             peaks = self.fills.copy()
             np.maximum.at(peaks, self.row_of_entry, np.abs(self.values))
             shifts = -np.frexp(peaks)[1]
-            np.ldexp(self.values, np.repeat(shifts, counts), out=self.values)
+            np.ldexp(self.values, np.repeat(shifts, self.counts), out=self.values)
             np.ldexp(self.fills, shifts, out=self.fills)
             sizes = self._sizes(norm)
-        self.values /= np.repeat(sizes, counts)
+        self.values /= np.repeat(sizes, self.counts)
         self.fills /= sizes
 
     def _sizes(self, norm: int) -> Array:
         if norm == 2:
             return np.sqrt(self.row_sums(np.square(self.values)))
-        return self.row_sums(self.values) + (self.shape[1] - np.diff(self.starts)) * self.fills
+        return self.row_sums(self.values) + (self.shape[1] - self.counts) * self.fills
 
     @classmethod
     def from_dense(cls, rows: Array, divergence: Divergence) -> Self:
@@ -73,7 +73,12 @@ class SparseRows(SparseStorage):
         places = np.flatnonzero(rows != fills[:, None])
         starts = np.searchsorted(places, np.arange(len(rows) + 1) * rows.shape[1])
         entries = rows.ravel()[places].astype(np.float64), places % rows.shape[1], starts
-        return cls(sparse.csr_array(entries, shape=rows.shape), fills.astype(np.float64))
+        return cls(scipy.sparse.csr_array(entries, shape=rows.shape), fills.astype(np.float64))
+
+    @classmethod
+    def zeros(cls, n_columns: int) -> Self:
+        """One row that stores nothing."""
+        return cls(scipy.sparse.csr_array((1, n_columns)), np.zeros(1))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -86,18 +91,18 @@ class SparseRows(SparseStorage):
 
     @property
     def row_of_entry(self) -> NDArray[np.intp]:
-        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+        return np.repeat(np.arange(len(self)), self.counts)
 
     def row_sums(self, per_entry: Array) -> Array:
         """Each row's total of one number per stored entry."""
         sums = np.zeros(len(self))
-        filled = np.flatnonzero(np.diff(self.starts))
+        filled = np.flatnonzero(self.counts)
         sums[filled] = np.add.reduceat(per_entry, self.starts[filled])
         return sums
 
-    def with_values(self, values: Array) -> sparse.csr_array:
+    def with_values(self, values: Array) -> Any:
         """A matrix with these values in place of the stored ones."""
-        return sparse.csr_array((values, self.stored.indices, self.stored.indptr), self.shape)
+        return scipy.sparse.csr_array((values, self.stored.indices, self.stored.indptr), self.shape)
 
     def toarray(self) -> Array:
         dense = np.repeat(self.fills[:, None], self.shape[1], axis=1)
@@ -137,30 +142,32 @@ def _check_usable(X: Any, divergence: Divergence, argument: str) -> None:
         )
 
 
-def _canonical(X: Any, argument: str) -> sparse.csr_array:
+def _canonical(X: Any, argument: str) -> Any:
     """A float64 copy with sorted columns, duplicates added up, and no stored zeros."""
     if X.format == "coo":  # before any conversion adds up duplicates in a narrow integer type
-        X = sparse.coo_array((X.data.astype(np.float64), (X.row, X.col)), shape=X.shape)
+        X = scipy.sparse.coo_array((X.data.astype(np.float64), (X.row, X.col)), shape=X.shape)
     elif X.format in ("csr", "csc", "bsr"):
         try:  # SciPy's own routines trust the indices, and crash on bad ones
             X = type(X)((X.data.astype(np.float64), X.indices.copy(), X.indptr.copy()), X.shape)
             X.check_format()
         except ValueError as error:
             raise ValueError(f"{argument} is a damaged sparse matrix: {error}.") from None
-    stored = sparse.csr_array(X.tocsr(), dtype=np.float64)
+    stored = X
+    if type(X) is not scipy.sparse.csr_array:
+        stored = scipy.sparse.csr_array(X.tocsr(), dtype=np.float64)
     stored.sum_duplicates()
-    stored.eliminate_zeros()
+    if not stored.data.all():
+        stored.eliminate_zeros()
     return stored
 
 
-def _check_domain(
-    stored: sparse.csr_array, divergence: Divergence, argument: str, first_row: int
-) -> None:
+def _check_domain(stored: Any, divergence: Divergence, argument: str, first_row: int) -> None:
     """Raise what the first bad row would raise if it were dense."""
     counts = np.diff(stored.indptr)
     bad = np.zeros(len(counts), bool)
-    outside = np.flatnonzero(~divergence.domain.contains(stored.data))
-    bad[np.searchsorted(stored.indptr, outside[:1], side="right") - 1] = True
+    inside = divergence.domain.contains
+    if stored.nnz and not inside(np.array(least_and_greatest(stored.data[None]))).all():
+        bad[np.searchsorted(stored.indptr, np.argmin(inside(stored.data)), side="right") - 1] = True
     if divergence.domain.least > 0:
         bad |= counts < stored.shape[1]
     if divergence.norm and not divergence.smoothing:

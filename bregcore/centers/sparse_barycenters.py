@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from bregcore._kernels.gradients import gradient_gaps
 from bregcore._rows import Rows
@@ -32,7 +31,7 @@ _SAMPLE = 16
 class SparseFactor:
     """The matrix `stored` + `left` · `right`, with the few operations that Newton's method uses."""
 
-    stored: csr_array
+    stored: Any  # a SciPy matrix
     left: Array
     right: Array
 
@@ -111,7 +110,7 @@ class SparseMean(ColumnMean):
         values, fills = points.values, points.fills
         if self.divergence.is_reversed:
             values, fills = (finite(self.divergence.grad(part)) for part in (values, fills))
-        return values - np.repeat(fills, np.diff(points.starts)), fills
+        return values - np.repeat(fills, points.counts), fills
 
 
 class SparseJensenShannonCenter(JensenShannonCenter):
@@ -168,7 +167,7 @@ def _full_columns(points: SparseRows) -> tuple[np.ndarray, Array]:
     return full, values.reshape(len(points), len(full))
 
 
-def _entry_terms(stored: csr_array, center: Array) -> tuple[Array, Array]:
+def _entry_terms(stored: Any, center: Array) -> tuple[Array, Array]:
     """log(1 + x/c) and x/(x + c) for each stored entry."""
     ratios = np.minimum(stored.data / center[stored.indices], 1e300)
     return np.log1p(ratios), ratios / (1 + ratios)

@@ -8,20 +8,17 @@ from numpy.typing import ArrayLike
 
 from bregcore._checks import check_fits
 from bregcore._kernels.estimate import estimate_all, estimate_sparse
-from bregcore._kernels.pairwise import measure_all, measure_pairs, tile_all
+from bregcore._kernels.pairwise import choose_way, measure_all, measure_pairs, tile_all
 from bregcore._rows import as_rows, result_type
 from bregcore._rows.dask import DaskRows, lazy_grid
 from bregcore._rows.inverted import can_index, index_pays, inverted_index
 from bregcore._rows.sparse import SparseRows, alike, both_sparse
 from bregcore.divergences import Array, Divergence, Metric, get_divergence, symmetric_divergence
 
-# The relative error allowed to an estimate, by bytes per result: half of what is promised.
-_TOLERANCE = {8: 5e-11, 4: 5e-6}
-# Tiles add a row's terms in one run and keep a packet in the cache, which suits no more than this.
-_WIDEST_TILE = 4096
-# Up to this many entries in X times rows in Y, choosing a way takes longer than measuring.
-_TINY = 2048
-_FLOAT64 = np.dtype(np.float64)
+# The relative error allowed to an estimate, by bytes per result: a little under what is promised.
+_TOLERANCE = {8: 9e-11, 4: 9e-6}
+# With fewer columns than this in the output, most lanes would be empty, so it is filled transposed.
+_FEWEST_COLUMNS = 16
 
 
 def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
@@ -51,33 +48,15 @@ def cdist(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
            [ 9.6  ,  0.   ]])
     """
     divergence = get_divergence(metric)
-    if _is_tiny(X, Y):
-        return _tiny_matrix(X, Y, divergence)
+    if (out := divergence.direct.cdist(X, Y)) is not None:
+        return out
     left = as_rows(X, divergence, "X", allow_empty=True, sparse=True)
     right = as_rows(Y, divergence, "Y", like=left, allow_empty=True, sparse=True)
-    shape, dtype = (left.n, right.n), result_type(left, right)
+    dtype = result_type(left, right)
     if DaskRows in (type(left), type(right)):
         return lazy_grid(partial(_matrix, divergence, dtype), left, right, dtype)
-    check_fits(shape, dtype, "Use knn, or pass X a block at a time.")
+    check_fits((left.n, right.n), dtype, "Use knn, or pass X a block at a time.")
     return _matrix(divergence, dtype, left.whole(), right.whole())
-
-
-def _is_tiny(X: Any, Y: Any) -> bool:
-    """Whether these are small float64 matrices of one width, whose values alone need checking."""
-    return (
-        type(X) is type(Y) is np.ndarray
-        and X.ndim == Y.ndim == 2
-        and X.dtype is Y.dtype is _FLOAT64
-        and X.shape[1] == Y.shape[1]
-        and 0 < X.size * len(Y) <= _TINY
-    )
-
-
-def _tiny_matrix(X: Any, Y: Any, divergence: Divergence) -> Array:
-    out = np.empty((len(X), len(Y)))
-    left, right = divergence.prepare(X.copy(), "X"), divergence.prepare(Y.copy(), "Y")
-    measure_all(divergence.form, left, right, out)
-    return out
 
 
 def _matrix(divergence: Divergence, dtype: type[np.floating], X: Any, Y: Any) -> Array:
@@ -105,6 +84,8 @@ def pdist(X: ArrayLike, metric: Metric = "euclidean") -> Array:
     array([5.   , 1.   , 4.243])
     """
     divergence = symmetric_divergence(metric, "pdist")
+    if (out := divergence.direct.pdist(X)) is not None:
+        return out
     rows = as_rows(X, divergence, allow_empty=True, sparse=True)
     shape = (rows.n * (rows.n - 1) // 2,)
     check_fits(shape, rows.dtype, "Use knn, or linkage, which needs no such matrix.")
@@ -133,6 +114,8 @@ def paired(X: ArrayLike, Y: ArrayLike, metric: Metric = "euclidean") -> Array:
     array([1.380745])
     """
     divergence = get_divergence(metric)
+    if (out := divergence.direct.paired(X, Y)) is not None:
+        return out
     left = as_rows(X, divergence, "X", allow_empty=True, sparse=True)
     right = as_rows(Y, divergence, "Y", like=left, allow_empty=True, sparse=True)
     if left.n != right.n:
@@ -147,41 +130,29 @@ def fill(out: Array, X: Any, Y: Any, divergence: Divergence) -> Array:
     """Write the divergences between prepared rows to `out`: a matrix, or condensed if 1-D."""
     if not out.size:
         return out
-    form, tolerance = divergence.form, _TOLERANCE[out.itemsize]
-    X, Y = alike(X, Y, divergence)
-    if isinstance(X, SparseRows):
+    if isinstance(X, SparseRows) or isinstance(Y, SparseRows):
+        X, Y = both_sparse(X, Y, divergence)
         way = "index" if can_index(divergence) and min(len(X), len(Y)) > 2 else "measure"
     else:
-        way = _quickest_way(X, Y, out.size, divergence)
+        way, time = choose_way(divergence.form, len(X), len(Y), X.shape[1], out.size)
+        if index_pays(X, Y, divergence, time / (X.size * len(Y))):
+            way = "index"
+    view = out
+    if len(Y) < _FEWEST_COLUMNS and len(Y) < len(X) and way != "index":
+        view, X, Y, divergence = out.T, Y, X, divergence.reversed()
 
+    form, tolerance = divergence.form, _TOLERANCE[out.itemsize]
     if way == "measure":
-        measure_all(form, X, Y, out)
+        measure_all(form, X, Y, view)
     elif way == "tiles":
-        tile_all(form, divergence.reversed().form, X, Y, out)
+        tile_all(form, divergence.reversed().form, X, Y, view)
     elif way == "index":
         X, Y = both_sparse(X, Y, divergence)
-        estimate_sparse(form, inverted_index(X, Y, divergence, tolerance), X, Y, out)
+        estimate_sparse(form, inverted_index(X, Y, divergence, tolerance), X, Y, view)
     else:
         frame = divergence.frame(X, Y, single=False, tolerance=tolerance) if way == "lift" else None
-        estimate_all(form, frame, X, Y, out, tolerance)
+        estimate_all(form, frame, X, Y, view, tolerance)
     return out
-
-
-def _quickest_way(X: Array, Y: Array, n_pairs: int, divergence: Divergence) -> str:
-    """Choose by rough nanoseconds on one core: per call, per row and per pair."""
-    form, d, n_rows = divergence.form, X.shape[1], len(X) + len(Y)
-    times = {"measure": n_pairs * (3 + form.cost * max(d, 8))}
-    if times["measure"] < 2000:
-        return "measure"
-    if form.columnwise and d <= _WIDEST_TILE:
-        times["tiles"] = n_rows * d * 0.7 + n_pairs * (0.6 + (form.cost - 0.04) * d)
-    if form.has_midpoints:
-        times["midpoints"] = 5000 + n_rows * (15 + 1.5 * d) + n_pairs * (1 + 0.5 * d)
-    elif form.liftable:
-        per_row = 40 + (1 + 2 * form.cost) * d
-        times["lift"] = 30_000 + (n_rows + 128) * per_row + n_pairs * (0.7 + 0.03 * d)
-    way = min(times, key=times.__getitem__)
-    return "index" if index_pays(X, Y, divergence, times[way] / (len(X) * len(Y) * d)) else way
 
 
 def rounded(values: Array, dtype: type[np.floating]) -> Array:

@@ -161,3 +161,25 @@ def test_fortran_order_and_its_slices(shape, dtype, rng):
     columns = np.asfortranarray(X)
     assert not bc.paired(columns, X, "chebyshev").any()
     assert not bc.paired(columns[1:, ::-2], X[1:, ::-2], "chebyshev").any()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "chebyshev", "kl_simplex", "csiszar"])
+def test_one_row_against_many_has_the_bits_of_paired(metric, dtype, order, rng):
+    X = np.asarray(rng.random((3001, 21)) + 0.01, dtype, order)
+    copies = np.tile(X[7], (len(X), 1))
+    assert_array_equal(bc.cdist(X[7:8], X, metric)[0], bc.paired(copies, X, metric))
+    assert_array_equal(bc.cdist(X, X[7:8], metric)[:, 0], bc.paired(X, copies, metric))
+    assert_array_equal(bc.paired(X, copies, metric), bc.paired(pd.DataFrame(X), copies, metric))
+    X[2999, 20] = np.nan
+    for function, other in (bc.cdist, X[:1]), (bc.paired, copies):
+        with pytest.raises(ValueError, match=r"Y\[2999, 20\] is nan"):
+            function(other, X, metric)
+
+
+def test_roots_of_equal_rows_and_of_squares_that_underflow(rng):
+    X = rng.integers(2, size=(200, 1)) * 1.0
+    for small in 0, 1e-200:
+        X[150:] = rng.integers(2, size=(50, 1)) * small
+        assert_allclose(bc.cdist(X, X), np.abs(X - X.T), rtol=1e-15)

@@ -7,22 +7,23 @@ would break the promise; the others are measured again by the direct form.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from bregcore._kernels.arrays cimport (
-    Matrix, address, aligned, as_matrix, intp, repeated, row_of, rows_at)
+    Matrix, Picks, Row, address, aligned, as_matrix, intp, row_of, rows_from, set_entries,
+    transposed, wrap)
 from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.inverted cimport InvertedIndex
 from bregcore._kernels.lift cimport Estimate, Frame
-from bregcore._kernels.pairwise cimport Grid
+from bregcore._kernels.pairwise cimport Grid, Output, first_column, place, write_lanes
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, count_bits, less, load, load_part, lowest_bit, prefetch, splat, vd, vsqrt,
-    where)
+    LANES, at_most, bits, less, load, prefetch, splat, vd, vmax, vmin, vsqrt, where)
 
 cdef enum:
-    TASK_VALUES = 1 << 15
+    TASK_VALUES = 1 << 14  # of input, for a task that encodes rows
+    TILE_COLUMNS = TILE_STRIPS * LANES
 
 
 def estimate_all(Form form, Frame frame, X, Y, out, double tolerance):
@@ -53,7 +54,7 @@ cdef class _Side(Job):
     def __init__(self, Form form, Frame frame, rows, bint second, double tolerance):
         self.form, self.frame, self.rows, self.second = form, frame, as_matrix(rows), second
         self.width = self.rows.width if frame is None else frame.lifted_width
-        cdef intp tile = TILE_STRIPS * LANES if second else TILE_ROWS
+        cdef intp tile = TILE_COLUMNS if second else TILE_ROWS
         self.padded = blocks_of(self.rows.n, tile) * tile
         self.storage = aligned(self.padded * (self.width + 2) * sizeof(double))
         self.vectors = <double*>address(self.storage)
@@ -65,25 +66,30 @@ cdef class _Side(Job):
         cdef intp additions = (self.width // LANES + min(self.width, SUM_BLOCK)
                                + self.width // SUM_BLOCK)
         self.guard_per_weight = (10 + additions / 4.0) * UNIT_ROUNDOFF / tolerance
-        self.block = blocks_of(TASK_VALUES, self.width * LANES) * LANES
-        self.plan(blocks_of(self.padded, self.block), self.rows.n * self.width * (1 + form.cost),
-                  (self.width if frame is None else frame.buffer_size) * sizeof(double))
+        self.block = blocks_of(TASK_VALUES, (self.width + 32) * LANES) * LANES
+        cdef intp buffer_size = self.width if frame is None else frame.buffer_size
+        self.plan(blocks_of(self.padded, self.block),
+                  self.rows.n * (30 + self.width * (0.4 + form.cost)),
+                  ((LANES - 1) * self.width + buffer_size) * sizeof(double))
         self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef double* buffer = <double*>self.scratch(thread)
-        cdef double* out
-        cdef intp i, j, step = LANES if self.second else 1
-        cdef Estimate share
-        for i in range(index * self.block, min((index + 1) * self.block, self.padded)):
-            share = self._encode(min(i, self.rows.n - 1), buffer)
-            self.offsets[i], self.guards[i] = share.offset, share.slack
-            out = self.vectors + (i - i % step) * self.width + i % step
-            if not self.second:
-                memcpy(out, buffer, self.width * sizeof(double))
-                continue
-            for j in range(self.width):
-                out[j * LANES] = buffer[j]
+        cdef intp i, r, count, width = self.width
+        cdef intp stop = min((index + 1) * self.block, self.padded)
+        cdef Estimate share = Estimate(0, 0)
+        for i from index * self.block <= i < stop by LANES:
+            count = min(LANES, stop - i)
+            for r in range(count):
+                if i + r < self.rows.n:
+                    share = self._encode(i + r, buffer + r * width)
+                else:
+                    memset(buffer + r * width, 0, width * sizeof(double))
+                self.offsets[i + r], self.guards[i + r] = share.offset, share.slack
+            if self.second:
+                _make_strip(buffer, width, <vd*>(self.vectors + i * width))
+            else:
+                memcpy(self.vectors + i * width, buffer, count * width * sizeof(double))
         return 0
 
     cdef Estimate _encode(self, intp i, double* buffer) noexcept nogil:
@@ -95,8 +101,20 @@ cdef class _Side(Job):
         return Estimate(half.value, half.weight * self.guard_per_weight + 1e-280)
 
 
+cdef void _make_strip(const double* rows, intp width, vd* strip) noexcept nogil:
+    cdef Matrix matrix = wrap(rows, LANES, width)
+    cdef Picks picks = rows_from(&matrix, 0)
+    cdef vd square[LANES]
+    cdef intp j, c
+    for j from 0 <= j < width by LANES:
+        transposed(&picks, 0, LANES, j, square)
+        for c in range(LANES):
+            if j + c < width:
+                strip[j + c] = square[c]
+
+
 cdef class _Guarded(Grid):
-    """A grid of estimates: scale · (sum + the two offsets), if that is at least the two guards."""
+    """A grid of estimates: scale · sum, if the sum, offsets included, reaches the two guards."""
 
     cdef const double* left_offsets
     cdef const double* left_guards
@@ -104,51 +122,33 @@ cdef class _Guarded(Grid):
     cdef const double* right_guards
     cdef double scale, ceiling
 
-    cdef inline int keep(self, intp i, intp left, const vd* sums) except -1 nogil:
+    cdef inline vd offsets(self, intp i, intp left, intp strip) noexcept nogil:
+        return load(self.right_offsets + left + strip * LANES) + self.left_offsets[i]
+
+    cdef int keep(self, intp i, intp left, const vd* sums) except -1 nogil:
         """Write one row of a tile, and measure again what its guards turn away."""
         cdef vd values[TILE_STRIPS]
         cdef vd value
-        cdef intp s, at = self.position(i, left), skip = self.first_column(i, left) - left
-        cdef intp count = min(self.Y.n - left, TILE_STRIPS * LANES)
-        cdef uint64_t kept = 0
-        cdef unsigned good
-        if skip >= count:
-            return 0
+        cdef intp s
+        cdef uint64_t good, kept = 0
         for s in range(TILE_STRIPS):
-            value = sums[s] + (load(self.right_offsets + left + s * LANES) + self.left_offsets[i])
+            value = sums[s]
             good = bits(at_most(load(self.right_guards + left + s * LANES) + self.left_guards[i],
                                 value))
             value = where(at_most(splat(self.ceiling), value), splat(INFINITY), value * self.scale)
-            if self.form.rooted and s * LANES < count:
+            if self.form.rooted:
                 good &= bits(less(value, splat(INFINITY)))
                 value = vsqrt(value)
             values[s] = value
-            kept |= <uint64_t>good << s * LANES
-        if count - skip == TILE_STRIPS * LANES:
-            for s in range(TILE_STRIPS):
-                self.write(at + s * LANES, values[s], LANES)
-        else:  # the row ends here, or the diagonal of a condensed output crosses it
-            for s from skip <= s < count by LANES:
-                self.write(at + s, load_part(<double*>values + s, count - s), count - s)
-        cdef uint64_t again = ~kept & ((1ULL << count) - (1ULL << skip))
-        return self._measure(i, left, again) if again else 0
-
-    cdef int _measure(self, intp i, intp left, uint64_t lanes) except -1 nogil:
-        cdef intp columns[TILE_STRIPS * LANES]
-        cdef double values[TILE_STRIPS * LANES]
-        cdef intp t, count = count_bits(lanes)
-        for t in range(count):
-            columns[t] = left + lowest_bit(lanes)
-            lanes &= lanes - 1
-        self.form.measure(repeated(&self.X, i), rows_at(&self.Y, columns), count, values)
-        for t in range(count):
-            self.write(self.position(i, columns[t]), splat(values[t]), 1)
-        return 0
+            kept |= good << s * LANES
+        cdef uint64_t again = ~kept & write_lanes(&self.out, i, left, values, TILE_STRIPS)
+        return self.measure_lanes(i, left, again) if again else 0
 
 
 cdef class _Estimate(_Guarded):
     cdef _Side left, right
     cdef bint lifted
+    cdef double largest  # no sum below this is infinite, or overflows when it is scaled
 
     def __init__(self, Form form, X, Y, out, _Side left, _Side right):
         self.left, self.right, self.lifted = left, right, left.frame is not None
@@ -156,47 +156,92 @@ cdef class _Estimate(_Guarded):
         self.right_offsets, self.right_guards = right.offsets, right.guards
         self.scale = form.high * left.frame.unit if self.lifted else 1
         self.ceiling = left.frame.ceiling if self.lifted else INFINITY
-        self._divide(form, X, Y, out, left.width)
-        self.share_out(out.size * (1 + left.width * (0.02 if self.lifted else 0.3)), 0)
+        self.largest = min(self.ceiling, 1e308 / self.scale)
+        self.divide(form, X, Y, out, left.width)
+        self.share_out(0.5 + left.width * (0.02 if self.lifted else 0.3), 0)
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
         cdef vd sums[TILE_SIZE]
         cdef intp i, j, r
         for i from top <= i < bottom by TILE_ROWS:
-            for j from left <= j < right by TILE_STRIPS * LANES:
-                if self.first_column(i, j) < j + TILE_STRIPS * LANES:
-                    self._fetch_output(i, j)
-                    self._tile(i, j, sums)
-                    for r in range(min(TILE_ROWS, bottom - i)):
-                        self.keep(i + r, j, sums + r * TILE_STRIPS)
+            for j from left <= j < right by TILE_COLUMNS:
+                if first_column(&self.out, i, j) >= j + TILE_COLUMNS:
+                    continue
+                if not self.lifted:
+                    self._midpoints(i, j, sums)
+                elif self._products(i, j, sums):
+                    continue
+                for r in range(min(TILE_ROWS, bottom - i)):
+                    self.keep(i + r, j, sums + r * TILE_STRIPS)
             if self.poll(thread):
                 break
         return 0
 
-    cdef inline void _fetch_output(self, intp i, intp j) noexcept nogil:
-        """Have a tile's place in the output arrive from memory while its sums are made."""
-        cdef intp r, byte, size = 4 if self.single else 8
-        for r in range(TILE_ROWS):
-            for byte from 0 <= byte < TILE_STRIPS * LANES * size by 64:
-                prefetch(self.out + self.position(i + r, j) * size + byte + 63)
+    cdef void _midpoints(self, intp i, intp j, vd* sums) noexcept nogil:
+        cdef intp r, s, width = self.left.width
+        cdef intp n_strips = min(TILE_STRIPS, blocks_of(self.Y.n - j, LANES))
+        for r in range(min(TILE_ROWS, self.X.n - i)):
+            self.form.midpoints(<const vd*>(self.right.vectors + j * width), n_strips,
+                                self.left.vectors + (i + r) * width, width, sums)
+            for s in range(TILE_STRIPS):
+                sums[s] = self.offsets(i + r, j, s) - sums[s] if s < n_strips else splat(0)
+            sums += TILE_STRIPS
 
-    cdef void _tile(self, intp i, intp j, vd* out) noexcept nogil:
+    cdef bint _products(self, intp i, intp j, vd* spilled) noexcept nogil:
+        """Make a tile of the lift. Return whether it is written already, as most are."""
         cdef vd sums[TILE_SIZE]
         cdef intp r, s, width = self.left.width
-        cdef const vd* strips = <const vd*>(self.right.vectors + j * width)
-        cdef const double* rows = self.left.vectors + i * width
-        if self.lifted:
+        for r in range(TILE_ROWS):
+            for s in range(TILE_STRIPS):
+                sums[r * TILE_STRIPS + s] = self.offsets(i + r, j, s)
+        subtract_products(sums, <const vd*>(self.right.vectors + j * width), TILE_STRIPS,
+                          self.left.vectors + i * width, TILE_ROWS, width)
+        if not (self._is_inside(i, j) and self._is_plain(i, j, sums)):
             for s in range(TILE_SIZE):
-                sums[s] = splat(0)
-            subtract_products(sums, strips, TILE_STRIPS, rows, TILE_ROWS, width)
+                spilled[s] = sums[s] + 0.0  # a plain copy would go through memory on every path
+            return False
+        cdef double scale = self.scale
+        for s in range(TILE_SIZE):
+            sums[s] *= scale
+        if self.form.rooted:
             for s in range(TILE_SIZE):
-                out[s] = sums[s]
-            return
-        for s in range(min(TILE_STRIPS, blocks_of(self.Y.n - j, LANES))):
-            for r in range(min(TILE_ROWS, self.X.n - i)):
-                self.form.midpoints(strips + s * width, 1, rows + r * width, width,
-                                    out + r * TILE_STRIPS + s)
-                out[r * TILE_STRIPS + s] *= -1
+                sums[s] = vsqrt(sums[s])
+        if self.out.single:
+            _write_tile(self.out, i, j, sums, True)
+        else:
+            _write_tile(self.out, i, j, sums, False)
+        return True
+
+    cdef inline bint _is_inside(self, intp i, intp j) noexcept nogil:
+        return (self.out.packed and i + TILE_ROWS <= self.X.n and j + TILE_COLUMNS <= self.Y.n
+                and first_column(&self.out, i + TILE_ROWS - 1, j) == j)
+
+    cdef inline bint _is_plain(self, intp i, intp j, const vd* sums) noexcept nogil:
+        """Whether every value of a tile is past its guards, and short of being infinite."""
+        cdef intp r, s
+        cdef vd least, most = splat(0), guard = splat(0), margin = splat(INFINITY)
+        for r in range(TILE_ROWS):
+            guard = vmax(guard, splat(self.left_guards[i + r]))
+        for s in range(TILE_STRIPS):
+            least = sums[s]
+            for r in range(TILE_ROWS):
+                least = vmin(least, sums[r * TILE_STRIPS + s])
+                most = vmax(most, sums[r * TILE_STRIPS + s])
+            margin = vmin(margin, least - load(self.right_guards + j + s * LANES))
+        return bits(at_most(guard, margin) & less(most, splat(self.largest))) == (1 << LANES) - 1
+
+
+cdef inline void _write_tile(Output out, intp i, intp j, const vd* values,
+                             bint single) noexcept nogil:
+    """Store a whole tile, and have the next one's place arrive from memory."""
+    cdef intp r, s, size = 4 if single else 8
+    cdef char* start
+    for r in range(TILE_ROWS):
+        start = place(&out, i + r, j)
+        for s in range(TILE_STRIPS):
+            set_entries(Row(start, single), s * LANES, (s + 1) * LANES, values[r * TILE_STRIPS + s])
+            if s * LANES * size % 64 == 0:
+                prefetch(start + (TILE_COLUMNS + s * LANES) * size + 63)
 
 
 cdef class _Inverted(_Guarded):
@@ -208,18 +253,21 @@ cdef class _Inverted(_Guarded):
         self.index, self.scale, self.ceiling = index, index.scale, INFINITY
         self.left_offsets, self.left_guards = index.left.offsets, index.left.slacks
         self.right_offsets, self.right_guards = index.right.offsets, index.right.slacks
-        self._divide(form, X, Y, out, 1)
+        self.divide(form, X, Y, out, 1)
         self.block = self.Y.n
-        self.share_out(out.size * index.pair_nanoseconds, index.scratch_bytes)
+        self.share_out(index.pair_nanoseconds, index.scratch_bytes)
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
-        cdef intp i, j, first
+        cdef vd values[TILE_STRIPS]
+        cdef intp i, j, s, first
         cdef const double* sums
         for i in range(top, bottom):
-            first = self.first_column(i, left)
+            first = first_column(&self.out, i, left)
             sums = self.index.sums(i, first, self.scratch(thread))
-            for j from first <= j < right by TILE_STRIPS * LANES:
-                self.keep(i, j, <const vd*>(sums + j))
+            for j from first <= j < right by TILE_COLUMNS:
+                for s in range(TILE_STRIPS):
+                    values[s] = load(sums + j + s * LANES) + self.offsets(i, j, s)
+                self.keep(i, j, values)
             if self.poll(thread):
                 break
         return 0

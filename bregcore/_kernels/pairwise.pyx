@@ -1,25 +1,35 @@
-"""The reduction that stores every value, by the direct form. estimate.pyx is its quick twin."""
+"""The reduction that stores every value, by the direct form. estimate.pyx is its quick twin.
+
+Runs and lanes go along the rows of the output. A caller with few columns transposes the problem.
+"""
 
 import numpy as np
 
+from cpython.buffer cimport PyBUF_STRIDED, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY
 
 from bregcore._kernels.arrays cimport (
-    Picks, Row, address, as_matrix, doubles, entry, repeated, row_of, rows_from)
+    Picks, as_matrix, doubles, entries, repeated, row_of, rows_at, rows_from, transposed)
 from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_STRIPS
-from bregcore._kernels.simd cimport LANES, at_most, bits, less, load_part, splat, vmax, vmin, vsqrt
+from bregcore._kernels.simd cimport (
+    at_most, bits, count_bits, less, lowest_bit, splat, vabs, vsqrt)
 
 cdef enum:
-    TASK_VALUES = 1 << 15  # of input, for a task that reads each row once
+    TASK_VALUES = 1 << 15  # of Y, or of each side of `measure_pairs`: half of a small L2 cache
     TASK_ROWS = 96  # of X, which share each fetch of a block of Y
-    RUN = 256  # pairs per call of the direct form
-    BLOCK_VALUES = 1 << 15  # of Y in a task: half of a small L2 cache
+    TASK_COLUMNS = 2048  # at most, so that a transposed output stays in the cache as it fills
+    WIDEST_TILE = 128  # past this many columns, a row fills the lanes well enough by itself
+    TILE_RUN = 12  # rows per call of a form's tile: few enough for their writes to be prefetched
     ENOUGH_TASKS = 16  # for the last one to keep other threads waiting only briefly
     # A task is worth handing out, and is over before Ctrl-C would seem ignored.
     LEAST_NANOSECONDS = 100_000
     MOST_NANOSECONDS = 10_000_000
+
+# A sum under a root may have lost terms to underflow if it is below the first. It cannot have if no
+# entry lies between 0 and the second, since every term is then 0 or at least 1e-273.
+cdef double LEAST_SAFE_SUM = 1e-290, LEAST_SAFE_ENTRY = 1e-120
 
 
 def measure_pairs(Form form, X, Y):
@@ -35,8 +45,43 @@ def measure_all(Form form, X, Y, out):
 
 
 def tile_all(Form form, Form mirror, X, Y, out):
-    """The same by the form's tiles. `mirror` is the form with its arguments swapped."""
+    """The same by tiles, for narrow rows. `mirror` is the form with its arguments swapped."""
     _Tiles(form, mirror, X, Y, out).run()
+
+
+def choose_way(Form form, intp n, intp m, intp d, intp n_pairs):
+    """The quickest of "measure", "tiles", "midpoints" and "lift", and its time."""
+    cdef double time
+    way = quickest_way(form, n, m, d, n_pairs, &time)
+    return way, time
+
+
+cdef str quickest_way(Form form, double n, double m, double d, double n_pairs, double* time):
+    """Each way's rough nanoseconds on one core come per call, per row and per pair."""
+    cdef double tiles = INFINITY, estimates = INFINITY, cost = form.cost
+    if form.columnwise and d <= WIDEST_TILE:
+        tiles = 300 + (n + m) * (2 + 0.25 * d) + n_pairs * (0.3 + (cost - 0.04) * d)
+    if form.has_midpoints:
+        estimates = 2500 + (n + m) * (15 + 0.7 * d) + n_pairs * (1 + 0.3 * d)
+    elif form.liftable:
+        estimates = (15_000 + (n + m + 20) * (35 + (0.6 + 1.2 * cost) * d)
+                     + n_pairs * (0.3 + 0.016 * d))
+    time[0] = min(measuring_time(form, d, n_pairs), tiles, estimates)
+    if time[0] == estimates:
+        return "midpoints" if form.has_midpoints else "lift"
+    return "tiles" if time[0] == tiles else "measure"
+
+
+cdef Output as_output(object out, intp n_columns) except *:
+    cdef Py_buffer view
+    PyObject_GetBuffer(out, &view, PyBUF_STRIDED)
+    cdef bint condensed = view.ndim == 1
+    cdef intp step = view.strides[view.ndim - 1]
+    cdef Output output = Output(
+        <char*>view.buf, n_columns, n_columns * step if condensed else view.strides[0], step,
+        view.itemsize == 4, condensed, step == view.itemsize)
+    PyBuffer_Release(&view)
+    return output
 
 
 cdef class _Paired(Job):
@@ -64,20 +109,19 @@ cdef class _Paired(Job):
 cdef class Grid(Job):
     """Tasks over the rectangles of the output."""
 
-    cdef int _divide(self, Form form, X, Y, out, intp width) except -1:
+    cdef int divide(self, Form form, X, Y, out, intp width) except -1:
+        """Take the arguments, and size the rectangles for rows that are read at this width."""
         self.form, self.X, self.Y = form, as_matrix(X), as_matrix(Y)
-        self.out = <char*>address(out)
-        self.single, self.condensed = out.itemsize == 4, out.ndim == 1
-        self.is_tall = self.Y.n < min(self.X.n, 2 * PACKET) and not self.condensed
+        self.out, self.n_pairs = as_output(out, self.Y.n), out.size
+        cdef intp tile = TILE_STRIPS * LANES
         self.height = TASK_ROWS  # always whole tiles
-        if self.is_tall:
-            self.height *= blocks_of(BLOCK_VALUES, TASK_ROWS * width)
-        self.block = blocks_of(BLOCK_VALUES, width * TILE_STRIPS * LANES) * TILE_STRIPS * LANES
+        self.block = min(blocks_of(TASK_VALUES, width * tile) * tile, TASK_COLUMNS)
         return 0
 
-    cdef int share_out(self, double nanoseconds, intp scratch_bytes) except -1:
+    cdef int share_out(self, double pair_nanoseconds, intp scratch_bytes) except -1:
         """Plan the tasks, and make them lower if there would be a few long ones."""
         cdef intp across = blocks_of(self.Y.n, self.block)
+        cdef double nanoseconds = self.n_pairs * pair_nanoseconds
         cdef double wanted = min(nanoseconds / LEAST_NANOSECONDS, ENOUGH_TASKS)
         while self.height > 2 * TILE_ROWS and across * blocks_of(self.X.n, self.height) < wanted:
             self.height = blocks_of(self.height, 2 * TILE_ROWS) * TILE_ROWS
@@ -87,97 +131,119 @@ cdef class Grid(Job):
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp i = index % self.n_row_blocks * self.height
         cdef intp j = index // self.n_row_blocks * self.block
-        return self.fill(i, min(i + self.height, self.X.n), j, min(j + self.block, self.Y.n),
-                         thread)
+        cdef intp right = min(j + self.block, self.Y.n)
+        if first_column(&self.out, i, j) < right:
+            self.fill(i, min(i + self.height, self.X.n), j, right, thread)
+        return 0
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
+        return 0
+
+    cdef int measure_lanes(self, intp i, intp left, uint64_t lanes) except -1 nogil:
+        """Store the direct form in row i, at column `left` plus the place of each bit."""
+        cdef intp columns[TILE_STRIPS * LANES]
+        cdef double values[TILE_STRIPS * LANES]
+        cdef intp t, count = count_bits(lanes)
+        for t in range(count):
+            columns[t] = left + lowest_bit(lanes)
+            lanes &= lanes - 1
+        self.form.measure(repeated(&self.X, i), rows_at(&self.Y, columns), count, values)
+        for t in range(count):
+            write(&self.out, i, columns[t], values + t, 1)
         return 0
 
 
 cdef class _Measure(Grid):
 
     def __init__(self, Form form, X, Y, out):
-        self._divide(form, X, Y, out, X.shape[1])
-        cdef double pair = 2 + form.cost * self.X.width, whole = out.size * pair
-        cdef double task = min(LEAST_NANOSECONDS + whole / ENOUGH_TASKS, MOST_NANOSECONDS)
-        cdef intp pairs = <intp>(task / pair) + 1
-        self.block = min(self.block, self.Y.n, pairs)
+        self.divide(form, X, Y, out, as_matrix(X).width)
+        cdef double pair = measuring_time(form, self.X.width, 1)
+        cdef double task = LEAST_NANOSECONDS + self.n_pairs * pair / ENOUGH_TASKS
+        cdef intp pairs = <intp>(min(task, MOST_NANOSECONDS) / pair) + 1
+        self.block = max(1, min(self.block, self.Y.n, pairs))
         self.height = min(self.height, pairs // self.block)
-        self.share_out(whole, 0)
+        self.share_out(pair, 0)
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
+        cdef Output out = self.out
         cdef double values[RUN]
-        cdef intp i, j, t, count
-        if self.is_tall:
-            for i from top <= i < bottom by RUN:
-                count = min(RUN, bottom - i)
-                for j in range(left, right):
-                    self.form.measure(rows_from(&self.X, i), repeated(&self.Y, j), count, values)
-                    self.write_column(i, j, values, count)
-            return 0
+        cdef intp i, j, count
         for i in range(top, bottom):
-            for j from self.first_column(i, left) <= j < right by RUN:
+            for j from first_column(&out, i, left) <= j < right by RUN:
                 count = min(RUN, right - j)
                 self.form.measure(repeated(&self.X, i), rows_from(&self.Y, j), count, values)
-                for t from 0 <= t < count by LANES:
-                    self.write(self.position(i, j + t), load_part(values + t, count - t), count - t)
+                write(&out, i, j, values, count)
         return 0
 
 
 cdef class _Tiles(Grid):
-    """The form term by term, with a packet of Y in the lanes, or of X if the output is tall."""
+    """The form term by term, with a packet of Y in the lanes."""
 
     cdef Form mirror
 
     def __init__(self, Form form, Form mirror, X, Y, out):
         self.mirror = mirror
-        self._divide(form, X, Y, out, X.shape[1])
-        self.share_out(out.size * (0.5 + form.cost * self.X.width),
-                       self.X.width * PACKET * sizeof(double))
+        self.divide(form, X, Y, out, as_matrix(X).width)
+        self.share_out(0.5 + form.cost * self.X.width,
+                       (min(self.block, self.Y.n + PACKET) * self.X.width + PACKET * LANES)
+                       * sizeof(double))
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
-        cdef vd values[2 * TASK_ROWS]
-        cdef vd* packet = <vd*>self.scratch(thread)
-        cdef intp i, j, count, skip
-        if self.is_tall:
-            for i from top <= i < bottom by PACKET:
-                count = _transpose(&self.X, i, bottom, <double*>packet)
-                self.form.tile(packet, 2, rows_from(&self.Y, left), right - left, values)
-                for j in range(left, right):
-                    self._finish(values + 2 * (j - left), rows_from(&self.X, i),
-                                 repeated(&self.Y, j), count)
-                    self.write_column(i, j, <double*>(values + 2 * (j - left)), count)
-            return 0
-        for j from self.first_column(top, left) <= j < right by PACKET:
-            count = _transpose(&self.Y, j, right, <double*>packet)
-            self.mirror.tile(packet, 2, rows_from(&self.X, top), bottom - top, values)
-            for i in range(top, bottom):
-                self._finish(values + 2 * (i - top), repeated(&self.X, i), rows_from(&self.Y, j),
-                             count)
-                for skip from self.first_column(i, j) - j <= skip < count by LANES:
-                    self.write(self.position(i, j + skip),
-                               load_part(<double*>(values + 2 * (i - top)) + skip, count - skip),
-                               count - skip)
-        return 0
-
-    cdef inline int _finish(self, vd* values, Picks x, Picks y, intp count) except -1 nogil:
-        """Take the roots of a packet's values, unless a square is out of range."""
-        if not self.form.rooted:
-            return 0
-        if bits(less(vmin(values[0], values[1]), splat(1e-290))
-                | at_most(splat(INFINITY), vmax(values[0], values[1]))):
-            return self.form.measure(x, y, count, <double*>values)
-        values[0], values[1] = vsqrt(values[0]), vsqrt(values[1])
+        cdef Output out = self.out
+        cdef vd values[2 * TILE_RUN]
+        cdef vd* packets = <vd*>self.scratch(thread)
+        cdef intp i, j, r, n_rows, width = self.X.width
+        cdef uint64_t doubtful
+        cdef double least = LEAST_SAFE_SUM
+        cdef bint looked = False
+        _pack(&self.Y, left, right, packets)
+        for i from top <= i < bottom by TILE_RUN:
+            n_rows = min(TILE_RUN, bottom - i)
+            for j from first_column(&out, i, left) // PACKET * PACKET <= j < right by PACKET:
+                self.mirror.tile(packets + (j - left) // LANES * width, 2, rows_from(&self.X, i),
+                                 n_rows, values)
+                for r in range(n_rows):
+                    doubtful = _take_roots(values + 2 * r, least) if self.form.rooted else 0
+                    doubtful &= write_lanes(&out, i + r, j, values + 2 * r, 2)
+                    if not doubtful:
+                        continue
+                    self.measure_lanes(i + r, j, doubtful)
+                    if not looked:  # most small sums are the exact zeros of equal rows
+                        looked = True
+                        if not (_has_tiny(&self.X, top, bottom) or _has_tiny(&self.Y, left, right)):
+                            least = 0
         return 0
 
 
-cdef inline intp _transpose(const Matrix* rows, intp start, intp stop,
-                            double* packet) noexcept nogil:
-    """Make a packet of the rows from `start` on, and return how many there were."""
-    cdef intp lane, j
-    cdef Row row
-    for lane in range(PACKET):
-        row = row_of(rows, min(start + lane, stop - 1))
-        for j in range(rows.width):
-            packet[j * PACKET + lane] = entry(row, j)
-    return min(PACKET, stop - start)
+cdef void _pack(const Matrix* matrix, intp start, intp stop, vd* packets) noexcept nogil:
+    """Make packets of these rows. This writes up to LANES columns past the last one."""
+    cdef Matrix local = matrix[0]
+    cdef Picks rows = rows_from(&local, 0)
+    cdef vd square[LANES]
+    cdef intp i, j, half, c
+    for i from start <= i < stop by PACKET:
+        for j from 0 <= j < local.width by LANES:
+            for half in range(2):
+                transposed(&rows, i + half * LANES, stop, j, square)
+                for c in range(LANES):
+                    packets[2 * (j + c) + half] = square[c]
+        packets += 2 * local.width
+
+
+cdef inline uint64_t _take_roots(vd* sums, double least) noexcept nogil:
+    """Take a packet's roots, and return the lanes whose sums were out of range."""
+    cdef uint64_t v, doubtful = 0
+    for v in range(2):
+        doubtful |= bits(less(sums[v], splat(least)) | at_most(splat(INFINITY), sums[v])) << v * LANES
+        sums[v] = vsqrt(sums[v])
+    return doubtful
+
+
+cdef bint _has_tiny(const Matrix* rows, intp start, intp stop) noexcept nogil:
+    cdef intp j, count = (stop - start) * rows.width
+    cdef vd size
+    for j from 0 <= j < count by LANES:
+        size = vabs(entries(row_of(rows, start), j, count))
+        if bits(less(splat(0), size) & less(size, splat(LEAST_SAFE_ENTRY))):
+            return True
+    return False

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, frexp, ldexp, sqrt
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Picks, Row, as_matrix, as_row, doubles, entries, entry, intp, row_of, rows_from,
-    set_entries, transposed)
+    Picks, Row, as_matrix, as_row, entries, entry, row_of, rows_from, set_entries, transposed, wrap)
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
     LANES, first_lanes, largest, splat, store_part, total, vabs, vd, vmax, vmin, where)
@@ -15,6 +15,7 @@ from bregcore._kernels.simd cimport (
 cdef enum:
     TASK_VALUES = 1 << 16
 
+cdef object _NDARRAY = np.ndarray
 cdef object _FLOAT32 = np.dtype(np.float32), _FLOAT64 = np.dtype(np.float64)
 
 
@@ -25,13 +26,11 @@ cdef struct Range:
 
 def as_floats(array):
     """The layout that the kernels read: aligned, C-ordered, native float32 or float64."""
-    given, flags = array.dtype, array.flags
-    dtype = _FLOAT32 if given.char == "f" else _FLOAT64
-    if not flags.c_contiguous and flags.aligned and given == dtype and array.ndim == 2:
-        if array.strides[0] == dtype.itemsize:
-            return _FromColumns(array).result
-    array = np.ascontiguousarray(array, dtype)
-    return array if flags.aligned else array.copy()
+    cdef Source source
+    if as_source(array, &source):
+        return _Copy(array, array.dtype, 0, 0).result if source.by_columns else array
+    array = np.ascontiguousarray(array, _FLOAT32 if array.dtype.char == "f" else _FLOAT64)
+    return array if array.flags.aligned else array.copy()
 
 
 def least_and_greatest(X):
@@ -56,38 +55,68 @@ def scaled_rows(X, double smoothing, int norm):
 
     Also returns the first row that is all zeros and so cannot be scaled, or −1.
     """
-    cdef _Scale job = _Scale(X, smoothing, norm)
+    cdef _Copy job = _Copy(X, _FLOAT64, smoothing, norm)
     if not job.met_zero_row:
         return job.result, -1
     return job.result, int(np.argmin(job.result.any(axis=1)))
 
 
-cdef class _FromColumns(Job):
-    """A C-ordered copy of a Fortran-ordered matrix, which NumPy would make an entry at a time."""
+cdef bint as_source(object array, Source* source) except -1:
+    """Whether it is an aligned float matrix, not empty, in C order or with contiguous columns."""
+    if type(array) is not _NDARRAY or not (array.dtype is _FLOAT64 or array.dtype is _FLOAT32):
+        return False
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
+    cdef intp n, width, down, across, size = view.itemsize
+    cdef const char* data = <const char*>view.buf
+    cdef bint is_matrix = view.ndim == 2 and view.len > 0
+    if is_matrix:
+        n, width, down, across = view.shape[0], view.shape[1], view.strides[0], view.strides[1]
+    PyBuffer_Release(&view)
+    if not is_matrix or (<size_t>data | across) % size:
+        return False
+    if across == size and down == width * size:
+        source[0] = Source(Matrix(data, n, width, down, size == 4, NULL), n, width, False)
+        return True
+    source[0] = Source(Matrix(data, width, n, across, size == 4, NULL), n, width, True)
+    return down == size
 
-    cdef object result
-    cdef Matrix columns, rows
-    cdef intp block
 
-    def __init__(self, X):
-        self.result = np.empty(X.shape, X.dtype)
-        self.rows, self.columns = as_matrix(self.result), as_matrix(X[:, :1].T)
-        self.columns.n, self.columns.stride = self.rows.width, X.strides[1]
-        self.block = blocks_of(TASK_VALUES, self.rows.width * 8 * LANES) * 8 * LANES
-        self.plan(blocks_of(self.rows.n, self.block), 0.5 * self.rows.n * self.rows.width, 0)
-        self.run()
+cdef bint take(const Source* source, const Rule* rule, intp start, intp stop, double* scratch,
+               Matrix* rows) noexcept nogil:
+    """Prepare these rows, in `scratch` if they have to change. Return False if any is bad."""
+    cdef Matrix copy = wrap(scratch, stop - start, source.width)
+    cdef Range found = Range(INFINITY, -INFINITY, 0)
+    if source.by_columns:
+        _from_columns(source.matrix, start, copy)
+    rows[0] = copy if source.by_columns else _part(&source.matrix, start, stop)
+    _widen(&found, row_of(rows, 0), 0, rows.n * rows.width)
+    if not (rule.least <= found.least + found.faults and found.greatest <= rule.greatest):
+        return False
+    if not (rule.smoothing or rule.norm):
+        return True
+    cdef bint scaled = _scale(rows[0], rule.smoothing, rule.norm, scratch)
+    rows[0] = copy
+    return scaled
 
-    cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef Matrix rows = self.rows, source = self.columns
-        cdef Picks columns = rows_from(&source, 0)
-        cdef vd square[LANES]
-        cdef intp i, j, r, stop = min((index + 1) * self.block, rows.n)
-        for j from 0 <= j < rows.width by LANES:
-            for i from index * self.block <= i < stop by LANES:
-                transposed(&columns, j, rows.width, i, square)
-                for r in range(min(LANES, stop - i)):
+
+cdef inline Matrix _part(const Matrix* matrix, intp start, intp stop) noexcept nogil:
+    cdef Matrix part = matrix[0]
+    part.data, part.n = row_of(matrix, start).data, stop - start
+    return part
+
+
+cdef void _from_columns(Matrix source, intp start, Matrix rows) noexcept nogil:
+    """Fill the rows a square of registers at a time. NumPy would go an entry at a time."""
+    cdef Picks columns = rows_from(&source, 0)
+    cdef vd square[LANES]
+    cdef intp i, j, r
+    for j from 0 <= j < rows.width by LANES:
+        for i from 0 <= i < rows.n by LANES:
+            transposed(&columns, j, rows.width, start + i, square)
+            for r in range(LANES):
+                if i + r < rows.n:
                     set_entries(row_of(&rows, i + r), j, rows.width, square[r])
-        return 0
 
 
 cdef class _Extremes(Job):
@@ -124,42 +153,58 @@ cdef void _widen(Range* found, Row flat, intp j, intp stop) noexcept nogil:
     found[0] = Range(-largest(-least), largest(greatest), found.faults + total(faults))
 
 
-cdef class _Scale(Job):
-    cdef Matrix X
+cdef class _Copy(Job):
+    """A C-ordered copy: of a Fortran-ordered matrix as it is, or of a C-ordered one scaled."""
+
     cdef object result
-    cdef double* out
+    cdef Source source
+    cdef Matrix rows
     cdef double smoothing
     cdef int norm
     cdef intp block
     cdef bint met_zero_row
 
-    def __init__(self, X, double smoothing, int norm):
-        self.X, self.smoothing, self.norm = as_matrix(X), smoothing, norm
-        self.result = np.empty(X.shape)
-        self.out = doubles(self.result)
-        self.block = blocks_of(TASK_VALUES, self.X.width)
-        self.plan(blocks_of(self.X.n, self.block), self.X.n * (5.0 + self.X.width), 0)
+    def __init__(self, X, dtype, double smoothing, int norm):
+        self.result, self.smoothing, self.norm = np.empty(X.shape, dtype), smoothing, norm
+        self.rows = as_matrix(self.result)
+        if smoothing or norm or not as_source(X, &self.source):
+            self.source.matrix = as_matrix(X)
+        self.block = blocks_of(TASK_VALUES, self.rows.width * 8 * LANES) * 8 * LANES
+        self.plan(blocks_of(self.rows.n, self.block), self.rows.n * (5 + 0.5 * self.rows.width), 0)
         self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp i, j, d = self.X.width
-        cdef double* out
-        cdef Row row
-        cdef double size, smoothing
-        for i in range(index * self.block, min((index + 1) * self.block, self.X.n)):
-            out = self.out + i * d
-            row, smoothing = row_of(&self.X, i), self.smoothing
-            size = _size(row, smoothing, d, self.norm) if self.norm else 1
-            if not 1e-140 < size <= DBL_MAX:
-                _bring_into_range(row, smoothing, d, out)
-                row, smoothing = as_row(out), 0
-                size = _size(row, 0, d, self.norm)
-            if size == 0:
-                self.met_zero_row = True
-                continue
-            for j from 0 <= j < d by LANES:
-                store_part(out + j, (entries(row, j, d) + smoothing) / splat(size), d - j)
+        cdef intp start = index * self.block, stop = min(start + self.block, self.rows.n)
+        if self.source.by_columns:
+            _from_columns(self.source.matrix, start, _part(&self.rows, start, stop))
+        elif not _scale(_part(&self.source.matrix, start, stop), self.smoothing, self.norm,
+                        <double*>row_of(&self.rows, start).data):
+            self.met_zero_row = True
         return 0
+
+
+cdef bint _scale(Matrix X, double smoothing, int norm, double* out) noexcept nogil:
+    """Write the scaled rows, which may replace X. Return False if one is all zeros."""
+    cdef double sizes[LANES]
+    cdef intp i, j, r, count, d = X.width
+    cdef bint scaled = True
+    cdef double added
+    cdef Row row
+    for i from 0 <= i < X.n by LANES:
+        count = min(LANES, X.n - i)
+        for r in range(count):  # apart from the divisions, which would wait for each
+            sizes[r] = _size(row_of(&X, i + r), smoothing, d, norm) if norm else 1
+        for r in range(count):
+            row, added = row_of(&X, i + r), smoothing
+            if not 1e-140 < sizes[r] <= DBL_MAX:
+                _bring_into_range(row, smoothing, d, out)
+                row, added = as_row(out), 0
+                sizes[r] = _size(row, 0, d, norm)
+            scaled &= sizes[r] > 0
+            for j from 0 <= j < (d if sizes[r] else 0) by LANES:
+                store_part(out + j, (entries(row, j, d) + added) / splat(sizes[r]), d - j)
+            out += d
+    return scaled
 
 
 cdef inline double _size(Row row, double smoothing, intp d, int norm) noexcept nogil:

@@ -12,11 +12,11 @@ from bregcore._kernels.elementary cimport log
 from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.merge cimport measure_sparse
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, first_lanes, largest, less, load_part, splat, store_part, total, vabs,
-    vd, vmax, vmin, where)
+    LANES, at_most, bits, equal, first_lanes, largest, less, load, load_part, mask, splat, store,
+    store_part, total, transpose, vabs, vd, vmax, vmin, vsqrt, where)
 from bregcore._kernels.terms cimport (
     BREGMAN, BURG, CHEBYSHEV, ENTROPY, EXPONENTIAL, HELLINGER, JENSEN, LOGISTIC, POWER, REVERSED,
-    ROOT, SQUARE, SYMMETRIZED, bregman, is_zero, root_gap, slope, term)
+    ROOT, SQUARE, SYMMETRIZED, bregman, is_zero, log1p, root_gap, slope, term)
 
 from bregcore._kernels.screen import Shape, gap_screen, ratio_screen
 
@@ -38,6 +38,12 @@ cdef enum:
 
 cdef enum:
     LONGEST_SUM = 1 << 15  # columns added in one run, which keeps its rounding under 2e-12
+    ALL_LANES = (1 << LANES) - 1
+
+
+cdef struct Sum:
+    # Terms added up in each lane. Under log_am_gm, ½ log(1 + excess) has yet to join the value.
+    vd value, excess
 
 
 cdef struct Call:
@@ -67,15 +73,17 @@ cdef class SeparableForm(Form):
         cdef bint jensen = self.family == JENSEN
         cdef bint steep = self.kind == EXPONENTIAL or self.kind == POWER
         self.cost = 0.1 if self.kind == SQUARE and self.family != HELLINGER else 0.6
-        self.cost *= (1 + jensen) * (1 + 2 * steep)
-        # Terms lose up to 40 units where their two branches meet. An exponential also magnifies the
+        self.cost *= (1 + jensen) * (1 + 2 * steep) * (1 + (self.kind == LOGISTIC))
+        if jensen and self.kind == BURG:
+            self.cost = 0.3
+        # Terms lose up to 70 units where their two branches meet. An exponential also magnifies the
         # rounding of its argument, which can be as large as 1,500.
         self.rounding = (8192 if steep else 16 if self.kind == SQUARE else 128) * UNIT_ROUNDOFF
 
         self.low = self.high = factor
         self.liftable = self.family != CHEBYSHEV and (not jensen or self.kind == ENTROPY)
         self.poles = not jensen and (self.kind == ENTROPY or self.kind == LOGISTIC)
-        self.has_midpoints = jensen and (self.kind == ENTROPY or self.kind == BURG)
+        self.has_midpoints = jensen and self.kind == ENTROPY
         if jensen:
             # js(x, y)/(√x − √y)² falls from ½ at x = y to (ln 2)/2 at y = 0.
             self.low, self.high = factor * M_LN2 / 2, factor / 2
@@ -103,7 +111,11 @@ cdef class SeparableForm(Form):
             return measure_sparse(self, self, x, y, count, out)
         _sums(self, x, y, count, out)
         if self.rooted:
-            for t in range(count):
+            t = 0
+            while t + LANES <= count and _all_safe(self.factor * load(out + t)):
+                store(out + t, vsqrt(self.factor * load(out + t)))
+                t += LANES
+            for t in range(t, count):
                 raw = self.factor * out[t]
                 if SMALLEST_SAFE_SQUARE <= raw <= DBL_MAX:
                     out[t] = sqrt(raw)
@@ -162,72 +174,160 @@ cdef class SeparableForm(Form):
         cdef vd x, f, value = splat(0), weight = splat(0)
         for j from 0 <= j < width by LANES:
             x = entries(row, j, width)
-            f = where(is_zero(x), x, _generator(self.kind, x))
+            f = _x_log_x(x)
             value += f
             # |f| at a midpoint is at most ½|f(x)| + ½|f(y)| and the pair's term. The extra covers
             # the logarithm's absolute error near 1.
-            weight += 2 * vabs(f) + 2 * (x if self.kind == ENTROPY else splat(1))
-            if self.kind == BURG:  # it would show the digits that halving a subnormal loses
-                weight += where(less(splat(0), x) & less(x, splat(1e-300)), splat(1e300), splat(0))
+            weight += 2 * (vabs(f) + x)
             store_part(out + j, 0.5 * x, width - j)
         return Offset(0.5 * total(value), total(weight), 0)
 
     cdef void midpoints(self, const vd* strips, intp n_strips, const double* half, intp width,
                         vd* out) noexcept nogil:
-        cdef intp s
-        if self.kind == ENTROPY and width == 1:  # an inverted index asks this of long runs
+        cdef intp s, start, j
+        cdef vd part
+        if width == 1:  # an inverted index asks this of long runs
             for s in range(n_strips):
-                out[s] = _generator(ENTROPY, strips[s] + half[0])
+                out[s] = _x_log_x(strips[s] + half[0])
             return
         for s in range(n_strips):
-            if self.kind == ENTROPY:
-                out[s] = _midpoints(ENTROPY, strips + s * width, half, width)
-            else:
-                out[s] = _midpoints(BURG, strips + s * width, half, width)
+            out[s] = splat(0)
+            for start from 0 <= start < width by SUM_BLOCK:
+                part = splat(0)
+                for j in range(start, min(start + SUM_BLOCK, width)):
+                    part += _x_log_x(strips[s * width + j] + half[j])
+                out[s] += part
 
 
-cdef inline vd _combine(int family, vd running, vd value) noexcept nogil:
-    return vmax(running, value) if family == CHEBYSHEV else running + value
+cdef inline bint _all_safe(vd squares) noexcept nogil:
+    return bits(at_most(splat(SMALLEST_SAFE_SQUARE), squares)
+                & at_most(squares, splat(DBL_MAX))) == ALL_LANES
+
+
+cdef inline vd _x_log_x(vd x) noexcept nogil:
+    # Adding 1e-300 spares a test for zero. It changes x log x by less than 1e-297.
+    return x * log(x + 1e-300)
+
+
+cdef inline Sum _no_terms() noexcept nogil:
+    return Sum(splat(0), splat(0))
+
+
+cdef inline vd _combine(int family, vd first, vd second) noexcept nogil:
+    return vmax(first, second) if family == CHEBYSHEV else first + second
+
+
+cdef inline void _add(Sum* running, int family, int kind, vd x, vd y, double p) noexcept nogil:
+    if not (family == JENSEN and kind == BURG):
+        running.value = _combine(family, running.value, term(family, kind, x, y, p))
+        return
+    # These terms are ½ log(1 + gap²/4xy), so a sum needs one logarithm, of a product. That is kept
+    # as its excess over 1, which has positive parts only, for as long as all is in range.
+    cdef vd product = 4 * (x * y)
+    cdef vd factor = (x - y) * (x - y) / product
+    cdef vd excess = running.excess * (1 + factor) + factor
+    cdef mask in_range = less(splat(1e-250), product) & less(vmax(excess, product), splat(1e300))
+    if bits(in_range) == ALL_LANES:
+        running.excess = excess
+    else:
+        running[0] = Sum(_settled(running[0], JENSEN, BURG) + term(JENSEN, BURG, x, y, p), splat(0))
+
+
+cdef inline vd _settled(Sum running, int family, int kind) noexcept nogil:
+    if family == JENSEN and kind == BURG:
+        return running.value + 0.5 * log1p(running.excess)
+    return running.value
+
+
+cdef inline double _pair(int family, int kind, Row x, Row y, intp width, double p) noexcept nogil:
+    cdef Sum running = _no_terms()
+    cdef vd a, b
+    cdef intp j
+    for j from 0 <= j < width by LANES:
+        a, b = entries(x, j, width), entries(y, j, width)
+        if kind == BURG or kind == ROOT:  # the zeros past the last column would give NaN
+            a = where(first_lanes(width - j), a, splat(1))
+            b = where(first_lanes(width - j), b, splat(1))
+        _add(&running, family, kind, a, b, p)
+    a = _settled(running, family, kind)
+    return largest(a) if family == CHEBYSHEV else total(a)
+
+
+cdef inline intp _runs(int family, bint single, const Call* call) noexcept nogil:
+    """One row against consecutive ones, LANES at a time, for terms that cost less than a loop.
+
+    Each pair is added up in the order of `_pair`. Returns how many pairs were done.
+    """
+    cdef Row x = pick(&call.x, 0)
+    cdef const char* rows = pick(&call.y, 0).data
+    cdef intp t, j, r, width = call.width, stride = call.y.matrix.stride
+    cdef intp count = call.count - call.count % LANES
+    cdef double* out = <double*>call.out
+    cdef vd sums[LANES]
+    cdef vd a, b
+    for t from 0 <= t < count by LANES:
+        for r in range(LANES):
+            sums[r] = splat(0)
+        for j from 0 <= j < width by LANES:
+            a = entries(x, j, width)
+            for r in range(LANES):
+                b = entries(Row(rows + (t + r) * stride, single), j, width)
+                sums[r] = _combine(family, sums[r], term(family, SQUARE, a, b, 2))
+        store(out + t, _across(family, sums))
+    return count
+
+
+cdef inline vd _across(int family, const vd* sums) noexcept nogil:
+    """Lane r is the total or maximum of sums[r], with halves joined as `total` joins them."""
+    cdef vd lanes[LANES]
+    cdef int r, half
+    for r in range(LANES):
+        lanes[r] = sums[r]
+    transpose(lanes)
+    for r in range(LANES - 1, 0, -1):
+        half = 4 if r >= 4 else 2 if r >= 2 else 1
+        lanes[r - half] = _combine(family, lanes[r - half], lanes[r])
+    return lanes[0]
 
 
 cdef inline void _loops(int loop, int family, int kind, const Call* arguments) noexcept nogil:
     cdef Call c = arguments[0]
+    cdef vd* out = <vd*>c.out
     cdef intp t, j, v
-    cdef Row x, y
-    cdef vd first, second, value, query, nearest
+    cdef Row y
+    cdef Sum first, second
+    cdef vd value, query, nearest
 
     if loop == MEASURE:
-        for t in range(c.count):
-            x, y, first = pick(&c.x, t), pick(&c.y, t), splat(0)
-            for j from 0 <= j < c.width by LANES:
-                value = term(family, kind, entries(x, j, c.width), entries(y, j, c.width), c.p)
-                if kind == BURG or kind == ROOT:  # the zeros past the last column give NaN
-                    value = where(first_lanes(c.width - j), value, splat(0))
-                first = _combine(family, first, value)
-            (<double*>c.out)[t] = largest(first) if family == CHEBYSHEV else total(first)
+        t = 0
+        if (family == CHEBYSHEV or family == BREGMAN and kind == SQUARE) and (
+                c.count >= LANES and c.y.step == 1 and not (c.x.step or c.x.index or c.y.index)):
+            t = _runs(family, True, &c) if c.y.matrix.single else _runs(family, False, &c)
+        for t in range(t, c.count):
+            (<double*>out)[t] = _pair(family, kind, pick(&c.x, t), pick(&c.y, t), c.width, c.p)
 
     elif loop == TILE:
         for t in range(c.count):
-            y, first, second = pick(&c.y, t), splat(0), splat(0)
+            y, first, second = pick(&c.y, t), _no_terms(), _no_terms()
             for j in range(c.width):
                 value = splat(entry(y, j))
-                first = _combine(family, first, term(family, kind, c.packet[2 * j], value, c.p))
+                _add(&first, family, kind, c.packet[2 * j], value, c.p)
                 if kind == SQUARE or c.n_vectors == 2:
-                    value = term(family, kind, c.packet[2 * j + 1], value, c.p)
-                    second = _combine(family, second, value)
-            (<vd*>c.out)[2 * t], (<vd*>c.out)[2 * t + 1] = first, second
+                    _add(&second, family, kind, c.packet[2 * j + 1], value, c.p)
+            out[2 * t] = _settled(first, family, kind)
+            out[2 * t + 1] = _settled(second, family, kind)
 
     else:
         # Every term grows as y moves away from x, so it is least at x clamped to the box.
-        (<vd*>c.out)[1] = splat(0)
+        out[1] = splat(0)
         for v in range(c.n_vectors):
-            first = splat(0)
+            first = _no_terms()
             for j in range(c.width):
                 query = c.packet[2 * j + v]
                 nearest = vmin(vmax(query, splat(c.lower[j])), splat(c.upper[j]))
                 if kind == SQUARE or bits(less(query, nearest) | less(nearest, query)):
-                    first = _combine(family, first, term(family, kind, query, nearest, c.p))
-            (<vd*>c.out)[v] = first
+                    _add(&first, family, kind, query, nearest, c.p)
+            out[v] = _settled(first, family, kind)
 
 
 cdef inline void _dispatch_kind(int loop, int family, int kind, const Call* call) noexcept nogil:
@@ -287,7 +387,7 @@ cdef double _scaled_root(int family, Row x, Row y, intp width) noexcept nogil:
     cdef vd a, b, widest = splat(0), sums = splat(0)
     for j from 0 <= j < width by LANES:
         widest = vmax(widest, vabs(entries(x, j, width) - entries(y, j, width)))
-    if bits(at_most(widest, splat(0))) == (1 << LANES) - 1:
+    if bits(at_most(widest, splat(0))) == ALL_LANES:
         return 0
     if family != BREGMAN:  # the other roots are of terms of degree 1, on rows that sum to 1
         for j from 0 <= j < width by LANES:
@@ -307,6 +407,10 @@ cdef Offset _lift(int kind, double p, Row row, intp width, bint second, const do
         return _lift_bregman(SQUARE, p, row, width, second, mass, pivot, out)
     if kind == ENTROPY:
         return _lift_bregman(ENTROPY, p, row, width, second, mass, pivot, out)
+    if kind == EXPONENTIAL:
+        return _lift_bregman(EXPONENTIAL, p, row, width, second, mass, pivot, out)
+    if kind == LOGISTIC:
+        return _lift_bregman(LOGISTIC, p, row, width, second, mass, pivot, out)
     return _lift_bregman(kind, p, row, width, second, mass, pivot, out)
 
 
@@ -323,10 +427,17 @@ cdef inline Offset _lift_bregman(int kind, double p, Row row, intp width, bint s
     for j from 0 <= j < width by LANES:
         x = entries(row, j, width)
         m, c = load_part(mass + j, width - j), load_part(pivot + j, width - j)
-        if second:
-            value, vector = bregman(kind, m, x, m - x, p), slope(kind, x, c, x - c, p)
-        else:
+        if not second:
             value, vector = bregman(kind, x, c, x - c, p), x - m
+        else:
+            # With the mass at the pivot, the compiler takes the slope's logarithm for both.
+            vector = -slope(kind, c, x, c - x, p)
+            if kind == ENTROPY and bits(equal(m, c) | is_zero(m)) == ALL_LANES:
+                value = where(is_zero(m), x, bregman(kind, c, x, c - x, p))
+            elif bits(equal(m, c)) == ALL_LANES:
+                value = bregman(kind, c, x, c - x, p)
+            else:
+                value = bregman(kind, m, x, m - x, p)
         offset += where(first_lanes(width - j), value, splat(0))
         store_part(out + j, vector, width - j)
     cdef double result = total(offset)
@@ -345,20 +456,3 @@ cdef Offset _lift_roots(Row row, intp width, bint second, const double* pivot,
         store_part(out + j, z + z if second else z, width - j)
     cdef double result = total(offset)
     return Offset(result, 2 * result, 0)
-
-
-cdef inline vd _generator(int kind, vd x) noexcept nogil:
-    # Adding 1e-300 spares a test for zero. It changes x log x by less than 1e-297.
-    return x * log(x + 1e-300) if kind == ENTROPY else -log(x)
-
-
-cdef inline vd _midpoints(int kind, const vd* strip, const double* half,
-                          intp width) noexcept nogil:
-    cdef intp start, j
-    cdef vd part, whole = splat(0)
-    for start from 0 <= start < width by SUM_BLOCK:
-        part = splat(0)
-        for j in range(start, min(start + SUM_BLOCK, width)):
-            part += _generator(kind, strip[j] + half[j])
-        whole += part
-    return whole

@@ -4,11 +4,11 @@
 # take gap = x − y apart from x and y, since it can be exact when they are rounded (a midpoint, or
 # 1 − x). Callers pass `kind` and `family` as constants, so the branches on them compile away.
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, M_LN2
 
 from bregcore._kernels.elementary cimport LogRatio, exp, exp_tail, log, log_ratio
 from bregcore._kernels.simd cimport (
-    equal, less, mask, splat, vabs, vd, vmax, vmin, vsqrt, where)
+    bits, equal, less, mask, splat, vabs, vd, vmax, vmin, vsqrt, where)
 
 
 cdef enum:  # kind: the generator f
@@ -130,6 +130,45 @@ cdef inline vd slope(int kind, vd x, vd y, vd gap, double p) noexcept nogil:
     return where(is_zero(gap), gap, factor * damped_gap((p - 1) * log_gap(x, y, gap)) * factor)
 
 
+cdef inline vd shannon_term(vd low, vd high, vd gap) noexcept nogil:
+    """The Jensen divergence of x log x, which is m ((1 + t) log(1 + t) + (1 − t) log(1 − t))/2.
+
+    m is the midpoint and t = gap/2m. Below t = ¼ the logarithms would cancel, and the series
+    m Σ t^2k/(2k (2k − 1)) takes over. The first term left out is under 1e-16 of the result.
+    """
+    cdef vd middle = 0.5 * low + 0.5 * high
+    cdef vd t = vmin(0.5 * (gap / middle), splat(1))  # 1 also for two zeros, whose m is 0
+    cdef vd z = t * t
+    cdef vd z2 = z * z
+    cdef vd odd = 1 / 2.0 + z2 * (1 / 30.0 + z2 * (1 / 90.0 + z2 * (1 / 182.0 + z2 * (
+        1 / 306.0 + z2 * (1 / 462.0)))))
+    cdef vd even = 1 / 12.0 + z2 * (1 / 56.0 + z2 * (1 / 132.0 + z2 * (1 / 240.0 + z2 * (
+        1 / 380.0 + z2 * (1 / 552.0)))))
+    cdef vd value = z * (odd + z * even)
+    cdef mask far = less(splat(0.25), t)
+    if bits(far & less(splat(0), middle)):
+        value = where(far, 0.5 * ((1 + t) * log(1 + t) + (1 - t) * log((1 - t) + 1e-300)), value)
+    return middle * value
+
+
+cdef inline vd log1p(vd x) noexcept nogil:
+    return log_ratio(1 + x, splat(1), x).value
+
+
+cdef inline vd am_gm_term(vd low, vd high, vd gap) noexcept nogil:
+    """The Jensen divergence of −log x, which is ½ log(1 + gap²/4xy)."""
+    cdef vd excess = 0.25 * (gap / high) * (gap / low)
+    return 0.5 * where(less(excess, splat(INFINITY)), log1p(excess),
+                       log(high) - log(low) - 2 * M_LN2)
+
+
+cdef inline vd root_jensen_term(vd low, vd high, vd gap) noexcept nogil:
+    """4 √((x + y)/2) − 2s, for s = √x + √y, which is 2s (√(1 + r²) − 1) with r = gap/s²."""
+    cdef vd roots = vsqrt(low) + vsqrt(high)
+    cdef vd ratio = gap / roots / roots
+    return 2 * roots * (ratio * ratio / (1 + vsqrt(1 + ratio * ratio)))
+
+
 cdef inline vd to_midpoint(int kind, vd low, vd high, vd half_gap, double p) noexcept nogil:
     """The mean divergence of two values to their midpoint, which is their Jensen divergence."""
     cdef vd middle = where(is_zero(half_gap), high, 0.5 * low + 0.5 * high)
@@ -157,13 +196,12 @@ cdef inline vd term(int family, int kind, vd x, vd y, double p) noexcept nogil:
         return gap * slope(kind, high, low, gap, p)
     if family == SYMMETRIZED:
         return bregman(kind, high, low, gap, p) + bregman(kind, low, high, -gap, p)
+    if kind == ENTROPY:
+        return shannon_term(low, high, gap)
     if kind == LOGISTIC:
-        return (to_midpoint(ENTROPY, low, high, 0.5 * gap, p)
-                + to_midpoint(ENTROPY, 1 - high, 1 - low, 0.5 * gap, p))
-    if kind != BURG and kind != ROOT:
-        return to_midpoint(kind, low, high, 0.5 * gap, p)
-    # Halving a subnormal loses digits, which these two would show. They have degrees 0 and ½.
-    cdef mask tiny = less(high, splat(1e-280))
-    cdef vd scale = where(tiny, splat(2.0 ** 64), splat(1))
-    gap = to_midpoint(kind, low * scale, high * scale, 0.5 * scale * gap, p)
-    return gap if kind == BURG else where(tiny, gap * 2.0 ** -32, gap)
+        return shannon_term(low, high, gap) + shannon_term(1 - high, 1 - low, gap)
+    if kind == BURG:
+        return am_gm_term(low, high, gap)
+    if kind == ROOT:
+        return root_jensen_term(low, high, gap)
+    return to_midpoint(kind, low, high, 0.5 * gap, p)

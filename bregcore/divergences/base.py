@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bregcore._kernels.direct import Direct
 from bregcore._kernels.form import Form
 from bregcore._kernels.lift import Frame
 from bregcore._kernels.prepare import scaled_rows
@@ -18,6 +19,7 @@ from bregcore.divergences.poles import Poles
 # golden ratio fall in with no period in the order of the rows.
 _SPREAD = np.arange(32) * 0.6180339887498949 % 1
 _SAMPLE_VALUES = 1 << 13  # per side, so that wide rows cost little
+_CACHED = "form", "direct", "_reverse"  # attributes that copies and pickles leave behind
 
 
 class Divergence(ABC):
@@ -78,6 +80,12 @@ class Divergence(ABC):
         """The compiled direct form, lift and box bound."""
         return self._form()
 
+    @cached_property
+    def direct(self) -> Direct:
+        """The direct form together with what `scale` does, for input that is not yet prepared."""
+        rule = self.domain.least, self.domain.greatest, self.smoothing, self.norm
+        return Direct(self.form, self.reversed().form, *rule)
+
     def scale(self, X: Array, argument: str = "X", first_row: int = 0) -> Array:
         """Points from a C-ordered float matrix, which is returned itself if nothing changes."""
         if self.n_columns not in (None, X.shape[1]):
@@ -118,8 +126,10 @@ class Divergence(ABC):
         Any points of the domain give right answers; good ones keep the offsets small, and with them
         the rounding. `sample` is a few of the rows in `sides`, in float64.
         """
-        middle = np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2].copy()
-        return middle, middle
+        while (third := len(sample) // 3) > 0:  # medians of three, which outliers do not move
+            a, b, c = sample[: 3 * third].reshape(3, third, -1)
+            sample = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+        return sample[0], sample[0]
 
     def frame(self, *sides: Array, single: bool = True, tolerance: float = 0.0) -> Frame:
         """A frame for lifting these prepared rows, and others like them, in float32 or float64."""
@@ -128,6 +138,8 @@ class Divergence(ABC):
         sample = np.concatenate(picks, dtype=np.float64)
         with np.errstate(all="ignore"):
             mass, pivot = self.anchors(sample, sides)
+        if not (single or self.form.coupled):  # float64 has range to spare, so any scales will do
+            sample = sample[:1]
         return Frame(self.form, sample, mass, pivot, single, tolerance)
 
     def _with(self, **changes: Any) -> Self:
@@ -145,7 +157,7 @@ class Divergence(ABC):
         return hash((type(self), self.smoothing, self.norm, self.n_columns, self.degree))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "form"}
+        return {key: value for key, value in vars(self).items() if key not in _CACHED}
 
     def __repr__(self) -> str:
         return f"<divergence {self.name}>"

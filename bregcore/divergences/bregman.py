@@ -1,6 +1,7 @@
 """Bregman divergences in general, and the one made from a user's own generator."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -59,7 +60,11 @@ class Bregman(Divergence):
         return "reverse_" * self.is_reversed + self.generator_name
 
     def reversed(self) -> Self:
-        return self if self.symmetric else self._with(is_reversed=not self.is_reversed)
+        return self if self.symmetric else self._reverse
+
+    @cached_property
+    def _reverse(self) -> Self:
+        return self._with(is_reversed=not self.is_reversed)
 
     def F(self, points: Array) -> Array:
         """The generator, from shape (n, d) to (n,)."""

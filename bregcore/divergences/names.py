@@ -27,10 +27,10 @@ def get_divergence(name: Metric) -> Divergence:
     >>> get_divergence("kl").reversed()
     <divergence reverse_kl>
     """
-    if isinstance(name, Divergence):
-        return name
     if isinstance(name, str) and name in NAMED:
         return NAMED[name]
+    if isinstance(name, Divergence):
+        return name
     known = [key for key in NAMED if not key.startswith("reverse_")]
     close = get_close_matches(name.lower(), NAMED, 1) if isinstance(name, str) else []
     hint = f" Did you mean {close[0]!r}?" if close else ""

@@ -12,9 +12,13 @@ from bregcore.divergences.domain import NON_NEGATIVE, POSITIVE, UNIT_INTERVAL, A
 from bregcore.divergences.means import CenterStep, Mean, SteepMean
 from bregcore.divergences.poles import Poles
 
+# A column comes near zero if its least value is below this share of its usual ones.
+_NEAR_ZERO = 1e-3
 
-def _least(sides: tuple[Array, ...]) -> float:
-    return min(least_and_greatest(rows)[0] for rows in sides)
+
+def _extremes(sides: tuple[Array, ...]) -> tuple[float, float]:
+    least, greatest = zip(*map(least_and_greatest, sides), strict=True)
+    return min(least), max(greatest)
 
 
 class Separable(BuiltIn):
@@ -91,11 +95,12 @@ class KullbackLeibler(Separable):
         return Poles(of_center=not self.is_reversed, of_row=self.is_reversed)
 
     def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
-        # KL(mass, y) is finite for a y with zeros only if the mass is zero there too.
-        has_zeros = _least(sides) == 0
         mean = (sample / len(sample)).sum(axis=0)
         pivot = np.where(mean > 0, mean, mean.mean() / len(sample) or 1.0)
-        return np.zeros_like(mean) if has_zeros else sample.min(axis=0), pivot
+        # KL(mass, y) grows as y nears 0, and is infinite there, unless the mass is zero too.
+        if _extremes(sides)[0] == 0:
+            return np.zeros_like(pivot), pivot
+        return pivot * (sample.min(axis=0) > _NEAR_ZERO * pivot), pivot
 
 
 class _Steep(Separable):
@@ -104,7 +109,7 @@ class _Steep(Separable):
     domain = POSITIVE
 
     def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
-        if _least(sides) > sample.min() / 1e3:
+        if _extremes(sides)[0] > _NEAR_ZERO * sample.min():
             return sample.min(axis=0), sample.max(axis=0)
         least = np.array([rows.min(axis=0) for rows in sides], np.float64).min(axis=0)
         return least, sample.max(axis=0)
@@ -174,7 +179,9 @@ class Logistic(Separable):
         # A column's lift can hold the pole at 0 or the one at 1: whichever the mass sits on.
         mean = sample.mean(axis=0)
         zeros, ones = (sample == 0).sum(axis=0), (sample == 1).sum(axis=0)
-        mass = np.where(zeros + ones > 0, ones > zeros, mean)
+        least, greatest = _extremes(sides)
+        may_reach = np.where(mean < 0.5, least == 0, greatest == 1)  # although the sample does not
+        mass = np.where(zeros + ones > 0, ones > zeros, np.where(may_reach, mean.round(), mean))
         return mass, np.where((0 < mean) & (mean < 1), mean, 0.5)
 
 

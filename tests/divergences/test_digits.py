@@ -122,11 +122,26 @@ def test_logarithm_across_the_whole_range(rng):
     assert_allclose(bc.paired(X, Y, "kl"), exact(bregman(KL), X, Y), rtol=2e-14, atol=1e-322)
 
 
+@pytest.mark.parametrize("name", ["js", "log_am_gm"])
+def test_jensen_terms_stay_within_their_stated_rounding(name, rng):
+    X, Y = 2.0 ** rng.uniform(-900, 1010, (2, 400, 1))
+    Y[:300] = X[:300] * rng.uniform(1, 2.5, (300, 1))
+    expected, rounding = exact(DEFINITIONS[name], X, Y), bc.get_divergence(name).form.rounding
+    assert_allclose(bc.paired(X, Y, name), expected, rtol=rounding)
+
+
+@pytest.mark.parametrize("spread", [1e-9, 1, 30, 600])
+def test_a_long_product_of_am_gm_ratios(spread, rng):
+    X, Y = np.exp(spread * rng.uniform(-1, 1, (2, 2, 300)))
+    assert_allclose(bc.paired(X, Y, "log_am_gm"), exact(jensen(BURG), X, Y), rtol=1e-13)
+
+
 @pytest.mark.parametrize(
     ("divergence", "definition", "x", "y"),
     [
         ("log_am_gm", jensen(BURG), [5e-324, 1.5e-323, 1], [1e-323, 1, 1]),
         (bc.JensenBregman("csiszar"), jensen(CSISZAR), [5e-324], [2e-323]),
+        (bc.JensenBregman("csiszar"), jensen(CSISZAR), [1.7e308, 1], [1e308, 1 + 1e-15]),
         ("jensenshannon", DEFINITIONS["jensenshannon"], [1, 5e-324], [1, 0]),
         ("hellinger", DEFINITIONS["hellinger"], [1, 1e-300], [1, 1.000000000001e-300]),
         (bc.Power(3), bregman(power(3)), [1.79e308], [1e-308]),

@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import suppress
 from math import inf, isfinite, prod
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,13 @@ def as_number(value: Any, argument: str) -> float:
         if isfinite(value):
             return float(value)
     raise ValueError(f"{argument} must be a finite number, but it is {value!r}.")
+
+
+def as_fraction(value: Any, argument: str) -> float:
+    """A number from 0 to 1."""
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise ValueError(f"{argument} must be a number from 0 to 1, but it is {value!r}.")
+    return float(value)
 
 
 def as_choice(value: Any, argument: str, choices: tuple[str, ...]) -> str:

@@ -14,7 +14,7 @@ from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_STRIPS
 from bregcore._kernels.simd cimport (
-    at_most, bits, count_bits, less, lowest_bit, splat, vabs, vsqrt)
+    at_most, bits, count_bits, less, lowest_bit, mask, splat, vabs, vsqrt)
 
 cdef enum:
     TASK_VALUES = 1 << 15  # of Y, or of each side of `measure_pairs`: half of a small L2 cache
@@ -233,8 +233,10 @@ cdef void _pack(const Matrix* matrix, intp start, intp stop, vd* packets) noexce
 cdef inline uint64_t _take_roots(vd* sums, double least) noexcept nogil:
     """Take a packet's roots, and return the lanes whose sums were out of range."""
     cdef uint64_t v, doubtful = 0
+    cdef mask outside
     for v in range(2):
-        doubtful |= bits(less(sums[v], splat(least)) | at_most(splat(INFINITY), sums[v])) << v * LANES
+        outside = less(sums[v], splat(least)) | at_most(splat(INFINITY), sums[v])
+        doubtful |= bits(outside) << v * LANES
         sums[v] = vsqrt(sums[v])
     return doubtful
 

@@ -226,7 +226,7 @@ cdef inline void _add(Sum* running, int family, int kind, vd x, vd y, double p) 
     cdef vd product = 4 * (x * y)
     cdef vd factor = (x - y) * (x - y) / product
     cdef vd excess = running.excess * (1 + factor) + factor
-    cdef mask in_range = less(splat(1e-250), product) & less(vmax(excess, product), splat(1e300))
+    cdef mask in_range = less(splat(1e-250), product) & less(vmax(product, excess), splat(1e300))
     if bits(in_range) == ALL_LANES:
         running.excess = excess
     else:
@@ -407,6 +407,8 @@ cdef Offset _lift(int kind, double p, Row row, intp width, bint second, const do
         return _lift_bregman(SQUARE, p, row, width, second, mass, pivot, out)
     if kind == ENTROPY:
         return _lift_bregman(ENTROPY, p, row, width, second, mass, pivot, out)
+    if kind == BURG:
+        return _lift_bregman(BURG, p, row, width, second, mass, pivot, out)
     if kind == EXPONENTIAL:
         return _lift_bregman(EXPONENTIAL, p, row, width, second, mass, pivot, out)
     if kind == LOGISTIC:

@@ -7,12 +7,11 @@ from math import inf
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bregcore._checks import RandomState, as_choice, as_count, as_generator
+from bregcore._checks import RandomState, as_choice, as_count, as_fraction, as_generator
 from bregcore._rows import shaped
 from bregcore._threads import single_threaded_blas
 from bregcore.centers.bbc import bbc_ball
 from bregcore.centers.exact import exact_ball
-from bregcore.centers.options import as_fraction
 from bregcore.centers.problem import pose
 from bregcore.centers.result import Ball
 from bregcore.divergences import Array, Divergence, Metric, get_divergence

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.linalg import norm
 from numpy.typing import ArrayLike
 
-from bregcore._checks import as_count
+from bregcore._checks import as_count, as_fraction
 from bregcore._kernels.pull import pull_of_rows
 from bregcore._rows import Block, PerRow, Rows, as_rows
 from bregcore._threads import single_threaded_blas
 from bregcore.centers.centroid import points_at, unit_weights
 from bregcore.centers.furthest import furthest, prepared, spread_sample
-from bregcore.centers.options import as_fraction
 from bregcore.divergences import Array, Divergence, get_divergence
 
 # The search starts at the column medians of this many rows, which outliers do not move.

@@ -98,9 +98,8 @@ class KullbackLeibler(Separable):
         mean = (sample / len(sample)).sum(axis=0)
         pivot = np.where(mean > 0, mean, mean.mean() / len(sample) or 1.0)
         # KL(mass, y) grows as y nears 0, and is infinite there, unless the mass is zero too.
-        if _extremes(sides)[0] == 0:
-            return np.zeros_like(pivot), pivot
-        return pivot * (sample.min(axis=0) > _NEAR_ZERO * pivot), pivot
+        mass = pivot * (sample.min(axis=0) > _NEAR_ZERO * pivot)
+        return mass if mass.any() and _extremes(sides)[0] > 0 else 0 * mass, pivot
 
 
 class _Steep(Separable):

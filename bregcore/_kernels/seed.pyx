@@ -24,7 +24,9 @@ from bregcore._kernels.strips cimport TILE_LANES, Centers, Strips, score_tile
 
 cdef enum:
     SPAN = 1024  # rows per partial potential
+    TASK_VALUES = 1 << 16  # at least, so that a thread reads long runs of narrow rows
     AHEAD = 256  # values between a prefetch and its use
+    AHEAD_COLUMNS = 8  # of a strip; the processor fetches the rest unasked
     MARK = -1
     MEASURE = -2
     ADD_UP = -3
@@ -50,13 +52,14 @@ cdef class Potential(Job):
     cdef double* spans
     cdef double* parts
     cdef int32_t* marks
-    cdef intp n, n_strips
+    cdef intp n, n_strips, n_spans, task_spans
     cdef intp stage  # MARK, MEASURE, ADD_UP, or the candidate that is being taken
     cdef double scale
 
     def __init__(self, closest, weights):
         self.closest_array, self.weight_array, self.n = closest, weights, len(closest)
-        self.span_array = np.empty((blocks_of(self.n, SPAN), 2))
+        self.n_spans = blocks_of(self.n, SPAN)
+        self.span_array = np.empty((self.n_spans, 2))
         self.closest, self.weights = doubles(closest), doubles(weights)
         self.spans = doubles(self.span_array)
         self._run(ADD_UP, 0.3)
@@ -70,7 +73,7 @@ cdef class Potential(Job):
         """The potential of all the rows."""
         cdef intp span
         cdef double unreached = 0, finite = 0
-        for span in range(self.n_tasks):
+        for span in range(self.n_spans):
             unreached, finite = unreached + self.spans[2 * span], finite + self.spans[2 * span + 1]
         return unreached, finite
 
@@ -87,7 +90,7 @@ cdef class Potential(Job):
         """With those shares laid end to end, the row at this place, or the last that has any."""
         cdef intp i, span = 0, row = 0
         cdef double rest = place
-        for i in range(self.n_tasks):
+        for i in range(self.n_spans):
             if self.spans[2 * i + finite] > 0 and place >= 0:
                 span, rest, place = i, place, place - self.spans[2 * i + finite]
         for i in range(span * SPAN, min((span + 1) * SPAN, self.n)):
@@ -106,7 +109,7 @@ cdef class Potential(Job):
         self.strips, self.candidates = strips, Centers(strips, candidates)
         self.n_strips = strips.n_lanes // FLOAT_LANES
         self.mark_array = np.empty((count, self.n_strips), np.int32)
-        self.part_array = np.empty((self.n_tasks, count, 2))
+        self.part_array = np.empty((self.n_spans, count, 2))
         self.marks, self.parts = int32s(self.mark_array), doubles(self.part_array)
         if strips.frame is not None:
             self.scale = (1 + 2 * strips.frame.gamma + 1e-6) / strips.form.low / strips.frame.unit
@@ -126,11 +129,19 @@ cdef class Potential(Job):
 
     cdef int _run(self, intp stage, double nanoseconds_per_row) except -1:
         self.stage = stage
-        self.plan(len(self.span_array), self.n * nanoseconds_per_row,
+        self.task_spans = blocks_of(
+            TASK_VALUES, SPAN * (1 if stage == ADD_UP else self.strips.rows.width + 4))
+        self.plan(blocks_of(self.n_spans, self.task_spans), self.n * nanoseconds_per_row,
                   2 * self.candidates.rows.n * sizeof(vf) if stage == MARK else 0)
         return self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef intp span
+        for span in range(index * self.task_spans, min((index + 1) * self.task_spans, self.n_spans)):
+            self._visit(span, thread)
+        return 0
+
+    cdef int _visit(self, intp index, int thread) except -1 nogil:
         cdef intp t, start = index * SPAN, stop = min(start + SPAN, self.n)
         cdef intp count = 0 if self.stage == ADD_UP else self.candidates.rows.n
         cdef double* part = self.parts + 2 * index * count
@@ -176,7 +187,7 @@ cdef class Potential(Job):
             savings[2 * t + 1] = unit * most * (1 + TALLY_ROUNDING)
 
     cdef void _load(self, Limits* limits, intp first) noexcept nogil:
-        cdef intp s, i, n = self.n
+        cdef intp s, i, j, n = self.n
         cdef vd value, weight
         cdef vf limit, slack
         cdef float relative = 4 * self.strips.frame.gamma + 2e-6
@@ -191,6 +202,10 @@ cdef class Potential(Job):
             narrow(<float*>limits.weights + i - first, weight)
         for s in range(TILE_STRIPS):
             i = first + s * FLOAT_LANES
+            prefetch(self.strips.slacks + i + AHEAD)
+            prefetch(self.strips.offsets + i + AHEAD)
+            for j in range(min(self.strips.m, <intp>AHEAD_COLUMNS)):
+                prefetch(self.strips.vectors + (i + AHEAD) * self.strips.m + j * FLOAT_LANES)
             limit, slack = limits.thresholds[s], load_f(self.strips.slacks + i)
             limits.errors[s] = slack + slack + relative * limit
             limits.thresholds[s] = vmin_f(limit - load_f(self.strips.offsets + i) + slack,

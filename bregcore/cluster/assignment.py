@@ -83,7 +83,7 @@ def _lift_fails(rows: Any, divergence: Divergence, centers: Array) -> bool:
     """
     form = divergence.form
     if isinstance(rows, SparseRows):
-        return form.has_midpoints
+        return form.has_midpoints and _ESTIMATE_COST * len(centers) > 1
     if not (form.liftable and form.has_midpoints) or len(rows) < _PROBES * _ROWS_PER_PROBE:
         return not form.liftable
     probes = rows[:: len(rows) // _PROBES].copy()
@@ -113,10 +113,9 @@ def _by_estimates(block: Block, divergence: Divergence, centers: Array) -> Label
         part, own = block.data[start : start + size], labels[start : start + size]
         values = fill(np.empty((len(part), len(centers))), part, centers, divergence)
         own[:] = values.argmin(axis=1)
-        places = np.arange(len(part)), own
-        least, values[places] = values[places], np.inf
-        runners_up = values[places[0], values.argmin(axis=1)]
-        if len(tied := np.flatnonzero(runners_up * (1 - _TIE) <= least)):
+        limits = values[np.arange(len(part)), own] / (1 - _TIE)
+        close = np.flatnonzero(values <= limits[:, None]) // len(centers)
+        if len(tied := np.unique(close[1:][close[1:] == close[:-1]])):
             own[tied] = _by_kernel(Block(part[tied], 0), divergence, centers)
     return labels
 

@@ -67,11 +67,6 @@ def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
     return finish(problem, centers, n_iter, converged=converged)
 
 
-def n_nonzero(block: Block) -> int:
-    data = block.data
-    return len(data.values) if isinstance(data, SparseRows) else int(np.count_nonzero(data))
-
-
 def _counts(block: Block, divergence: Divergence) -> Any:
     """The block as a CSR matrix."""
     if isinstance(block.data, SparseRows):

@@ -24,7 +24,7 @@ from bregcore._rows import Block, as_rows
 from bregcore.centers.centroid import no_finite_center, overflow, points_at
 from bregcore.cluster import seeding
 from bregcore.cluster.assignment import nearest
-from bregcore.cluster.hartigan import can_move, hartigan, n_nonzero
+from bregcore.cluster.hartigan import can_move, hartigan
 from bregcore.cluster.kernel import kernel_kmeans
 from bregcore.cluster.lloyd import Limits, Run, lloyd
 from bregcore.cluster.problem import Problem, as_problem
@@ -202,7 +202,7 @@ def _default_starts(problem: Problem, first: Run) -> int:
         return 1
     if first.inertia == inf:  # the alternative is a refusal
         return _STARTS_AMONG_ZEROS
-    work = problem.k * max(problem.rows.n, sum(problem.rows.map(n_nonzero)))
+    work = problem.k * max(problem.rows.n, problem.n_nonzero())
     return min(_STARTS_AMONG_ZEROS, _WORK_AMONG_ZEROS // work)
 
 

@@ -21,6 +21,8 @@ from bregcore.divergences.means import CenterStep, Summary
 
 # Rows per cluster in a sample that misses only clusters under a hundredth of the mean size.
 _SAMPLE = 500
+# The tolerance of centres that the next labelling will move again.
+_ROUGHLY = 0.01
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,14 @@ def lloyd(problem: Problem, centers: Array, limits: Limits) -> Run:
     """
     divergence, step, tol = problem.divergence, problem.divergence.center_step(), limits.tol
     inertia = inf  # as last measured; it falls, so it is measured again only when it might decide
+    # Where most entries are zeros, a step from midpoints is too short to be worth a labelling.
+    crawling = step.at_midpoints and 2 * problem.n_nonzero() < problem.rows.n * centers.shape[1]
     for n_iter in range(1, limits.max_iter + 1):
         before, summary = _occupied(problem, step, centers, afresh=n_iter in (1, limits.max_iter))
+        one_pass = partial(_summary, problem, step, before)
         centers = np.ascontiguousarray(step(summary, before))
+        if crawling:
+            centers = step.settle(one_pass, centers, _ROUGHLY)
         limits.tick()
         converged = bool((centers == before).all())
         if tol and not converged:
@@ -64,7 +71,7 @@ def lloyd(problem: Problem, centers: Array, limits: Limits) -> Run:
                 inertia = sum(problem.map(_inertia, origins))
                 converged = saved < tol * inertia < inf
         if converged:
-            centers = step.settle(partial(_summary, problem, step, before), centers, tol)
+            centers = step.settle(one_pass, centers, tol)
             break
     return finish(problem, centers, n_iter, converged=converged)
 

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from bregcore._checks import as_count, check_fits
 from bregcore._kernels.assign import MOST_CENTERS
-from bregcore._rows import PerRow, Rows, as_rows, shaped
+from bregcore._rows import Block, PerRow, Rows, as_rows, shaped
+from bregcore._rows.sparse import SparseRows, fills_of
 from bregcore.centers.centroid import as_result, unit_weights
 from bregcore.cluster.rescaled import in_range
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
@@ -44,6 +45,10 @@ class Problem:
     def map(self, function: Callable[..., T], *args: Any) -> Iterator[T]:
         """One pass of function(block, divergence, the block's weights, *args)."""
         return self.rows.map(function, self.divergence, PerRow(self.weights), *args)
+
+    def n_nonzero(self) -> int:
+        """The input's entries that were not zero, however they are stored. It takes a pass."""
+        return sum(self.rows.map(_n_nonzero, self.divergence))
 
     def users_centers(self, centers: Array) -> Array:
         """Centres in the units, type and shape of the user's rows."""
@@ -79,3 +84,11 @@ def as_problem(
     weights, weight_unit = unit_weights(sample_weight, rows.n)
     rows, shift = in_range(rows)
     return Problem(rows, weights, k, shift, weight_unit)
+
+
+def _n_nonzero(block: Block, divergence: Divergence) -> int:
+    if isinstance(block.data, SparseRows):
+        return len(block.data.values)
+    points = divergence.points(block.data)
+    fills = fills_of(points, divergence)[:, None] if divergence.smoothing else 0
+    return int(np.count_nonzero(points != fills))

@@ -61,7 +61,7 @@ cdef struct Ranking:
 
 
 cdef class Assignment(Job):
-    """The labels of some rows, kept from one set of centres to the next."""
+    """The labels of some lifted rows, kept from one set of centres to the next."""
 
     cdef Strips strips
     cdef Centers centers
@@ -79,8 +79,6 @@ cdef class Assignment(Job):
         self.label_array = np.empty(strips.n_lanes, np.int32)
         self.gap_array = np.empty(strips.n_lanes, np.float32)
         self.labels, self.gaps = int32s(self.label_array), floats(self.gap_array)
-        if strips.frame is None:
-            return
         # The lift's relative error counts twice: when a gap is made, and when it is used.
         cdef double gamma = min(strips.frame.gamma, 0.5), spread = (1 + gamma) / (1 - gamma)
         cdef double direct = 4 * (strips.form.rounding + strips.rows.width * UNIT_ROUNDOFF)
@@ -95,14 +93,13 @@ cdef class Assignment(Job):
         cdef Centers before = self.centers, now = Centers(self.strips, centers)
         cdef intp k = now.rows.n, m = self.strips.m, n = self.strips.rows.n
         self.centers, self.work, self.any_unreached = now, k * (m + RANK), False
-        self.skipping = (m and self.work > GAP and before is not None and before.rows.n == k
+        self.skipping = (self.work > GAP and before is not None and before.rows.n == k
                          and not (before.any_blind or now.any_blind))
-        self.widest_slack = now.share_array[:, 1].max() if m else 0
+        self.widest_slack = now.share_array[:, 1].max()
         try:
             if self.skipping:
                 self._measure_drifts(before)
-            self.plan(blocks_of(n, self.strips.task_rows),
-                      n * (0.02 * self.work if m else k * self.strips.form.cost * now.rows.width),
+            self.plan(blocks_of(n, self.strips.task_rows), 0.02 * n * self.work,
                       (k + m + 2) * TILE_LANES * sizeof(float)
                       + self.strips.task_rows * sizeof(intp))
             self.run()
@@ -152,10 +149,7 @@ cdef class Assignment(Job):
                         self.strips.vectors + (start + first + TILE_LANES) * m, portion)
             if scattered:
                 self._gather(&tile, stale + first, spare)
-            if m:
-                self._label(&tile, scores)
-            else:
-                self._refine(&tile, NULL, NULL)
+            self._label(&tile, scores)
             if self.work > 1 << 16 and self.poll(thread):
                 break
         settle(&doubts, self.strips.form)
@@ -235,19 +229,19 @@ cdef class Assignment(Job):
 
     cdef int _refine(self, const Tile* tile, const vf* scores,
                      const Ranking* ranking) except -1 nogil:
-        """Hand the doubtful lanes to the direct form; with no scores, all lanes."""
+        """Hand the doubtful lanes to the direct form."""
         cdef intp s, c, first
         cdef unsigned lanes, hits
         for s in range(blocks_of(tile.count, FLOAT_LANES)):
             first = s * FLOAT_LANES
             lanes = (1 << min(tile.count - first, <intp>FLOAT_LANES)) - 1
-            hits = lanes = lanes & ranking.doubtful[s] if scores else lanes
+            hits = lanes = lanes & ranking.doubtful[s]
             while hits:
                 doubt_row(tile.doubts, _row_in(tile, first + lowest_bit(hits)))
                 hits &= hits - 1
             for c in range(self.centers.rows.n if lanes else 0):
                 hits = lanes
-                if scores and self.centers.lowers[c] < INFINITY:
+                if self.centers.lowers[c] < INFINITY:
                     hits &= bits_f(at_most_f(scores[c * TILE_STRIPS + s], ranking.threshold[s]))
                 while hits:
                     if doubt_pair(tile.doubts, _row_in(tile, first + lowest_bit(hits)), c):

@@ -136,8 +136,8 @@ cdef class Potential(Job):
         return self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp span
-        for span in range(index * self.task_spans, min((index + 1) * self.task_spans, self.n_spans)):
+        cdef intp span, first = index * self.task_spans
+        for span in range(first, min(first + self.task_spans, self.n_spans)):
             self._visit(span, thread)
         return 0
 

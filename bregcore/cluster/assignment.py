@@ -7,6 +7,7 @@ import numpy as np
 
 from bregcore._kernels.assign import Assignment
 from bregcore._kernels.assign_sparse import SparseAssignment
+from bregcore._kernels.assign_table import label_by_table
 from bregcore._kernels.own import measure_own
 from bregcore._kernels.strips import Strips
 from bregcore._rows import Block
@@ -21,10 +22,8 @@ T = TypeVar("T")
 _FRAME_NANOSECONDS, _FRAME_ROWS = 30_000, 32
 # A block that stays in memory can expect at least this many passes.
 _PASSES = 8
-# Entries in a table that ranks the centres for some rows.
-_CHUNK_VALUES = 1 << 19
-# Estimates this close may be in the wrong order: each, and each direct value, is within 1e-10.
-_TIE = 5e-10
+# Entries in a table that ranks the centres for some rows, and the rows that repay preparing those.
+_CHUNK_VALUES, _CHUNK_ROWS = 1 << 18, 64
 # Estimating a pair takes about this share of the time of measuring it.
 _ESTIMATE_COST = 0.25
 # Rows that show how sharp a loose lift is, if there are enough others to repay that.
@@ -40,18 +39,18 @@ def kept(block: Block, key: str, make: Callable[[], T]) -> T:
     return block.cache[key]
 
 
-def strips_of(block: Block, divergence: Divergence, centers: Array, n_pairs: int) -> Strips:
-    """The block's rows, lifted if that pays over so many pairs for each.
+def lift_pays(block: Block, divergence: Divergence, nanoseconds: float) -> bool:
+    """Whether to lift the block's rows, if each would otherwise take this long in all."""
+    if "strips" in (block.cache or ()):
+        return True
+    (n, d), form = block.data.shape, divergence.form
+    lifting = _FRAME_NANOSECONDS + (n + _FRAME_ROWS) * (25 + (0.5 + 2 * form.cost) * d)
+    return form.liftable and not isinstance(block.data, SparseRows) and n * nanoseconds > lifting
 
-    The frame also suits these prepared centres.
-    """
+
+def lifted(block: Block, divergence: Divergence, centers: Array) -> Strips:
+    """The block's rows, in a frame that also suits these prepared centres."""
     rows, form = block.data, divergence.form
-    if "strips" not in (block.cache or ()):
-        n, d = rows.shape
-        measuring = n * n_pairs * (3 + form.cost * max(d, 8))
-        lifting = _FRAME_NANOSECONDS + (n + _FRAME_ROWS) * (15 + (0.5 + 2 * form.cost) * d)
-        if measuring < lifting or isinstance(rows, SparseRows) or not form.liftable:
-            return Strips(form, None, rows)
     return kept(block, "strips", lambda: Strips(form, divergence.frame(rows, centers), rows))
 
 
@@ -62,8 +61,10 @@ def nearest(block: Block, divergence: Divergence, centers: Array) -> Labels:
     cache = {} if block.cache is None else block.cache
     last_centers, labels = cache.pop("nearest", (None, None))
     if labels is None or not np.array_equal(centers, last_centers):
-        label = _by_estimates if _lift_fails(block.data, divergence, centers) else _by_kernel
-        labels = label(block, divergence, centers)
+        label = _by_lift if _lift_serves(block, divergence, centers) else _by_table
+        labels, any_unreached = label(block, divergence, centers)
+        if any_unreached:
+            _place_unreached(block.data, divergence, centers, labels)
     cache["nearest"] = centers.copy(), labels
     return labels
 
@@ -75,49 +76,48 @@ def nearest_with_values(
     return labels, measure_own(divergence.form, block.data, centers, labels)
 
 
-def _lift_fails(rows: Any, divergence: Divergence, centers: Array) -> bool:
-    """Whether the lift leaves so many pairs to measure that it is quicker to estimate them all.
+def _lift_serves(block: Block, divergence: Divergence, centers: Array) -> bool:
+    """Whether filtering by the lift is quicker than estimating every pair.
 
-    A lift that bounds the divergence only within a factor does so where a row's centres are all
-    about equally far, which is the rule for sparse rows.
+    A lift that bounds the divergence only within a factor rules nothing out where a row's centres
+    are all about equally far, which is the rule for sparse rows.
     """
-    form = divergence.form
+    rows, form, (k, d) = block.data, divergence.form, centers.shape
+    is_loose = form.has_midpoints and _ESTIMATE_COST * k > 1
     if isinstance(rows, SparseRows):
-        return form.has_midpoints and _ESTIMATE_COST * len(centers) > 1
-    if not (form.liftable and form.has_midpoints) or len(rows) < _PROBES * _ROWS_PER_PROBE:
-        return not form.liftable
-    probes = rows[:: len(rows) // _PROBES].copy()
-    values = fill(np.empty((len(probes), len(centers))), probes, centers, divergence)
+        return not is_loose
+    passes = 1 if block.cache is None else _PASSES
+    if not lift_pays(block, divergence, passes * (8 + k * (1 + form.cost * d))):
+        return False
+    if not is_loose or len(rows) < _PROBES * _ROWS_PER_PROBE:
+        return True
+    values = _table(rows[:: len(rows) // _PROBES].copy(), divergence, centers)
     rivals = np.count_nonzero(values * form.low <= values.min(1, keepdims=True) * form.high, axis=1)
-    return bool(rivals[rivals > 1].sum() > _ESTIMATE_COST * values.size)
+    return bool(rivals[rivals > 1].sum() < _ESTIMATE_COST * values.size)
 
 
-def _by_kernel(block: Block, divergence: Divergence, centers: Array) -> Labels:
+def _by_lift(block: Block, divergence: Divergence, centers: Array) -> tuple[Labels, bool]:
     def make() -> Any:
         if isinstance(block.data, SparseRows):
             return SparseAssignment(divergence.form, block.data)
-        n_pairs = len(centers) * (1 if block.cache is None else _PASSES)
-        return Assignment(strips_of(block, divergence, centers, n_pairs))
+        return Assignment(lifted(block, divergence, centers))
 
     assignment = kept(block, "assignment", make)
-    labels = assignment.update(centers)
-    if assignment.any_unreached:
-        _place_unreached(block.data, divergence, centers, labels)
-    return labels
+    return assignment.update(centers), assignment.any_unreached
 
 
-def _by_estimates(block: Block, divergence: Divergence, centers: Array) -> Labels:
-    """Rank the centres as `cdist` does, and measure only near ties."""
-    labels, size = np.empty(len(block.data), np.int32), max(1, _CHUNK_VALUES // len(centers))
+def _by_table(block: Block, divergence: Divergence, centers: Array) -> tuple[Labels, bool]:
+    labels, any_unreached = np.empty(len(block.data), np.int32), False
+    size = max(_CHUNK_ROWS, _CHUNK_VALUES // len(centers))
     for start in range(0, len(labels), size):
-        part, own = block.data[start : start + size], labels[start : start + size]
-        values = fill(np.empty((len(part), len(centers))), part, centers, divergence)
-        own[:] = values.argmin(axis=1)
-        limits = values[np.arange(len(part)), own] / (1 - _TIE)
-        close = np.flatnonzero(values <= limits[:, None]) // len(centers)
-        if len(tied := np.unique(close[1:][close[1:] == close[:-1]])):
-            own[tied] = _by_kernel(Block(part[tied], 0), divergence, centers)
-    return labels
+        rows, own = block.data[start : start + size], labels[start : start + size]
+        table = _table(rows, divergence, centers)
+        any_unreached |= label_by_table(divergence.form, rows, centers, table, own)
+    return labels, any_unreached
+
+
+def _table(rows: Any, divergence: Divergence, centers: Array) -> Array:
+    return fill(np.empty((len(rows), len(centers))), rows, centers, divergence)
 
 
 def _place_unreached(rows: Any, divergence: Divergence, centers: Array, labels: Labels) -> None:

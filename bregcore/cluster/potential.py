@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bregcore._kernels.seed import Potential
+from bregcore._kernels.strips import Strips
 from bregcore._rows import Block
-from bregcore.cluster.assignment import kept, nearest, nearest_with_values, strips_of
+from bregcore.cluster.assignment import kept, lift_pays, lifted, nearest, nearest_with_values
 from bregcore.divergences import Array, Divergence
 
 # The two kinds of potential: the weight of a row at inf, and the weighted value of any other.
@@ -83,7 +84,11 @@ def _offered(
     state = _state(block, divergence, weights, seeds)
     if state.candidates is None:
         steps = 1 if block.cache is None else len(seeds.table) - seeds.count
-        strips = strips_of(block, divergence, candidates, steps * len(candidates))
+        measuring = steps * len(candidates) * (3 + divergence.form.cost * candidates.shape[1])
+        if lift_pays(block, divergence, measuring):
+            strips = lifted(block, divergence, candidates)
+        else:
+            strips = Strips(divergence.form, None, block.data)
         state.savings, state.candidates = state.potential.offer(strips, candidates), candidates
     return state
 

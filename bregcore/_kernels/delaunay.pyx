@@ -17,6 +17,7 @@ from bregcore._kernels.mesh cimport (
     MESH_WIDTH, Mesh, Simplex, cell_of, follow, is_simplex, links_of, rows_of, weigh)
 from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.pivot cimport Pivoting, Walker, arrived
+from bregcore._kernels.simd cimport LANES, equal, load, load_part, splat, store_part, vd, where
 from bregcore._kernels.sphere cimport Cloud
 
 # A weight that is no further from zero than this is rounding.
@@ -43,8 +44,10 @@ def interpolate(Cloud cloud not None, Mesh mesh, queries, order, noise, bint pro
     A query with NaN is outside. If `fill` is complex, so is each pair of the values' columns.
     """
     cdef _Locate job = _Locate(cloud, mesh, queries, order, noise, project)
+    cdef int lane
     job.values, job.n_values = doubles(values), values.shape[1]
-    job.fill[0], job.fill[1] = fill.real, fill.imag if isinstance(fill, complex) else fill
+    for lane in range(LANES):
+        job.fill[lane] = fill.imag if lane % 2 and isinstance(fill, complex) else fill.real
     out = np.empty((len(queries), job.n_values))
     job.out = doubles(out)
     job.launch()
@@ -72,7 +75,7 @@ cdef class _Locate(Pivoting):
     cdef bint project
     cdef intp n_queries, task_size, n_values
     cdef const double* values
-    cdef double fill[2]
+    cdef double fill[LANES]
     cdef double* out
     cdef intp* vertices
     cdef char* inside
@@ -160,8 +163,8 @@ cdef inline bint _walk_mesh(_Locate job, Walker* walker, Place* last, intp query
         last[0] = Place(cell, simplex)
         lightest = weigh(simplex, point, weights, width)
         if weights[lightest] >= -WEIGHT_ROUNDING:
-            if weights[lightest] <= WEIGHT_ROUNDING:
-                _settle_on_face(weights, width + 1)
+            if weights[lightest] < WEIGHT_DOUBT and not _settle(job, simplex, point, weights):
+                break
             _report(job, query, rows_of(simplex, width), weights, width + 1, True)
             return True
         if not weights[lightest] < -WEIGHT_DOUBT:
@@ -180,51 +183,47 @@ cdef inline bint _walk_mesh(_Locate job, Walker* walker, Place* last, intp query
     return False
 
 
-cdef inline void _settle_on_face(double* weights, intp size) noexcept nogil:
+cdef bint _settle(_Locate job, Simplex simplex, const double* point,
+                  double* weights) noexcept nogil:
+    """Clear the weights that are rounding. Fail right beside a vertex, which may have a twin."""
+    cdef double gap[MESH_WIDTH]
     cdef double total = 0
-    cdef intp i
-    for i in range(size):
+    cdef intp i, j
+    for i in range(job.width + 1):
+        if weights[i] > 1 - WEIGHT_DOUBT:
+            job.cloud.offset(rows_of(simplex, job.width)[i], point, gap)
+            for j in range(job.width):
+                if gap[j]:
+                    return False
         weights[i] = weights[i] if weights[i] > WEIGHT_ROUNDING else 0
         total += weights[i]
-    for i in range(size):
+    for i in range(job.width + 1):
         weights[i] /= total
+    return True
 
 
 cdef inline void _report(_Locate job, intp query, const intp* rows, const double* weights,
                          intp size, bint inside) noexcept nogil:
     cdef const intp* ids = job.cloud.tree.ids
-    cdef intp i, place = query * (job.width + 1)
+    cdef intp i, k, place = query * (job.width + 1), n = job.n_values
+    cdef vd value, blend
     if job.vertices:
         job.inside[query] = inside
         for i in range(size):
             if weights[i] > 0:
                 job.vertices[place], job.out[place] = ids[rows[i]], weights[i]
                 place += 1
-    elif job.n_values == 1:
-        _blend(job.out + query, job.values, 1, ids, rows, weights, size)
-    else:
-        _blend(job.out + query * job.n_values, job.values, job.n_values, ids, rows, weights, size)
-
-
-cdef inline void _blend(double* out, const double* values, intp n_values, const intp* ids,
-                        const intp* rows, const double* weights, intp size) noexcept nogil:
-    """A NaN value spreads only if its weight is more than rounding."""
-    cdef const double* value
-    cdef double weight
-    cdef intp i, k
-    for k in range(n_values):
-        out[k] = 0
-    for i in range(size):
-        value, weight = values + ids[rows[i]] * n_values, weights[i]
-        if weight > WEIGHT_ROUNDING:
-            for k in range(n_values):
-                out[k] += weight * value[k]
-        elif weight > 0:
-            for k in range(n_values):
-                out[k] += 0 if isnan(value[k]) else weight * value[k]
+    for k from 0 <= k < n by LANES:
+        blend = splat(0)
+        for i in range(size):
+            value = load_part(job.values + ids[rows[i]] * n + k, n - k)
+            if weights[i] <= WEIGHT_ROUNDING:  # too little to spread a NaN
+                value = where(equal(value, value), value, splat(0))
+            blend += weights[i] * value
+        store_part(job.out + query * n + k, blend, n - k)
 
 
 cdef inline void _report_outside(_Locate job, intp query) noexcept nogil:
-    cdef intp k
-    for k in range(job.n_values):
-        job.out[query * job.n_values + k] = job.fill[k & 1]
+    cdef intp k, n = job.n_values
+    for k from 0 <= k < n by LANES:
+        store_part(job.out + query * n + k, load(job.fill), n - k)

@@ -75,11 +75,7 @@ class Chart:
             self.center, ranges = points.mean(axis=0), np.ptp(points, axis=0)
             self.range[ranges > 0] = ranges[ranges > 0]
             self.noise = _ULPS * _EPSILON * (np.abs(self.center) / self.range + 1)
-        # Most points have full rank, which a few of them are enough to show.
-        sample = points[:: max(1, len(points) // (4 * points.shape[1] + 60))]
-        self.flat = self._flat_of(sample)
-        if self.flat and len(sample) < len(points):
-            self.flat = self._flat_of(points)
+        self.flat = None if _surely_full(points) else self._flat_of(points)
 
     def _scaled(self, X: Doubles) -> Doubles:
         return X if self.unit == 1 else X * self.unit
@@ -126,6 +122,19 @@ class Chart:
         along, across = self.flat.resolve(X)
         noise, tolerance = self.flat.noise(float(np.finfo(rows.dtype).eps))
         return Charted(along, noise, (np.abs(across) > tolerance).max(axis=1))
+
+
+def _surely_full(points: Doubles) -> bool:
+    """Whether a few of the points are enough to show full rank, as they mostly are."""
+    sample = points[:: max(1, len(points) // (4 * points.shape[1] + 60))]
+    shifts = sample - sample[0]
+    noise = _ULPS * _EPSILON * np.abs(sample[0]) + _THIN_SINGLE * np.abs(shifts).max(axis=0)
+    if len(sample) <= len(noise) or not noise.all():
+        return False
+    # Along any direction, some row is then beyond what `_axes_of` takes for noise, with room to
+    # spare for the bits that depend on LAPACK's threads.
+    least = np.linalg.svd(shifts / noise, compute_uv=False)[-1]
+    return bool(least > 16 * sqrt(sample.size))
 
 
 def _axes_of(shifts: Doubles, noise: Doubles) -> Doubles | None:

@@ -362,6 +362,9 @@ def test_near_duplicates(rng):
     X = np.repeat(rng.random((60, 3)), 20, axis=0) + 1e-15 * rng.normal(size=(1200, 3))
     Q = mixtures(rng, X, 500, 3)
     assert_allclose(DelaunayInterpolator(X, X)(Q), Q, atol=1e-12)
+    y = rng.random(1200)
+    f = DelaunayInterpolator(X, y)
+    assert_allclose(f(X), f.values, atol=1e-12)
 
 
 @pytest.mark.parametrize("gap", [1e-16, 1e-15, 4e-15, 1e-13, 1e-11])

@@ -1,68 +1,94 @@
 """Forms with a quadratic part: Mahalanobis, and the weighted symmetrized divergences."""
 
-from libc.math cimport INFINITY, fabs
+import numpy as np
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, sqrt
 from libc.stdlib cimport free, malloc
 
-from bregcore._kernels.arrays cimport Picks, Row, as_row, doubles, entries, intp, pick
-from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offset
+from bregcore._kernels.arrays cimport Picks, Row, as_row, doubles, entries, entry, intp, pick
+from bregcore._kernels.doubled cimport (
+    Doubled, less_product, number, plus, quotient, rounded, square_root, sum_as)
+from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.merge cimport measure_sparse
+from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, equal, load, load_part, splat, store, store_part, total, vd, vmax, where)
+    LANES, equal, lane_of, load, load_part, splat, store, store_part, total, vabs, vd, vmax, where)
 
 cdef enum:
     BAND = 8  # vectors of a product that are summed side by side, to hide the latency of adding
+    # A product whose terms are this much larger than it is made again in doubled precision. With a
+    # well-conditioned matrix of d columns they are about √d times as large.
+    CANCELLATION = 128
+
+
+cdef struct Square:
+    # A d × d matrix in doubled precision, whose rows are padded with zeros to whole vectors.
+    double* high
+    double* low
+    intp d, stride
+    bint lower  # triangular
 
 
 cdef class Factor:
-    """R, for the quadratic form ‖gap · R‖²: lower triangular, a diagonal, or one value for all."""
+    """R, where the form is ‖gap · R‖² = gap · W · gap, for a matrix, a diagonal or one weight W."""
 
-    cdef object array, row_norms
-    cdef const double* values
-    cdef const double* norms
-    cdef readonly intp size
-    cdef readonly bint diagonal
+    cdef readonly object root  # R in float64: lower triangular, or 1-D
+    cdef object arrays
+    cdef Square W, R
+    cdef const double* norms  # of the rows of R
+    cdef intp size
+    cdef bint diagonal
+    cdef double rounding  # of gap · R, relative to its norm
 
-    def __init__(self, array):
-        self.array, self.values = array, doubles(array)
-        self.size, self.diagonal = len(array), array.ndim == 1
-        self.row_norms = (array.reshape(self.size, -1) ** 2).sum(axis=1) ** 0.5
-        self.norms = doubles(self.row_norms)
+    def __init__(self, W):
+        self.size, self.diagonal = len(W), W.ndim == 1
+        if self.diagonal:
+            self.root = np.sqrt(W)
+            self.norms, self.rounding = doubles(self.root), 4 * UNIT_ROUNDOFF
+            return
+        d = self.size
+        weights, upper, lower = [np.zeros((2, d, blocks_of(d, LANES) * LANES)) for _ in range(3)]
+        weights[0, :, :d], weights[1, :, :d] = W / 2, W.T / 2
+        self.W, self.R = _square(weights, False), _square(lower, True)
+        _cholesky(self.W, _square(upper, False))
+        lower[:, :, :d] = upper[:, :, :d].swapaxes(1, 2)
+        norms = np.sqrt(np.diag(W))
+        self.root, self.arrays, self.norms = lower[0, :, :d], (weights, norms), doubles(norms)
+        # Each term loses a unit to the gap, to R and to their product, and one per addition.
+        self.rounding = CANCELLATION * (min(d, SUM_BLOCK) + d // SUM_BLOCK + 3) * UNIT_ROUNDOFF
 
-    cdef double apply(self, const double* gap, intp d, double* out) noexcept nogil:
-        """Write gap · R and return its squared norm."""
-        cdef intp i, j, banded = 0 if self.diagonal else d - d % (BAND * LANES)
-        cdef vd z, weights, squares = splat(0)
-        for j from 0 <= j < banded by BAND * LANES:
-            squares += _band(gap + j, self.values + j * d + j, d - j, d, out + j)
-        for j from banded <= j < d by LANES:
-            if self.diagonal:
-                weights = (load_part(self.values + j, d - j) if self.size > 1
-                           else splat(self.values[0]))
-                z = where(equal(weights, splat(0)), weights, load_part(gap + j, d - j) * weights)
-            else:
-                z = splat(0)
-                for i in range(j, d):  # R is lower triangular
-                    z += gap[i] * load_part(self.values + i * d + j, d - j)
+    cdef double apply(self, Row x, Row y, intp d, double* out) noexcept nogil:
+        """Write (x − y) R and return its squared norm. A y with no data stands for zeros."""
+        cdef intp j
+        cdef vd gap, z, weights, sums = splat(0)
+        for j from 0 <= j < d by LANES:
+            gap = entries(x, j, d) - (entries(y, j, d) if y.data else splat(0))
+            weights = load_part(self.norms + j, d - j) if self.size > 1 else splat(self.norms[0])
+            z = where(equal(weights, splat(0)), weights, gap * weights)
             store_part(out + j, z, d - j)
-            squares += z * z
-        return total(squares)
+            sums += z * z if self.diagonal else vabs(z)
+        if self.diagonal:
+            return total(sums)
+        # The terms of the product have norms that add up to Σ |gapᵢ| ‖Rᵢ‖.
+        cdef double squares = _product(splat(0), x, y, &self.R, out)
+        if total(sums) > CANCELLATION * sqrt(squares):
+            return _product(Doubled(splat(0), splat(0)), x, y, &self.R, out)
+        return squares
 
-    cdef void lift(self, const double* gap, intp d, bint second, double rounding, double* out,
+    cdef void lift(self, Row x, Row pivot, intp d, bint second, double* out,
                    Offset* offset) noexcept nogil:
-        """Add one side of ‖z − z′‖² = ‖z‖² + ‖z′‖² − ⟨z, 2z′⟩, where z = gap · R.
+        """Add one side of ‖z − z′‖² = ‖z‖² + ‖z′‖² − ⟨z, 2z′⟩, where z = (x − pivot) R.
 
-        A matrix gives z an error of at most e = rounding · n, with n = Σ|gapᵢ|‖Rᵢ‖. That moves the
-        form by 2‖z − z′‖(e + e′) <= 2 rounding (n + n′)² <= 4 rounding (n² + n′²), and the direct
-        form's own rounding moves it by as much.
+        Errors of ρ‖z‖ and ρ‖z′‖ move that by 2ρ ‖z − z′‖ (‖z‖ + ‖z′‖), which is at most ρ times
+        the value and the two weights, as a form's `rounding` is allowed to.
         """
         cdef intp j
-        cdef double squares = self.apply(gap, d, out), n = 0
-        for j in range(d):
-            n += 0 if self.diagonal else fabs(gap[j]) * self.norms[j]
-            out[j] *= 1 + second
+        cdef double squares = self.apply(x, pivot, d, out)
+        for j in range(d if second else 0):
+            out[j] *= 2
         offset.value += squares
         offset.weight += 2 * squares
-        offset.noise += 8 * rounding * n * n
 
 
 cdef class QuadraticForm(Form):
@@ -82,7 +108,7 @@ cdef class QuadraticForm(Form):
         self.bounded = self.liftable = True
         self.low = self.high = 1
         cdef intp size = max(0 if R.diagonal else R.size, 0 if S is None or S.diagonal else S.size)
-        self.rounding = (size + 16) * UNIT_ROUNDOFF
+        self.rounding = 16 * UNIT_ROUNDOFF + max(R.rounding, 0 if S is None else S.rounding)
         self.cost = 0.3 + 0.05 * min(size, BAND * LANES) + 0.02 * size
         if base is not None:
             self.rounding += base.rounding
@@ -103,11 +129,10 @@ cdef class QuadraticForm(Form):
         if not gap:
             raise MemoryError
         for t in range(count):
-            _subtract(pick(&x, t), pick(&y, t), d, gap)
-            part = self.R.apply(gap, d, gap + d)
+            part = self.R.apply(pick(&x, t), pick(&y, t), d, gap + d)
             if self.S is not None:
                 self.base.slopes(pick(&x, t), pick(&y, t), x.matrix.width, gap)
-                part += self.S.apply(gap, d, gap + d)
+                part += self.S.apply(as_row(gap), as_row(NULL), d, gap + d)
             if part != part:  # an infinite gap met a zero or its opposite
                 part = INFINITY
             out[t] = part if self.base is None else part + out[t]
@@ -140,32 +165,89 @@ cdef class QuadraticForm(Form):
         if self.base is not None:
             offset = self.base.lift(row, width, second, mass, pivot, out)
             out += self.base.lifted_width(width)
-        _subtract(row, as_row(pivot), d, gap)
-        self.R.lift(gap, d, second, self.rounding, out, &offset)
+        self.R.lift(row, as_row(pivot), d, second, out, &offset)
         if self.S is not None:
             self.base.slopes(row, as_row(pivot), width, gap)
-            self.S.lift(gap, d, second, self.rounding, out + d, &offset)
+            self.S.lift(as_row(gap), as_row(NULL), d, second, out + d, &offset)
         return offset
 
+    cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil:
+        """(x − y) W, as it is when this is the symmetrized form of F(x) = ½ x · W · x."""
+        _product(Doubled(splat(0), splat(0)), x, y, &self.R.W, out)
 
-cdef inline vd _band(const double* gap, const double* rows, intp n_rows, intp stride,
-                     double* out) noexcept nogil:
-    """Write the first BAND vectors of gap · rows, and return the sum of their squares."""
-    cdef vd sums[BAND]
-    cdef vd squares = splat(0)
-    cdef intp i, v
+
+cdef Square _square(parts, bint lower) except *:
+    return Square(doubles(parts[0]), doubles(parts[1]), parts.shape[1], parts.shape[2], lower)
+
+
+cdef inline number _at(number like, const Square* M, intp i, intp j) noexcept nogil:
+    if number is vd:
+        return load(M.high + i * M.stride + j)
+    else:
+        return Doubled(load(M.high + i * M.stride + j), load(M.low + i * M.stride + j))
+
+
+cdef inline void _put(const Square* M, intp i, intp j, Doubled value) noexcept nogil:
+    store(M.high + i * M.stride + j, value.high)
+    store(M.low + i * M.stride + j, value.low)
+
+
+cdef inline void _band(number zero, Row x, Row y, Square M, intp top, intp bottom, intp j,
+                       number* sums) noexcept nogil:
+    """sums = Σ (xᵢ − yᵢ) · row i of M, over these rows, for BAND vectors from column j on."""
+    cdef number parts[BAND]
+    cdef number gap
+    cdef intp start, i, v, n_vectors = (M.stride - j) // LANES
     for v in range(BAND):
-        sums[v] = splat(0)
-    for i in range(n_rows):
+        sums[v] = zero
+    for start from top <= start < bottom by SUM_BLOCK:
         for v in range(BAND):
-            sums[v] += gap[i] * load(rows + i * stride + v * LANES)
-    for v in range(BAND):
-        store(out + v * LANES, sums[v])
-        squares += sums[v] * sums[v]
-    return squares
+            parts[v] = zero
+        for i in range(start, min(start + SUM_BLOCK, bottom)):
+            gap = sum_as(zero, splat(entry(y, i) if y.data else 0), splat(-entry(x, i)))
+            for v in range(BAND):
+                if v < n_vectors:
+                    parts[v] = less_product(parts[v], gap, _at(zero, &M, i, j + v * LANES))
+        for v in range(BAND):
+            sums[v] = plus(sums[v], parts[v], 1)
 
 
-cdef inline void _subtract(Row x, Row y, intp d, double* out) noexcept nogil:
-    cdef intp j
-    for j from 0 <= j < d by LANES:
-        store_part(out + j, entries(x, j, d) - entries(y, j, d), d - j)
+cdef double _product(number zero, Row x, Row y, const Square* M, double* out) noexcept nogil:
+    """Write (x − y) M, computed in the precision of `zero`, and return its squared norm."""
+    cdef number sums[BAND]
+    cdef vd z, squares = splat(0)
+    cdef intp j, v
+    for j from 0 <= j < M.d by BAND * LANES:
+        _band(zero, x, y, M[0], j if M.lower else 0, M.d, j, sums)
+        for v in range(min(BAND, (M.stride - j) // LANES)):
+            z = rounded(sums[v])
+            store_part(out + j + v * LANES, z, M.d - j - v * LANES)
+            squares += z * z
+    return total(squares)
+
+
+cdef int _cholesky(Square W, Square U) except -1:
+    """Fill U, with UᵀU = W, a row at a time. W's two parts are made a proper doubled sum."""
+    cdef Doubled sums[BAND]
+    cdef Doubled rest, pivot, zero = Doubled(splat(0), splat(0))
+    cdef intp i, j, v, k
+    scratch = np.empty(2 * W.d)
+    cdef double* column = doubles(scratch)
+    for i in range(W.d):
+        PyErr_CheckSignals()
+        with nogil:
+            for k in range(i):  # as x − y, for `_band`
+                column[k], column[W.d + k] = U.high[k * U.stride + i], -U.low[k * U.stride + i]
+            for j from 0 <= j < W.stride by LANES:
+                _put(&W, i, j, plus(_at(zero, &W, i, j), zero, 1))
+            for j from i - i % LANES <= j < W.d by BAND * LANES:
+                _band(zero, as_row(column), as_row(column + W.d), U, 0, i, j, sums)
+                for v in range(min(BAND, (W.stride - j) // LANES)):
+                    rest = plus(_at(zero, &W, i, j + v * LANES), sums[v], -1)
+                    if j + v * LANES <= i:
+                        pivot = square_root(Doubled(splat(lane_of(rest.high, i % LANES)),
+                                                    splat(lane_of(rest.low, i % LANES))))
+                    _put(&U, i, j + v * LANES, quotient(rest, pivot))
+            for k in range(i - i % LANES, i):
+                U.high[i * U.stride + k] = U.low[i * U.stride + k] = 0
+    return 0

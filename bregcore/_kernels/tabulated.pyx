@@ -20,6 +20,7 @@ cdef enum:
 cdef struct Gap:
     double value  # F(x) − F(y) − ⟨x − y, ∇F(y)⟩
     double magnitude  # the sum of its terms' sizes
+    double trapezoid  # ½⟨x − y, ∇F(x) − ∇F(y)⟩, which the value tends to as x nears y
     bint identical
 
 
@@ -30,7 +31,7 @@ cdef class TabulatedForm(Form):
         self.forward, self.backward = forward, backward
         self.bounded = self.liftable = self.coupled = True
         self.low = self.high = 1
-        self.cost, self.rounding = 0.15, 4 * UNIT_ROUNDOFF
+        self.cost, self.rounding = 0.15, 16 * UNIT_ROUNDOFF
 
     cdef intp columns(self, intp width) noexcept nogil:
         return _columns(width)
@@ -41,8 +42,8 @@ cdef class TabulatedForm(Form):
         cdef const double* second
         for t in range(count):
             first, second = _table(pick(&x, t)), _table(pick(&y, t))
-            out[t] = ((_clamped(_gap(first, second, d)) if self.forward else 0)
-                      + (_clamped(_gap(second, first, d)) if self.backward else 0))
+            out[t] = ((_value(_gap(first, second, d)) if self.forward else 0)
+                      + (_value(_gap(second, first, d)) if self.backward else 0))
         return 0
 
     cdef void bound(self, const vd* packet, int n_vectors, const double* lower,
@@ -128,18 +129,23 @@ cdef inline void _subtract(const double* x, const double* y, intp d, double* out
 
 cdef inline Gap _gap(const double* x, const double* y, intp d) noexcept nogil:
     cdef intp j
-    cdef vd step, product, tangent = splat(0), sizes = splat(0), widest = splat(0)
+    cdef vd step, slope, tangent = splat(0), sizes = splat(0), bend = splat(0), widest = splat(0)
     for j from 0 <= j < d by LANES:
         step = load_part(x + j, d - j) - load_part(y + j, d - j)
-        product = step * load_part(y + d + j, d - j)
-        tangent += product
-        sizes += vabs(product)
+        slope = load_part(y + d + j, d - j)
+        tangent += step * slope
+        sizes += vabs(step * slope)
+        bend += step * (load_part(x + d + j, d - j) - slope)
         widest = vmax(widest, vabs(step))
     return Gap((x[2 * d] - y[2 * d]) - total(tangent),
-               fabs(x[2 * d]) + fabs(y[2 * d]) + total(sizes), largest(widest) == 0)
+               fabs(x[2 * d]) + fabs(y[2 * d]) + total(sizes), 0.5 * total(bend),
+               largest(widest) == 0)
 
 
-cdef inline double _clamped(Gap gap) noexcept nogil:
+cdef inline double _value(Gap gap) noexcept nogil:
+    """Where the two differ only by the rounding of F, the trapezoid has more digits."""
+    if fabs(gap.value - gap.trapezoid) <= 8 * UNIT_ROUNDOFF * gap.magnitude:
+        gap.value = gap.trapezoid
     return 0 if gap.identical or gap.value < 0 else gap.value
 
 
@@ -155,7 +161,7 @@ cdef void _lift(const double* row, const double* pivot, intp d, bint second, dou
     _subtract(row + d * second, pivot + d * second, d, out)
     offset.value += gap.value
     offset.weight += fabs(gap.value)
-    offset.noise += 2 * (d + 16) * UNIT_ROUNDOFF * gap.magnitude
+    offset.noise += 2 * (d // LANES + 16) * UNIT_ROUNDOFF * gap.magnitude
 
 
 cdef inline vd _least_in_box(const vd* packet, const double* lower, const double* upper, intp d,

@@ -95,7 +95,7 @@ class Divergence(ABC):
             )
         self.domain.check(X, self.name, argument, first_row)
         if not (self.smoothing or self.norm):
-            return self.conform(X, argument, first_row)
+            return X
         points, zero_row = scaled_rows(X, self.smoothing, self.norm)
         if zero_row >= 0:
             raise ValueError(
@@ -103,10 +103,6 @@ class Divergence(ABC):
                 "zeros. Drop that row."
             )
         return points
-
-    def conform(self, X: Array, argument: str, first_row: int) -> Array:
-        """Check any part of the domain that is about whole rows, and settle their rounding."""
-        return X
 
     def tabulate(self, points: Array, argument: str = "X", first_row: int = 0) -> Array:
         """Prepared rows from points."""
@@ -178,9 +174,6 @@ class Derived(Divergence):
 
     def flat(self, X: Any) -> Any:
         return self.base.flat(X)
-
-    def conform(self, X: Array, argument: str, first_row: int) -> Array:
-        return self.base.conform(X, argument, first_row)
 
     def points(self, rows: Array) -> Array:
         return self.base.points(rows)

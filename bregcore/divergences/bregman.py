@@ -110,7 +110,8 @@ class Bregman(Divergence):
     def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
         # A row that is already tabulated, so that F is never called where it may not be defined.
         points = self.points(sample)
-        central = sample[np.argmin(np.abs(points - np.median(points, axis=0)).sum(axis=1))].copy()
+        middle = super().anchors(points, sides)[0]
+        central = sample[np.argmin(np.abs(points - middle).sum(axis=1))]
         return central, central
 
 

@@ -17,7 +17,7 @@ from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
 from bregcore.divergences.jensen_center import JensenStep
 from bregcore.divergences.logdet import LogDet
-from bregcore.divergences.mahalanobis import SquaredMahalanobis, factorize, symmetric_part
+from bregcore.divergences.mahalanobis import diagonal_floor, square_matrix, symmetric_part
 from bregcore.divergences.means import CenterStep, Mean
 from bregcore.divergences.names import get_divergence
 from bregcore.divergences.poles import Poles
@@ -165,19 +165,12 @@ class SymmetrizedBregman(Derived):
         return None if weighted and not self.base.symmetric else self.base.degree
 
     def _form(self) -> Form:
-        if isinstance(self.base, SquaredMahalanobis):  # t = 2 VI x, so all of it is one quadratic
-            return SquaredMahalanobis(self._quadratic()).form
         both_ways = self.base.family_form("symmetrized")
         if not (self.A.any() or self.B.any()):
             return both_ways
-        (R, floor), (S, _) = _factor(self.A / 2, "A"), _factor(self.B / 2, "B")
-        return QuadraticForm(both_ways, Factor(R), Factor(S) if S.any() else None, floor)
-
-    def _quadratic(self) -> Array:
-        """The weights of the whole divergence, for a base with F(x) = xᵀ VI x."""
-        VI, A, B = _same_shape(getattr(self.base, "VI", np.ones(())), self.A, self.B)
-        with single_threaded_blas():
-            return 2 * VI + A / 2 + 2 * times(times(VI, B), VI)
+        A, B = np.atleast_1d(self.A / 2, self.B / 2)
+        S = Factor(B) if B.any() else None
+        return QuadraticForm(both_ways, Factor(A), S, diagonal_floor(A, "A"))
 
     def center_step(self) -> CenterStep:
         return Mean(self) if self.base.symmetric else SymmetrizedStep(self.base, self.A, self.B)
@@ -203,7 +196,7 @@ class SymmetrizedBregman(Derived):
             return np.sqrt(A), 1 / np.sqrt(A), np.sqrt(np.maximum(B - 1 / A, 0))
         if not np.diag(A).all():
             return None
-        R = factorize(A, "A")[0]
+        R = Factor(A).root
         with single_threaded_blas():
             # Rᵀ(B − A⁻¹)R is symmetric, which AB − I is not, and has the same eigenvalues.
             excess, vectors = np.linalg.eigh(R.T @ B @ R - np.eye(len(A)))
@@ -230,9 +223,7 @@ class SymmetrizedBregman(Derived):
                     f"{self.name} has no embedding, since B − A⁻¹ is not positive semi-definite. "
                     "Raise A or B; scalars need A · B >= 1."
                 )
-            root = _factor(self._quadratic(), "A")[0]
-            with single_threaded_blas():
-                return np.hstack([times(points, root), np.zeros_like(points)])
+            return self._embed_quadratic(points)
         gradients = self.base.grad(points)
         if not (finite := np.isfinite(gradients)).all():
             row, column = np.argwhere(~finite)[0]
@@ -244,6 +235,13 @@ class SymmetrizedBregman(Derived):
         with single_threaded_blas():
             parts = times(points, R) + times(gradients, inverse), times(gradients, M)
         return np.hstack(parts) / np.sqrt(2)
+
+    def _embed_quadratic(self, points: Array) -> Array:
+        """For F(x) = xᵀ VI x, the form is one of Δx, by 2 VI + A/2, and one of Δt, by B/2."""
+        VI, A = _same_shape(getattr(self.base, "VI", np.ones(())), self.A)
+        R, S = (Factor(np.atleast_1d(W)).root for W in (2 * VI + A / 2, self.B / 2))
+        with single_threaded_blas():
+            return np.hstack([times(points, R), times(self.base.grad(points), S)])
 
 
 def _prepared(X: ArrayLike, divergence: Derived, argument: str, d: int | None = None) -> Array:
@@ -263,12 +261,8 @@ def _weights(W: ArrayLike, argument: str) -> Array:
     """A checked scalar, diagonal or positive definite matrix."""
     W = real_array(W, argument).astype(np.float64)
     if W.ndim >= 2:
-        W = symmetric_part(W, argument)
-        factorize(W, argument)
+        W = symmetric_part(square_matrix(W, argument))
+        diagonal_floor(W, argument)
     elif not (W.size and np.isfinite(W).all() and (W >= 0).all()):
         raise ValueError(f"{argument} must be finite and non-negative.")
     return W
-
-
-def _factor(W: Array, argument: str) -> tuple[Array, Array]:
-    return factorize(W, argument) if W.ndim == 2 else (np.sqrt(np.ravel(W)), np.ravel(W))

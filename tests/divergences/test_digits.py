@@ -3,7 +3,7 @@
 import mpmath as mp
 import numpy as np
 import pytest
-from catalog import KINDS, MAKERS, nasty_rows, spd
+from catalog import KINDS, MAKERS, brute_force, nasty_rows, spd
 from numpy.testing import assert_allclose
 
 import bregcore as bc
@@ -167,12 +167,40 @@ def test_mahalanobis_on_many_columns(d, rng):
     assert_allclose(bc.paired(X, Y, bc.SquaredMahalanobis(spd(d))), expected, rtol=1e-12)
 
 
-def test_ill_conditioned_mahalanobis(rng):
-    basis = np.linalg.qr(rng.normal(size=(4, 4)))[0]
-    divergence = bc.SquaredMahalanobis(basis * [1e-8, 1e-3, 1, 1] @ basis.T)
+@pytest.mark.parametrize("condition", [1e3, 1e5, 1e8, 1e12])
+@pytest.mark.parametrize("d", [2, 5, 70])
+def test_ill_conditioned_mahalanobis(d, condition, rng):
+    basis = np.linalg.qr(rng.normal(size=(d, d)))[0]
+    spreads = np.geomspace(condition, 1, d) ** 0.5
+    VI = basis / spreads**2 @ basis.T  # symmetric only to rounding, as a computed inverse is
+    # Rows with the covariance that VI inverts, and rows that differ along its weakest direction.
+    X, Y = rng.normal(size=(2, 60, d)) * spreads @ basis.T + 1e3
+    Y[::2] = X[::2] + rng.normal(size=(30, 1)) * basis[:, 0]
+    divergence, n = bc.SquaredMahalanobis(VI), 2 if d > 5 else 20
+    expected = exact(lambda x, y: quadratic(VI, x, y), X[:n], Y[:n])
+    assert_allclose(bc.paired(X[:n], Y[:n], divergence), expected, rtol=1e-11)
+    assert_allclose(bc.cdist(X, Y, divergence), brute_force(X, Y, divergence), rtol=1e-10)
+
+
+def test_symmetrized_form_of_an_ill_conditioned_mahalanobis(rng):
+    basis = np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    VI = basis * [1, 1e5, 1e12] @ basis.T
     X, Y = rng.normal(size=(2, 10, 1)) * basis[:, 0]
-    expected = exact(lambda x, y: quadratic(divergence.VI, x, y), X, Y)
-    assert_allclose(bc.paired(X, Y, divergence), expected, rtol=1e-10)
+
+    def definition(x, y):
+        gap, M = mp.matrix(x) - mp.matrix(y), mp.matrix(VI.tolist())
+        slope = (M + M.T) * gap
+        return (gap.T * slope + gap.T * gap / 2 + slope.T * slope / 2)[0]
+
+    divergence = bc.SymmetrizedBregman(bc.SquaredMahalanobis(VI))
+    assert_allclose(bc.paired(X, Y, divergence), exact(definition, X, Y), rtol=1e-11)
+
+
+def test_a_users_generator_keeps_some_digits_between_close_rows(rng):
+    quartic = bc.Bregman(lambda X: (X**4).sum(1) / 4, lambda X: X**3, np.cbrt)
+    X = rng.uniform(1, 2, (200, 3))
+    Y = X + rng.normal(size=X.shape) * np.geomspace(1e-10, 1e-1, 200)[:, None]
+    assert_allclose(bc.paired(X, Y, quartic), exact(bregman(power(4)), X, Y), rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def definition(metric, X, Y):
         ratio = A * B**-1
         return sum(ratio[i, i] for i in range(A.rows)) - mp.log(mp.det(ratio)) - A.rows
 
-    with mp.workdps(90):
+    with mp.workdps(250):
         A, B = mp.matrix(X.tolist()), mp.matrix(Y.tolist())
         if metric is STEIN:
             return float(mp.log(mp.det((A + B) / 2)) - mp.log(mp.det(A) * mp.det(B)) / 2)
@@ -44,6 +44,28 @@ def test_digits_from_near_copies_to_far_scales(metric, p, rng):
     expected = [definition(metric, x, y) for x, y in zip(X, Y, strict=True)]
     assert_allclose(bc.paired(X, Y, metric), expected, rtol=1e-10)
     assert not bc.paired(X, X, metric).any()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("p", [2, 6])
+def test_digits_at_any_condition_number(metric, p, rng):
+    """Each pair shares its weak directions, so that the value is small beside what cancels."""
+    basis = np.linalg.qr(rng.normal(size=(p, p)))[0]
+    conditions = np.tile([1e2, 3e3, 3e4, 1e7, 1e12], 3)
+    roots = basis * np.geomspace(1, conditions, p, axis=1)[:, None] ** -0.5
+    roots *= 10.0 ** rng.integers(-30, 30, (p, 1))
+    steps = np.repeat([1e-7, 1e-2, 1], 5)[:, None, None]
+    inner = np.eye(p) + steps * covariances(15, p, rng) / 100
+    X, Y = (
+        M + M.swapaxes(1, 2) for M in (roots @ M @ roots.swapaxes(1, 2) for M in (np.eye(p), inner))
+    )
+    expected = [definition(metric, x, y) for x, y in zip(X, Y, strict=True)]
+    assert_allclose(bc.paired(X, Y, metric), expected, rtol=1e-11)
+    for chosen in np.s_[:], np.s_[3::5], np.s_[4::5]:
+        A, B = (np.resize(M[chosen], (90, p, p)) for M in (X, Y))
+        expected = all_pairs(A, B, metric)
+        assert_allclose(bc.cdist(A, B, metric), expected, rtol=1e-10)
+        assert_array_equal(bc.knn(B, A, 40, metric)[1], np.argsort(expected, kind="stable")[:, :40])
 
 
 @pytest.mark.parametrize("metric", METRICS)

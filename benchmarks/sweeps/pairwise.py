@@ -85,7 +85,7 @@ def _covariances(n: int, p: int) -> Any:
 
 
 def _logdet(setting: Setting, stein: bool) -> Race:
-    stack = _covariances(setting.n + setting.m, isqrt(setting.d))
+    stack = _covariances(setting.n + setting.m, isqrt(setting.d) + 1)
     X, Q = np.split(stack, [setting.n])
 
     def halved_logs(A: Any) -> Any:

@@ -148,7 +148,8 @@ cdef inline Estimate _scaled(Frame frame, const Offset* offset, bint second, con
     # The term in 1e-300 covers whatever underflowed in float64, before the scaling.
     cdef double slack = frame.gamma * weight + total(
         2 * floor * (sizes + frame.floor * m) + 1e-300 * raw_sizes * per_unit)
-    slack = (slack + offset.noise * per_unit) * frame.amplification
+    # The direct form shares the noise, and can do better only where that leaves few digits.
+    slack = slack * frame.amplification + offset.noise * per_unit * min(frame.amplification, 1e3)
     if fits == (1 << LANES) - 1 and weight + slack < frame.ceiling / 8:
         return Estimate((offset.value - 0.5 * frame.overlap) * per_unit, slack)
     memset(out, 0, m * (4 if single else 8))

@@ -82,10 +82,11 @@ cdef class LogDetForm(TabulatedForm):
 
     cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
                      const double* pivot, double* out) noexcept nogil:
-        """The table's F is the logarithm of a product, which errs by 2p + 8 units even near 0."""
+        """The direct form is free of the table's noise, so here that counts as rounding."""
         cdef Offset offset = TabulatedForm.lift(self, row, width, second, mass, pivot, out)
-        offset.noise += 4 * (_side(self.columns(width)) + 4) * UNIT_ROUNDOFF
-        return offset
+        # F is the logarithm of a product, which errs by 4 (p + 4) units even where it is near 0.
+        cdef double noise = offset.noise + 4 * (_side(self.columns(width)) + 4) * UNIT_ROUNDOFF
+        return Offset(offset.value, offset.weight + noise / self.rounding, 0)
 
 
 def logdet_table(points):

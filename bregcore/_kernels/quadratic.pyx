@@ -16,14 +16,14 @@ from bregcore._kernels.simd cimport (
     LANES, equal, lane_of, load, load_part, splat, store, store_part, total, vabs, vd, vmax, where)
 
 cdef enum:
-    BAND = 8  # vectors of a product that are summed side by side, to hide the latency of adding
+    BAND = 4  # vectors of a product that are summed side by side, to hide the latency of adding
     # A product whose terms are this much larger than it is made again in doubled precision. With a
     # well-conditioned matrix of d columns they are about √d times as large.
     CANCELLATION = 128
 
 
 cdef struct Square:
-    # A d × d matrix in doubled precision, whose rows are padded with zeros to whole vectors.
+    # A d × d matrix in doubled precision, whose rows are padded with zeros to whole bands.
     double* high
     double* low
     intp d, stride
@@ -48,11 +48,12 @@ cdef class Factor:
             self.norms, self.rounding = doubles(self.root), 4 * UNIT_ROUNDOFF
             return
         d = self.size
-        weights, upper, lower = [np.zeros((2, d, blocks_of(d, LANES) * LANES)) for _ in range(3)]
-        weights[0, :, :d], weights[1, :, :d] = W / 2, W.T / 2
+        stride = blocks_of(d, BAND * LANES) * BAND * LANES
+        weights, upper, lower = [np.zeros((2, d, stride)) for _ in range(3)]
+        weights[:, :, :d] = _symmetric_part(W)
         self.W, self.R = _square(weights, False), _square(lower, True)
         _cholesky(self.W, _square(upper, False))
-        lower[:, :, :d] = upper[:, :, :d].swapaxes(1, 2)
+        lower[:, :, :d] = np.tril(upper[:, :, :d].swapaxes(1, 2))
         norms = np.sqrt(np.diag(W))
         self.root, self.arrays, self.norms = lower[0, :, :d], (weights, norms), doubles(norms)
         # Each term loses a unit to the gap, to R and to their product, and one per addition.
@@ -109,7 +110,7 @@ cdef class QuadraticForm(Form):
         self.low = self.high = 1
         cdef intp size = max(0 if R.diagonal else R.size, 0 if S is None or S.diagonal else S.size)
         self.rounding = 16 * UNIT_ROUNDOFF + max(R.rounding, 0 if S is None else S.rounding)
-        self.cost = 0.3 + 0.05 * min(size, BAND * LANES) + 0.02 * size
+        self.cost = 1 + 0.03 * size if size else 0.3
         if base is not None:
             self.rounding += base.rounding
             self.cost += 2 * base.cost
@@ -129,6 +130,8 @@ cdef class QuadraticForm(Form):
         if not gap:
             raise MemoryError
         for t in range(count):
+            if self.base is not None and out[t] == INFINITY:
+                continue
             part = self.R.apply(pick(&x, t), pick(&y, t), d, gap + d)
             if self.S is not None:
                 self.base.slopes(pick(&x, t), pick(&y, t), x.matrix.width, gap)
@@ -176,6 +179,14 @@ cdef class QuadraticForm(Form):
         _product(Doubled(splat(0), splat(0)), x, y, &self.R.W, out)
 
 
+cdef _symmetric_part(W):
+    """The high and low parts of (W + Wᵀ)/2, as `two_sum` makes them."""
+    half = W / 2
+    high = half + half.T
+    share = high - half
+    return high, (half - (high - share)) + (half.T - share)
+
+
 cdef Square _square(parts, bint lower) except *:
     return Square(doubles(parts[0]), doubles(parts[1]), parts.shape[1], parts.shape[2], lower)
 
@@ -187,17 +198,12 @@ cdef inline number _at(number like, const Square* M, intp i, intp j) noexcept no
         return Doubled(load(M.high + i * M.stride + j), load(M.low + i * M.stride + j))
 
 
-cdef inline void _put(const Square* M, intp i, intp j, Doubled value) noexcept nogil:
-    store(M.high + i * M.stride + j, value.high)
-    store(M.low + i * M.stride + j, value.low)
-
-
 cdef inline void _band(number zero, Row x, Row y, Square M, intp top, intp bottom, intp j,
                        number* sums) noexcept nogil:
     """sums = Σ (xᵢ − yᵢ) · row i of M, over these rows, for BAND vectors from column j on."""
     cdef number parts[BAND]
     cdef number gap
-    cdef intp start, i, v, n_vectors = (M.stride - j) // LANES
+    cdef intp start, i, v
     for v in range(BAND):
         sums[v] = zero
     for start from top <= start < bottom by SUM_BLOCK:
@@ -206,8 +212,7 @@ cdef inline void _band(number zero, Row x, Row y, Square M, intp top, intp botto
         for i in range(start, min(start + SUM_BLOCK, bottom)):
             gap = sum_as(zero, splat(entry(y, i) if y.data else 0), splat(-entry(x, i)))
             for v in range(BAND):
-                if v < n_vectors:
-                    parts[v] = less_product(parts[v], gap, _at(zero, &M, i, j + v * LANES))
+                parts[v] = less_product(parts[v], gap, _at(zero, &M, i, j + v * LANES))
         for v in range(BAND):
             sums[v] = plus(sums[v], parts[v], 1)
 
@@ -219,35 +224,36 @@ cdef double _product(number zero, Row x, Row y, const Square* M, double* out) no
     cdef intp j, v
     for j from 0 <= j < M.d by BAND * LANES:
         _band(zero, x, y, M[0], j if M.lower else 0, M.d, j, sums)
-        for v in range(min(BAND, (M.stride - j) // LANES)):
+        for v in range(BAND):
             z = rounded(sums[v])
-            store_part(out + j + v * LANES, z, M.d - j - v * LANES)
             squares += z * z
+            if j + v * LANES < M.d:
+                store_part(out + j + v * LANES, z, M.d - j - v * LANES)
     return total(squares)
 
 
 cdef int _cholesky(Square W, Square U) except -1:
-    """Fill U, with UᵀU = W, a row at a time. W's two parts are made a proper doubled sum."""
+    """Fill U, with UᵀU = W, a row at a time. What lands below its diagonal means nothing."""
     cdef Doubled sums[BAND]
-    cdef Doubled rest, pivot, zero = Doubled(splat(0), splat(0))
+    cdef Doubled rest, zero = Doubled(splat(0), splat(0))
+    cdef Doubled pivot = zero
     cdef intp i, j, v, k
     scratch = np.empty(2 * W.d)
     cdef double* column = doubles(scratch)
     for i in range(W.d):
         PyErr_CheckSignals()
         with nogil:
-            for k in range(i):  # as x − y, for `_band`
+            for k in range(i):  # column i, as the x − y of `_band`
                 column[k], column[W.d + k] = U.high[k * U.stride + i], -U.low[k * U.stride + i]
-            for j from 0 <= j < W.stride by LANES:
-                _put(&W, i, j, plus(_at(zero, &W, i, j), zero, 1))
-            for j from i - i % LANES <= j < W.d by BAND * LANES:
+            for j from i - i % (BAND * LANES) <= j < W.d by BAND * LANES:
                 _band(zero, as_row(column), as_row(column + W.d), U, 0, i, j, sums)
-                for v in range(min(BAND, (W.stride - j) // LANES)):
-                    rest = plus(_at(zero, &W, i, j + v * LANES), sums[v], -1)
-                    if j + v * LANES <= i:
-                        pivot = square_root(Doubled(splat(lane_of(rest.high, i % LANES)),
-                                                    splat(lane_of(rest.low, i % LANES))))
-                    _put(&U, i, j + v * LANES, quotient(rest, pivot))
-            for k in range(i - i % LANES, i):
-                U.high[i * U.stride + k] = U.low[i * U.stride + k] = 0
+                for v in range(max(0, i - j) // LANES, BAND):
+                    k = j + v * LANES
+                    rest = plus(_at(zero, &W, i, k), sums[v], -1)
+                    if k <= i:
+                        pivot = square_root(Doubled(splat(lane_of(rest.high, i - k)),
+                                                    splat(lane_of(rest.low, i - k))))
+                    rest = quotient(rest, pivot)
+                    store(U.high + i * U.stride + k, rest.high)
+                    store(U.low + i * U.stride + k, rest.low)
     return 0

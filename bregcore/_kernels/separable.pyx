@@ -15,8 +15,8 @@ from bregcore._kernels.simd cimport (
     LANES, at_most, bits, equal, first_lanes, largest, less, load, load_part, mask, splat, store,
     store_part, total, transpose, vabs, vd, vmax, vmin, vsqrt, where)
 from bregcore._kernels.terms cimport (
-    BREGMAN, BURG, CHEBYSHEV, ENTROPY, EXPONENTIAL, HELLINGER, JENSEN, LOGISTIC, POWER, REVERSED,
-    ROOT, SQUARE, SYMMETRIZED, bregman, is_zero, log1p, root_gap, slope, term)
+    BREGMAN, BURG, CHEBYSHEV, ENTROPY, EXPONENTIAL, HELLINGER, JENSEN, LOGISTIC, POLYNOMIAL, POWER,
+    REVERSED, ROOT, SQUARE, SYMMETRIZED, bregman, is_zero, log1p, root_gap, slope, term)
 
 from bregcore._kernels.screen import Shape, gap_screen, ratio_screen
 
@@ -38,6 +38,7 @@ cdef enum:
 
 cdef enum:
     LONGEST_SUM = 1 << 15  # columns added in one run, which keeps its rounding under 2e-12
+    MOST_FACTORS = 16  # a whole power up to this is quicker to multiply out, and loses few digits
     ALL_LANES = (1 << LANES) - 1
 
 
@@ -69,12 +70,14 @@ cdef class SeparableForm(Form):
     def __init__(self, family, kind="square", double p=2, double factor=1):
         self.family, self.kind, self.p, self.factor = FAMILIES[family], KINDS[kind], p, factor
         self.arguments = family, kind, p, factor
+        if self.kind == POWER and p <= MOST_FACTORS and p == <int>p:
+            self.kind = POLYNOMIAL
         self.columnwise = self.bounded = True
         cdef bint jensen = self.family == JENSEN
         cdef bint steep = self.kind == EXPONENTIAL or self.kind == POWER
         self.cost = 0.1 if self.kind == SQUARE and self.family != HELLINGER else 0.6
         self.cost *= (1 + jensen) * (1 + 2 * steep) * (1 + (self.kind == LOGISTIC))
-        if jensen and self.kind == BURG:
+        if self.kind == POLYNOMIAL or (jensen and self.kind == BURG):
             self.cost = 0.3
         # Terms lose up to 70 units where their two branches meet. An exponential also magnifies the
         # rounding of its argument, which can be as large as 1,500.
@@ -413,6 +416,8 @@ cdef Offset _lift(int kind, double p, Row row, intp width, bint second, const do
         return _lift_bregman(EXPONENTIAL, p, row, width, second, mass, pivot, out)
     if kind == LOGISTIC:
         return _lift_bregman(LOGISTIC, p, row, width, second, mass, pivot, out)
+    if kind == POWER:
+        return _lift_bregman(POWER, p, row, width, second, mass, pivot, out)
     return _lift_bregman(kind, p, row, width, second, mass, pivot, out)
 
 

@@ -19,6 +19,7 @@ cdef enum:  # kind: the generator f
     EXPONENTIAL  # e^x
     LOGISTIC  # x log x + (1 − x) log(1 − x)
     POWER  # x^p / p
+    POLYNOMIAL  # the same for a small whole p
 
 cdef enum:  # family: what is made of the generator
     BREGMAN  # D(x, y)
@@ -58,19 +59,22 @@ cdef inline vd burg_term(vd x, vd y, vd gap) noexcept nogil:
     return where(ratio.near, excess * ratio.s - ratio.tail, excess - ratio.value)
 
 
+cdef inline vd decay(vd h) noexcept nogil:
+    """e^−|h|. Several parts of a term ask for it, and the compiler takes it once."""
+    return exp(-vabs(h))
+
+
 cdef inline vd damped_tail(vd h) noexcept nogil:
     """(e^h − 1 − h) / max(1, e^h), which stays in range for every h."""
-    h = vmin(h, splat(1e4))
-    cdef vd decay = exp(-vabs(h))
     cdef mask rising = less(splat(0), h)
-    return where(less(vabs(h), splat(0.35)), exp_tail(h) * where(rising, decay, splat(1)),
-                 where(rising, 1 - decay * (1 + h), decay - (1 + h)))
+    return where(less(vabs(h), splat(0.35)), exp_tail(h) * where(rising, decay(h), splat(1)),
+                 where(rising, 1 - decay(h) * (1 + vmin(h, splat(1e4))), decay(h) - (1 + h)))
 
 
 cdef inline vd damped_gap(vd h) noexcept nogil:
     """(e^h − 1) / max(1, e^h)."""
     cdef vd size = vabs(h)
-    cdef vd value = where(less(size, splat(0.35)), size - exp_tail(-size), 1 - exp(-size))
+    cdef vd value = where(less(size, splat(0.35)), size - exp_tail(-size), 1 - decay(h))
     return where(less(h, splat(0)), -value, value)
 
 
@@ -84,12 +88,25 @@ cdef inline vd power_term(vd x, vd y, vd gap, double p) noexcept nogil:
     # positive, so this holds its digits for close values and for p close to 1.
     cdef double q = p - 1
     cdef vd ratio = log_gap(x, y, gap), kl = entropy_term(x, y, gap), half = half_power(x, y, q)
-    cdef vd h = vmax(q * ratio, splat(-1e300))
-    cdef vd weight = q * exp(-vmax(h, splat(0)))
+    cdef vd h = q * ratio
+    cdef vd weight = q * where(less(splat(0), h), decay(h), splat(1))
     # KL can overflow where its weighted value does not.
     kl = where(less(kl, splat(INFINITY)), weight * kl, x * (weight * (ratio - 1)) + weight * y)
     cdef vd inner = where(is_zero(x), x, x * damped_tail(h)) + where(is_zero(y), y, kl)
     return where(is_zero(gap), vabs(gap), half * (inner * (1 / p)) * half)
+
+
+cdef inline vd polynomial(vd x, vd y, double p, double step) noexcept nogil:
+    """Σ (1 + k · step) x^(p − 2 − k) y^k, for k from 0 to p − 2.
+
+    With a step of 0 it is (x^(p−1) − y^(p−1))/gap, and with a step of 1 it is p · D/gap².
+    """
+    cdef vd value = splat(1), power = splat(1)
+    cdef int k
+    for k in range(1, <int>p - 1):
+        power *= y
+        value = value * x + (1 + k * step) * power
+    return value
 
 
 cdef inline vd bregman(int kind, vd x, vd y, vd gap, double p) noexcept nogil:
@@ -108,6 +125,8 @@ cdef inline vd bregman(int kind, vd x, vd y, vd gap, double p) noexcept nogil:
         return where(is_zero(gap), vabs(gap), factor * damped_tail(gap) * factor)
     if kind == LOGISTIC:
         return entropy_term(x, y, gap) + entropy_term(1 - x, 1 - y, -gap)
+    if kind == POLYNOMIAL:
+        return where(is_zero(gap), vabs(gap), gap * (polynomial(x, y, p, 1) * (1 / p)) * gap)
     return power_term(x, y, gap, p)
 
 
@@ -126,6 +145,8 @@ cdef inline vd slope(int kind, vd x, vd y, vd gap, double p) noexcept nogil:
     if kind == EXPONENTIAL:
         factor = exp(0.5 * vmax(x, y))
         return where(is_zero(gap), gap, factor * damped_gap(gap) * factor)
+    if kind == POLYNOMIAL:
+        return where(is_zero(gap), gap, gap * polynomial(x, y, p, 0))
     factor = half_power(x, y, p - 1)
     return where(is_zero(gap), gap, factor * damped_gap((p - 1) * log_gap(x, y, gap)) * factor)
 
@@ -204,4 +225,7 @@ cdef inline vd term(int family, int kind, vd x, vd y, double p) noexcept nogil:
         return am_gm_term(low, high, gap)
     if kind == ROOT:
         return root_jensen_term(low, high, gap)
+    if kind == EXPONENTIAL:  # ½ (e^(x/2) − e^(y/2))²
+        gap = slope(kind, 0.5 * high, 0.5 * low, 0.5 * gap, p)
+        return 0.5 * gap * gap
     return to_midpoint(kind, low, high, 0.5 * gap, p)

@@ -110,7 +110,7 @@ def test_direct_form_has_the_right_digits(name, rng):
         assert_allclose(bc.paired(X, Y, divergence), expected, 1e-12, 1e-320, err_msg=kind)
 
 
-@pytest.mark.parametrize("p", [1 + 1e-9, 1.001, 2, 40])
+@pytest.mark.parametrize("p", [1 + 1e-9, 1.001, 2, 3.5, 16, 40])
 def test_power_holds_its_digits_for_any_exponent(p, rng):
     X, Y = np.split(nasty_rows("near_copies", bc.Power(p), 60, 2, rng), 2)
     assert_allclose(bc.paired(X, Y, bc.Power(p)), exact(bregman(power(p)), X, Y), rtol=1e-12)
@@ -144,6 +144,10 @@ def test_a_long_product_of_am_gm_ratios(spread, rng):
         (bc.JensenBregman("csiszar"), jensen(CSISZAR), [1.7e308, 1], [1e308, 1 + 1e-15]),
         ("jensenshannon", DEFINITIONS["jensenshannon"], [1, 5e-324], [1, 0]),
         ("hellinger", DEFINITIONS["hellinger"], [1, 1e-300], [1, 1.000000000001e-300]),
+        (bc.Power(3.5), bregman(power(3.5)), [0, 2, 0], [2, 0, 0]),
+        (bc.Power(5), bregman(power(5)), [0, 2, 1e300], [2, 0, 1e300]),
+        (bc.Power(5), bregman(power(5)), [1e300], [0]),
+        (bc.JensenBregman("exponential"), jensen(EXPONENTIAL), [730, -900], [730 + 1e-9, 3]),
         (bc.Power(3), bregman(power(3)), [1.79e308], [1e-308]),
         (bc.Power(1.0001), bregman(power(1.0001)), [1e307], [1e-300]),
     ],

@@ -144,9 +144,9 @@ def transitive_clustering(
     starts = range(0, whole.n if space.n < whole.n else 0, _BLOCK_ROWS)
 
     with Progress(1 + len(rates) + len(starts), "clustering", enabled=progress) as bar:
-        trials = Trials(space, options, min(rates), rng)
+        trials = Trials(space, options, rates, rng)
         bar.advance()
-        best, scores = trials.best_of(rates, bar.advance)
+        best, scores = trials.best(bar.advance)
         stand_ins = np.arange(whole.n)
         for start in starts:
             block = stand_ins[start : start + _BLOCK_ROWS]

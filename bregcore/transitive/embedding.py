@@ -3,30 +3,37 @@
 import numpy as np
 from scipy import sparse
 
-from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array
 from bregcore.neighbors.scan import Indices, Neighbors
 from bregcore.transitive.graphs import Graphs
+from bregcore.transitive.threads import algebra
 
 # Subspace iteration: with these, labels on the benchmark sets are as good as from a full SVD.
 _ITERATIONS = 4
 _SPARE_VECTORS = 8
-_NEGLIGIBLE = 1e-13  # a singular value this far below the first is rounding
-_FAINT = 1e-4  # and this far below, float32 products leave its vector under three digits
+_NEGLIGIBLE = 1e-6  # a singular value this far below the first is the rounding of float32
+# A link that only one of its rows lists weighs this much, which was chosen on the benchmarks. It is
+# dropped if it is this many times as long as any of the other row's, so a few remote rows stay apart.
+_ONE_WAY_WEIGHT, _ONE_WAY_REACH = 0.2, 3
+_SMOOTHING_STEPS = 3
 # Weights fall steeply below the median, as chosen on the benchmarks. The rows of a very large
 # cluster are short too, and the floor keeps it in the count.
 _STEEPNESS, _LEAST_WEIGHT = 4, 0.05
 
 
-def landmark_distances(graphs: Graphs, landmarks: Indices, pooling: str) -> tuple[Array, float]:
-    """Pooled distances (landmarks, rows), and their unit, which lets them be held in float32.
+def in_single_precision(graphs: Graphs, k: int, span: float) -> tuple[Graphs, float]:
+    """The graphs in float32, and the unit of their lengths, which are cut off at 2 units.
 
-    An infinite distance stands as twice the longest finite one.
+    The unit is the longest finite length, or at most `span` times the gap that parts a typical
+    graph into k groups. A more remote group is no better told apart, and would drown the others.
     """
     parts = graphs.gaps, graphs.lengths
-    longest = max(map(_longest_finite, parts)) or 1.0
-    gaps, lengths = (_in_units(part, longest) for part in parts)
-    return Graphs(gaps, graphs.places, lengths).pooled(landmarks, pooling, np.float32), longest
+    unit = max(map(_longest_finite, parts)) or 1.0
+    if 1 < k <= graphs.gaps.shape[1] + 1:
+        parting = np.sort(np.partition(graphs.gaps, 1 - k, axis=1)[:, 1 - k])
+        unit = min(unit, span * float(parting[len(parting) // 2]) or unit)
+    gaps, lengths = (_in_units(part, unit) for part in parts)
+    return Graphs(gaps, graphs.places, lengths), unit
 
 
 def _longest_finite(lengths: Array) -> float:
@@ -34,32 +41,25 @@ def _longest_finite(lengths: Array) -> float:
     return float(longest if longest < np.inf else lengths[lengths < np.inf].max(initial=0))
 
 
-def _in_units(lengths: Array, longest: float) -> Array:
-    shares = np.divide(lengths, longest, out=np.empty(lengths.shape, np.float32))
+def _in_units(lengths: Array, unit: float) -> Array:
+    with np.errstate(over="ignore"):
+        shares = np.divide(lengths, unit, out=np.empty(lengths.shape, np.float32))
     return np.minimum(shares, 2, out=shares)
 
 
 def singular_vectors(distances: Array, k: int, rng: np.random.Generator) -> Array:
-    """The top k right singular vectors, as columns. Those past the rank are zero."""
+    """The top k right singular vectors and some rougher ones, as columns; zero past the rank."""
     width = min(k + max(_SPARE_VECTORS, k // 2), len(distances))
-    return _iterate(distances, k, rng.normal(size=(len(distances), width)))
-
-
-def _iterate(distances: Array, k: int, start: Array) -> Array:
-    left = start
-    with single_threaded_blas():
-        for _ in range(_ITERATIONS):
-            right = np.linalg.qr(_product(left, distances))[0]
-            left = np.linalg.qr(_product(right, distances.T))[0]
-        vectors, values, _ = np.linalg.svd(_product(left, distances), full_matrices=False)
-    if distances.dtype == np.float32 and values[k - 1] < _FAINT * values[0]:
-        return _iterate(distances.astype(np.float64), k, start)
-    return vectors[:, :k] * (values[:k] > _NEGLIGIBLE * values[0])
+    left = rng.normal(size=(len(distances), width))
+    for _ in range(_ITERATIONS):
+        left = algebra(np.linalg.qr, _product(_product(left, distances), distances.T))[0]
+    vectors, values, _ = algebra(np.linalg.svd, _product(left, distances), full_matrices=False)
+    return vectors * (values > _NEGLIGIBLE * values[0])
 
 
 def _product(thin: Array, matrix: Array) -> Array:
     """matrixᵀ · thin in float64, computed in the matrix's type."""
-    return (thin.T.astype(matrix.dtype) @ matrix).astype(np.float64, copy=False).T
+    return algebra(np.matmul, thin.T.astype(matrix.dtype), matrix).astype(np.float64).T
 
 
 def unit_rows(rows: Array) -> Array:
@@ -75,26 +75,41 @@ def confidence(vectors: Array) -> Array:
 
 
 class Neighborhood:
-    """The graph that links rows which are among each other's k nearest, and each row to itself.
+    """The graph that links each row to its k nearest, itself included.
 
-    Links are mutual so that a group of under k rows is not drawn into a larger one beside it.
+    Mutual links weigh most, so that a group of under k rows is not drawn into a larger one beside
+    it. But in many columns, most rows on the rim of a cluster have no mutual link.
     """
 
     def __init__(self, lists: Neighbors, k: int) -> None:
         distances, indices = lists[0][:, :k], lists[1][:, :k]
-        kept = (distances < np.inf) & (distances <= distances[indices, -1])
-        starts = np.append(0, kept.sum(axis=1).cumsum())
-        self.links = sparse.csr_array((np.ones(starts[-1]), indices[kept], starts), [len(kept)] * 2)
+        reaches, finite = distances[indices, -1], distances < np.inf
+        mutual = finite & (distances <= reaches)
+        near = finite & (distances / _ONE_WAY_REACH <= reaches)
+        starts, shape = np.append(0, near.sum(axis=1).cumsum()), (len(near), len(near))
+        weights = np.where(mutual, 1, _ONE_WAY_WEIGHT)[near]
+        self.links = sparse.csr_array((weights, indices[near], starts), shape)
+        self.mutual = np.array([np.nonzero(mutual)[0], indices[mutual]])
 
-    def smoothed(self, rows: Array, n_steps: int) -> Array:
+    def smoothed(self, rows: Array) -> Array:
         """Unit rows, each replaced by the direction of its neighbours' sum, again and again."""
-        for _ in range(n_steps):
-            rows = unit_rows(self.links @ rows)
-        return rows
+        for _ in range(_SMOOTHING_STEPS):
+            rows = self.links @ unit_rows(rows)
+        return unit_rows(rows)
+
+    def smoothest(self, vectors: Array, k: int) -> Array:
+        """The k combinations of these columns that vary least along links (Rayleigh and Ritz)."""
+        for _ in range(_SMOOTHING_STEPS):
+            vectors = self.links @ vectors / self.links.sum(axis=1)[:, None]
+        both_ways = self.links + self.links.T
+        roots = np.sqrt(both_ways.sum(axis=1))[:, None]
+        basis = algebra(np.linalg.qr, vectors * roots)[0] / roots
+        mixtures = algebra(np.linalg.eigh, _product(basis, both_ways @ basis))[1]
+        return _product(mixtures[:, -k:], basis.T)
 
     def cut(self, labels: Indices, n_clusters: int) -> float:
-        """The normalised cut: the share of a cluster's links that leave it, over all clusters."""
-        ends = np.array([np.repeat(labels, np.diff(self.links.indptr)), labels[self.links.indices]])
+        """The normalised cut: the mean share of a cluster's mutual links that leave it."""
+        ends = labels[self.mutual]
         volumes = np.bincount(ends.ravel(), minlength=n_clusters)
         leaving = np.bincount(ends[:, ends[0] != ends[1]].ravel(), minlength=n_clusters)
         return float(np.mean(np.where(volumes > 0, leaving / np.maximum(volumes, 1), 1)))

@@ -1,7 +1,7 @@
 """Diversified spanning graphs, and the order-constrained transitive distance that they pool."""
 
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, log
 from numbers import Real
 from typing import Any
 
@@ -18,9 +18,8 @@ from bregcore.transitive.space import Space, as_space
 
 POOLINGS = ("min", "mean")
 
-# A list this many times 1/rate long holds a sample of all but e^-7 of the graphs.
-_SAMPLES_PER_LIST = 7
-_LONGEST_LIST = 512  # beyond this, measuring a graph's few samples is as quick
+# A longer neighbour list costs about as much as measuring this many more pairs per entry.
+_PAIRS_PER_ENTRY = 10
 
 
 @dataclass(frozen=True)
@@ -69,9 +68,14 @@ def sample_size(rate: float, n: int) -> int:
     return max(1, round(rate * n))
 
 
-def list_length(size: int, n: int) -> int:
-    """How many neighbours to list, for samples of this size."""
-    return min(ceil(_SAMPLES_PER_LIST * n / size), _LONGEST_LIST, n)
+def list_length(size: int, n: int, n_graphs: int) -> int:
+    """How many neighbours to list, for samples of this size.
+
+    A list of k misses a graph's samples with chance e^(−k · rate), and then all are measured. This
+    is the k at which the two costs add up to the least.
+    """
+    rate = size / n
+    return min(max(ceil(log(n_graphs * size * rate / _PAIRS_PER_ENTRY) / rate), 1), n)
 
 
 def as_rate(value: Any, alternative: str = "") -> float:
@@ -138,6 +142,6 @@ def octd(
     check_square_fits(space.n, space.dtype)
     check_fits((n_graphs, space.n), np.complex128, "Use fewer graphs.")
     size, points = sample_size(rate, space.n), space.points(np.arange(space.n))
-    lists = space.nearest(points, list_length(size, space.n))
+    lists = space.nearest(points, list_length(size, space.n, n_graphs))
     samples = draw_samples(space.n, size, n_graphs, rng)
     return Graphs.on_samples(space, samples, lists).square(pooling, space.dtype)

@@ -1,7 +1,7 @@
 """Clustering at one sampling rate after another, and choosing among them without labels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, inf
 
 import numpy as np
@@ -13,7 +13,7 @@ from bregcore.neighbors.scan import Indices
 from bregcore.transitive.embedding import (
     Neighborhood,
     confidence,
-    landmark_distances,
+    in_single_precision,
     singular_vectors,
     unit_rows,
 )
@@ -22,15 +22,21 @@ from bregcore.transitive.space import Space
 
 # Up to this many rows every column is kept. More landmarks than these changed few labels.
 _ALL_COLUMNS, _LANDMARKS, _LANDMARKS_PER_CLUSTER = 2500, 1024, 4
+# Singular vectors that are smoothed afterwards can do with fewer still, if clusters are few.
+_FEW_LANDMARKS, _FEW_LANDMARKS_PER_CLUSTER = 512, 64
+# The range of distances that singular vectors in float32 can resolve, and that k-means is given.
+_SVD_SPAN, _PLAIN_SPAN = 100, 1e6
 
 # These were chosen on the benchmarks of docs/transitive.md, and are the same for any input.
-_RATES = (1.0, 0.4, 0.2, 0.1, 0.05)
+_RATES = (1.0, 0.4, 0.2, 0.08, 0.025)
 _DRAWS_PER_ROW, _MOST_GRAPHS = 24, 128
-_NEIGHBORS, _SMOOTHING_STEPS = 10, 3
+_NEIGHBORS = 10
 _STARTS = 10  # of k-means
 _LEAST_CUT = 1e-3  # so that inertia still decides between clusterings that cut nothing
 # Plain transitive distance makes tight clusters even of noise, so it has to win by this factor.
 _PLAIN_HANDICAP = 10
+# The smoothest vectors are made to cut few links, so they have to win by this one.
+_SMOOTHEST_HANDICAP = 1.2
 # Groups are evident if every gap between them is this many times the longest step within one.
 _EVIDENT_GAP = 2.5
 
@@ -45,6 +51,14 @@ class Options:
     svd: bool
     refine: bool
 
+    def graphs_at(self, rate: float) -> int:
+        return self.n_graphs or min(ceil(_DRAWS_PER_ROW / rate), _MOST_GRAPHS)
+
+    def n_landmarks(self, n: int) -> int:
+        most = n if n <= _ALL_COLUMNS else max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * self.k)
+        few = max(_FEW_LANDMARKS, _FEW_LANDMARKS_PER_CLUSTER * self.k)
+        return min(n, most, few if self.svd and self.refine else n)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -55,6 +69,7 @@ class Trial:
     embedding: Array
     labels: Indices
     score: float
+    vectors: Array | None = None  # the singular vectors and their spares, if they were smoothed
 
 
 def automatic_rates(n: int, k: int) -> list[float]:
@@ -66,22 +81,19 @@ class Trials:
     """What all rates share: one neighbour search and one set of landmarks."""
 
     def __init__(
-        self, space: Space, options: Options, lowest_rate: float, rng: np.random.Generator
+        self, space: Space, options: Options, rates: list[float], rng: np.random.Generator
     ) -> None:
-        self.space, self.options, self.rng = space, options, rng
+        self.space, self.options, self.rates, self.rng = space, options, rates, rng
         n, k = space.n, options.k
         if k > n:
             raise ValueError(f"n_clusters is {k}, but X has only {n} rows. Ask for fewer.")
-        n_landmarks = (
-            n if n <= _ALL_COLUMNS else min(n, max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * k))
-        )
+        n_landmarks = options.n_landmarks(n)
         check_fits((3, n_landmarks, n), np.float64, "Ask for fewer clusters.")
         check_fits((5, options.n_graphs or 1, n), np.float64, "Use fewer graphs.")
         (self.landmarks,) = draw_samples(n, n_landmarks, 1, rng)
 
-        self.points = space.points(np.arange(n))
-        length = max(list_length(sample_size(lowest_rate, n), n), min(_NEIGHBORS, n))
-        self.lists = space.nearest(self.points, length)
+        length = max(list_length(sample_size(r, n), n, options.graphs_at(r)) for r in rates)
+        self.lists = space.nearest(space.points(np.arange(n)), max(length, min(_NEIGHBORS, n)))
         # A row's first neighbour is the lowest of its copies.
         if (n_distinct := len(np.unique(self.lists[1][:, 0]))) < k:
             raise ValueError(
@@ -91,12 +103,10 @@ class Trials:
         # In a tiny input, the usual number of neighbours would be whole clusters.
         self.neighborhood = Neighborhood(self.lists, min(_NEIGHBORS, ceil(n / k / 2)))
 
-    def best_of(
-        self, rates: list[float], after_each: Callable[[], None]
-    ) -> tuple[Trial, dict[float, float]]:
+    def best(self, after_each: Callable[[], None]) -> tuple[Trial, dict[float, float]]:
         """The first trial with the least score, and the scores of those that were run."""
         best, scores = None, {}
-        for rate in rates:
+        for rate in self.rates:
             trial = self._run(rate)
             scores[rate] = trial.score
             if trial.score < (best.score if best else inf):
@@ -109,35 +119,44 @@ class Trials:
                 f"n_clusters is {self.options.k}, but the transitive distances do not tell that "
                 "many groups apart. Ask for fewer, or raise sampling_rate or n_graphs."
             )
-        return best, scores
+        best = self._with_smoothest_vectors(best)
+        return best, scores | {best.rate: best.score}
 
     def _run(self, rate: float) -> Trial:
-        n, options = self.space.n, self.options
-        n_graphs = options.n_graphs or min(ceil(_DRAWS_PER_ROW / rate), _MOST_GRAPHS)
-        samples = draw_samples(n, sample_size(rate, n), n_graphs, self.rng)
+        n, options, k = self.space.n, self.options, self.options.k
+        samples = draw_samples(n, sample_size(rate, n), options.graphs_at(rate), self.rng)
         graphs = Graphs.on_samples(self.space, samples, self.lists)
-        distances, unit = landmark_distances(graphs, self.landmarks, options.pooling)
-        embedding, weights = self._embed(distances, plain=rate == 1)
-        evident = _evident_groups(graphs, options.k) if rate == 1 and options.refine else None
-        labels, inertia = self._partition(embedding, weights) if evident is None else (evident, 0)
-        score = inertia * (self.neighborhood.cut(labels, options.k) + _LEAST_CUT)
+        scaled, unit = in_single_precision(graphs, k, _SVD_SPAN if options.svd else _PLAIN_SPAN)
+        distances = scaled.pooled(self.landmarks, options.pooling, np.float32)
+        if not options.svd:
+            distances[np.arange(len(self.landmarks)), self.landmarks] = 0
+            embedding, weights, vectors = np.ascontiguousarray(distances.T, np.float64), None, None
+        # Plain distance has no sampling noise to remove, and is what finds clusters of a few rows.
+        elif rate == 1 or not options.refine:
+            top = singular_vectors(distances, k, self.rng)[:, :k]
+            embedding, weights, vectors = unit_rows(top), None, None
+        else:
+            vectors = singular_vectors(distances, k, self.rng)
+            top = vectors[:, :k]
+            embedding, weights = self.neighborhood.smoothed(top), confidence(top)
+        evident = _evident_groups(graphs, k) if rate == 1 and options.refine else None
+        labels, score = self._partition(embedding, weights) if evident is None else (evident, 0)
         score *= _PLAIN_HANDICAP if rate == 1 else 1
         embedding *= 1 if options.svd else unit
-        return Trial(rate, len(samples), embedding, labels, score)
+        return Trial(rate, len(samples), embedding, labels, score, vectors)
 
-    def _embed(self, distances: Array, *, plain: bool) -> tuple[Array, Array | None]:
-        """The rows for k-means, and their weights."""
-        if not self.options.svd:
-            distances[np.arange(len(self.landmarks)), self.landmarks] = 0
-            return np.ascontiguousarray(distances.T, np.float64), None
-        vectors = singular_vectors(distances, self.options.k, self.rng)
-        # Plain distance has no sampling noise to remove, and is what finds clusters of a few rows.
-        if plain or not self.options.refine:
-            return unit_rows(vectors), None
-        return self.neighborhood.smoothed(unit_rows(vectors), _SMOOTHING_STEPS), confidence(vectors)
+    def _with_smoothest_vectors(self, trial: Trial) -> Trial:
+        """Singular values favour large groups, so a small, clear one may lie in a spare vector."""
+        if trial.vectors is None:
+            return trial
+        vectors = self.neighborhood.smoothest(trial.vectors, self.options.k)
+        embedding = unit_rows(vectors)
+        labels, score = self._partition(embedding, confidence(vectors))
+        other = replace(trial, embedding=embedding, labels=labels, score=score)
+        return other if score * _SMOOTHEST_HANDICAP < trial.score else trial
 
     def _partition(self, embedding: Array, weights: Array | None) -> tuple[Indices, float]:
-        """The labels, and the share of the variance that they leave."""
+        """The labels, and their score: the share of the variance that they leave, times the cut."""
         k = self.options.k
         fingerprints = np.einsum("ij,j->i", embedding, self.rng.normal(size=embedding.shape[1]))
         if len(np.unique(fingerprints)) < k:
@@ -146,7 +165,8 @@ class Trials:
         spread = embedding - np.average(embedding, axis=0, weights=weights)
         squares = np.einsum("ij,ij->i", spread, spread)
         variance = (squares if weights is None else squares * weights).sum()
-        return found.labels, float(found.inertia / variance) if variance else 0.0
+        share = float(found.inertia / variance) if variance else 0.0
+        return found.labels, share * (self.neighborhood.cut(found.labels, k) + _LEAST_CUT)
 
 
 def _evident_groups(whole: Graphs, k: int) -> Indices | None:

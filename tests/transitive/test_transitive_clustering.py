@@ -87,7 +87,7 @@ def test_sparse_counts(metric, rng):
 def test_large_inputs_use_landmarks_and_a_subsample():
     X, classes = make_moons(150_000, noise=0.05, random_state=0)
     result = cluster(X.astype(np.float32), 2, sampling_rate=0.05, n_graphs=20)
-    assert (len(result.fitted), len(result.landmarks)) == (10_000, 1024)
+    assert (len(result.fitted), len(result.landmarks)) == (10_000, 512)
     assert adjusted_rand_score(classes, result.labels) > 0.999
     assert result.embedding.shape == (150_000, 2) and result.embedding.dtype == np.float32
     np.testing.assert_array_equal(result.predict(X[::50]), result.labels[::50])
@@ -119,9 +119,23 @@ def test_a_lone_outlier_is_no_cluster(moons):
     assert adjusted_rand_score(moons[1], labels[:-1]) == 1
 
 
-def test_a_remote_cluster_does_not_drown_the_others(rng):
-    X = rng.random((180, 3)) + np.repeat([0, 3, 1e9], 60)[:, None]
-    np.testing.assert_array_equal(cluster(X, 3, sampling_rate=0.2).labels, np.arange(180) // 60)
+@pytest.mark.parametrize("remote", [1e3, 1e9, 1e60])
+@pytest.mark.parametrize("options", [{}, {"refine": False}, {"svd": False}, {"pooling": "mean"}])
+def test_a_remote_cluster_does_not_drown_the_others(remote, options, rng):
+    X = rng.random((180, 3)) + np.repeat([0, 3, remote], 60)[:, None]
+    labels = cluster(X, 3, sampling_rate=0.2, **options).labels
+    np.testing.assert_array_equal(labels, np.arange(180) // 60)
+
+
+def test_blobs_that_overlap_in_many_columns():
+    X, classes = make_blobs(900, 40, centers=5, cluster_std=8, random_state=0)
+    assert adjusted_rand_score(classes, cluster(X, 5).labels) > 0.93
+
+
+def test_a_small_clear_group_beats_halving_a_large_one(dataset):
+    otu = dataset("hmp_otu")
+    labels = cluster(sparse.csr_array(otu["X"]), 2, "jensenshannon").labels
+    assert adjusted_rand_score(otu["y"], labels) > 0.95
 
 
 def test_clustering_is_the_same_on_any_number_of_threads(rng):

@@ -14,7 +14,7 @@ import numpy as np
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, nextafter
-from libc.string cimport memcmp, memmove
+from libc.string cimport memcmp
 
 from bregcore._kernels.arrays cimport Matrix, as_matrix, doubles, indices, intp, row_of, rows_at
 from bregcore._kernels.edges cimport Ends, find_root
@@ -44,7 +44,7 @@ cdef class Forest(Job):
 
     cdef readonly intp n_components
     cdef readonly object labels, weights, edges
-    cdef object arrays, counts, spare
+    cdef object arrays, counts
     cdef Form form
     cdef Matrix rows
     cdef Pass current
@@ -62,42 +62,38 @@ cdef class Forest(Job):
     cdef double* out_weights
     cdef Ends* out_edges
 
-    def __init__(self, Form form not None, rows, neighbors, floors, ids=None):
+    def __init__(self, Form form not None, rows, ids, neighbors, floors):
         self.form, self.rows = form, as_matrix(rows)
         self.n, self.k = neighbors.shape
         self.n_components = self.n
         self.plan(blocks_of(self.n, TASK_ROWS), 5 * self.n, 0)
-        self.labels, leads, exits, parents, self.spare = state = np.empty((5, self.n), np.int64)
+        self.labels, leads, exits, parents, found = state = np.empty((5, self.n), np.int64)
         self.weights, self.edges = np.empty(self.n), np.empty((self.n, 2), np.int64)
         lengths, self.counts = np.empty(self.n), np.empty(self.n_tasks, np.int64)
         self.arrays = rows, neighbors, floors, ids, state, lengths
         self.neighbors, self.floors, self.ids = indices(neighbors), doubles(floors), indices(ids)
         self.label, self.leads, self.exits = indices(self.labels), indices(leads), indices(exits)
         self.parents, self.lengths = indices(parents), doubles(lengths)
-        self.found, self.count = indices(self.spare), indices(self.counts)
+        self.found, self.count = indices(found), indices(self.counts)
         self.out_weights, self.out_edges = doubles(self.weights), <Ends*>indices(self.edges)
         self._make(START)
         self._make(PROPOSE)
 
-    def doubtful(self):
-        """The rows that may have a lighter edge than their component's."""
-        self._make(DOUBT)
-        cdef intp block, count = 0
-        for block in range(self.n_tasks):
-            memmove(self.found + count, self.found + block * TASK_ROWS,
-                    self.count[block] * sizeof(intp))
-            count += self.count[block]
-        return self.spare[:count].copy()
+    def doubtful(self, intp resting):
+        """The rows that may have a lighter edge than their component's, and that edge's weight.
 
-    def reaches(self, rows):
-        """The weight that an edge from each of these rows has to match."""
-        result = np.empty(len(rows))
-        cdef double* out = doubles(result)
-        cdef const intp* asked = indices(rows)
-        cdef intp t
-        for t in range(len(rows)):
-            out[t] = self._reach(asked[t])
-        return result
+        Those of the component labelled `resting`, if any, are left out.
+        """
+        self._make(DOUBT)
+        rows, reaches = np.empty(self.counts.sum(), np.int64), np.empty(self.counts.sum())
+        cdef intp* out = indices(rows)
+        cdef double* reach = doubles(reaches)
+        cdef intp block, row, count = 0
+        for block in range(self.n_tasks):
+            for row in (self.found + block * TASK_ROWS)[:self.count[block]]:
+                out[count], reach[count] = row, self._reach(row)
+                count += self.label[row] != resting
+        return rows[:count], reaches[:count]
 
     def learn(self, rows, reaches, distances, neighbors):
         """Take each row's nearest in another component, or −1 if none is within its reach."""
@@ -204,7 +200,7 @@ cdef class Forest(Job):
     cdef inline bint _copies_its_lead(self, intp row) noexcept nogil:
         """A later copy of a row in its component has no edge to offer: it loses every tie."""
         cdef intp lead = self.leads[row]
-        return not self.rows.sparse and self._id(lead) < self._id(row) and not memcmp(
+        return not self.rows.sparse and self.ids[lead] < self.ids[row] and not memcmp(
             row_of(&self.rows, row).data, row_of(&self.rows, lead).data, self.rows.stride)
 
     cdef inline void _offer(self, intp row) noexcept nogil:
@@ -235,11 +231,8 @@ cdef class Forest(Job):
         return not stays
 
     cdef inline Ends _ends(self, intp row) noexcept nogil:
-        cdef intp a = self._id(row), b = self._id(self.leads[row])
+        cdef intp a = self.ids[row], b = self.ids[self.leads[row]]
         return Ends(min(a, b), max(a, b))
-
-    cdef inline intp _id(self, intp row) noexcept nogil:
-        return self.ids[row] if self.ids else row
 
 
 cdef inline intp _not_negative(const intp* values, intp start, intp stop,

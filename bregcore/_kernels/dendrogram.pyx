@@ -6,7 +6,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT64_MAX
 
 from bregcore._kernels.arrays cimport doubles, indices, intp
-from bregcore._kernels.collect cimport Entry, sort_entries
+from bregcore._kernels.entries cimport Entry, sort_entries
 from bregcore._kernels.edges cimport Ends, find_root
 from bregcore._kernels.simd cimport prefetch
 

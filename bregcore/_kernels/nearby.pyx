@@ -15,7 +15,7 @@ from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
     address, aligned, doubles, entry, indices, intp, repeated, row_of, rows_at, rows_from)
-from bregcore._kernels.collect cimport Entry, precedes
+from bregcore._kernels.entries cimport Entry, precedes
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (

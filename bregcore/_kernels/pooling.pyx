@@ -15,7 +15,7 @@ from libc.stdint cimport int32_t, uint64_t
 
 from bregcore._kernels.arrays cimport (
     Matrix, address, as_matrix, doubles, floats, indices, int32s, intp)
-from bregcore._kernels.collect cimport Entry, precedes
+from bregcore._kernels.entries cimport Entry, precedes
 from bregcore._kernels.edges cimport weigh
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of

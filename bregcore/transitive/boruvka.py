@@ -1,52 +1,113 @@
 """Borůvka's algorithm: every component takes its lightest edge, until one is left."""
 
+from functools import cached_property
+
 import numpy as np
 
 from bregcore._kernels.boruvka import Forest
-from bregcore.divergences import Array
-from bregcore.neighbors.scan import Indices
-from bregcore.transitive.search import Lists, Searcher
+from bregcore._kernels.collect import Nearest
+from bregcore._kernels.nearby import nearby
+from bregcore._kernels.walk import walk
+from bregcore.divergences import Array, Divergence
+from bregcore.neighbors.index import Index
+from bregcore.neighbors.scan import Indices, Neighbors, scan_rows, uses_index
 
 Tree = tuple[Array, Indices]  # weights (n − 1,) and edges (n − 1, 2), lower row first
+Lists = tuple[Indices, Array]  # neighbours and floors, as a `Forest` takes them
 
+# A longer list costs more to make than the later searches that it spares. In the plane, lists are
+# cheap and components have many rows to doubt.
+_LIST_LENGTH, _LIST_LENGTH_IN_PLANE = 5, 9
+# `nearby` beats the general search up to these widths, as measured: for any form with tiles, for
+# one that is as cheap as Euclid's, and for one that has no lift to filter with.
+_NARROW, _NARROW_IF_CHEAP, _NARROW_IF_UNFILTERED, _CHEAP_COLUMN = 2, 7, 16, 0.1
+# Its leaves, and the nodes that it visits whole: bounds prune less as columns are added.
+_NARROW_LEAF_SIZE, _GRAIN_PER_COLUMN = 32, 16
 # Of many doubtful rows, one in this many goes first. What those find limits the others' searches.
 _SCOUT_STRIDE, _FEWEST_FOR_SCOUTS = 32, 1024
 
 
-def boruvka(searcher: Searcher, lists: Lists | None = None) -> Tree:
-    """The tree of two or more rows, in no order. `lists` are their neighbours, if known."""
-    form, rows = searcher.divergence.form, searcher.rows
-    lists = searcher.by_position(lists) if lists else searcher.short_lists()
-    forest = Forest(form, rows, *lists, searcher.ids)
-    while forest.n_components > 1 and forest.merge(_settle_doubts(forest, searcher)):
-        pass
-    weights, edges, root = forest.weights, forest.edges, forest.labels[0]
-    if forest.n_components > 1:
-        # With no finite edge left, the lightest are from row 0 to each other component's lowest.
-        labels = forest.labels if searcher.ids is None else forest.labels[np.argsort(searcher.ids)]
-        roots, lowest = np.unique(labels, return_index=True)
-        weights[roots], edges[roots, 0], edges[roots, 1], root = np.inf, 0, lowest, labels[0]
-    weights[root], edges[root] = weights[-1], edges[-1]  # the last root has no edge of its own
-    return weights[:-1], edges[:-1]
+def wants_tree(rows: Array, divergence: Divergence) -> bool:
+    """Even where boxes prune nothing, a tree passes over whole nodes of a row's own component."""
+    return isinstance(rows, np.ndarray) and not uses_index(rows, rows, divergence)
 
 
-def _settle_doubts(forest: Forest, searcher: Searcher) -> int:
-    """Search from the doubtful rows, but for the component with the most. Returns its label."""
-    asked = forest.doubtful()
-    if not len(asked):
-        return -1
-    labels, counts = np.unique(forest.labels[asked], return_counts=True)
-    resting = labels[counts.argmax()]
-    asked = asked[forest.labels[asked] != resting]
-    if len(asked) >= _FEWEST_FOR_SCOUTS and np.isinf(forest.reaches(asked)).any():
-        _search(forest, searcher, asked[::_SCOUT_STRIDE].copy())
-        asked = forest.doubtful()
-        asked = asked[forest.labels[asked] != resting]
-    _search(forest, searcher, asked)
-    return int(resting)
+class Boruvka:
+    """The searches that a `Forest` asks for, among two or more rows.
 
+    On a tree, `rows` are in the tree's order, and `ids` names each position.
+    """
 
-def _search(forest: Forest, searcher: Searcher, asked: Indices) -> None:
-    if len(asked):
-        reach = forest.reaches(asked)
-        forest.learn(asked, reach, *searcher.outside(forest.labels, asked, 1, reach))
+    def __init__(self, rows: Array, divergence: Divergence, on_tree: bool) -> None:
+        self.divergence, form = divergence, divergence.form
+        widest = _NARROW_IF_CHEAP if form.cost <= _CHEAP_COLUMN else _NARROW
+        widest = widest if form.liftable else _NARROW_IF_UNFILTERED
+        self.is_narrow = form.columnwise and rows.shape[1] <= widest
+        leaf_size = _NARROW_LEAF_SIZE if self.is_narrow else None
+        self.index = Index.build(rows, divergence, leaf_size=leaf_size) if on_tree else None
+        self.rows = self.index.tree.rows if self.index else rows
+        self.ids = self.index.tree.ids if self.index else np.arange(len(rows))
+
+    def tree(self, known: Lists | None = None) -> Tree:
+        """The spanning tree, in no order. Lists that are `known` already go by id."""
+        forest = Forest(self.divergence.form, self.rows, self.ids, *self._lists(known))
+        while forest.n_components > 1 and forest.merge(self._settle_doubts(forest)):
+            pass
+        weights, edges, root = forest.weights, forest.edges, forest.labels[0]
+        if forest.n_components > 1:
+            # With no finite edge left, the lightest are from row 0 to each component's lowest.
+            labels = forest.labels[self._positions[:-1]]
+            roots, lowest = np.unique(labels, return_index=True)
+            weights[roots], edges[roots, 0], edges[roots, 1], root = np.inf, 0, lowest, labels[0]
+        weights[root], edges[root] = weights[-1], edges[-1]  # the last root has no edge of its own
+        return weights[:-1], edges[:-1]
+
+    def _lists(self, known: Lists | None) -> Lists:
+        n, width = self.rows.shape
+        if known:
+            return self._positions[known[0].take(self.ids, axis=0)], known[1][self.ids]
+        length = min(_LIST_LENGTH_IN_PLANE if width <= 2 else _LIST_LENGTH, n - 1)
+        if self.index and self.is_narrow:
+            return nearby(self.index.tree, self.divergence.form, length, _GRAIN_PER_COLUMN * width)
+        distances, neighbors = self._outside(np.arange(n), np.arange(n), length)
+        return neighbors, distances[:, -1].copy()
+
+    def _settle_doubts(self, forest: Forest) -> int:
+        """Search from the doubtful rows, but for the component with the most. Returns its label."""
+        asked, reaches = forest.doubtful(-1)
+        if not len(asked):
+            return -1
+        labels, counts = np.unique(forest.labels[asked], return_counts=True)
+        resting = int(labels[counts.argmax()])
+        awake = np.flatnonzero(forest.labels[asked] != resting)
+        if len(awake) >= _FEWEST_FOR_SCOUTS and reaches[awake].max() == np.inf:
+            self._search(forest, asked[awake[::_SCOUT_STRIDE]], reaches[awake[::_SCOUT_STRIDE]])
+            self._search(forest, *forest.doubtful(resting))
+        else:
+            self._search(forest, asked[awake], reaches[awake])
+        return resting
+
+    def _search(self, forest: Forest, asked: Indices, reaches: Array) -> None:
+        if len(asked):
+            forest.learn(asked, reaches, *self._outside(forest.labels, asked, 1, reaches))
+
+    def _outside(
+        self, labels: Indices, asked: Indices, k: int, reach: Array | None = None
+    ) -> Neighbors:
+        """For the rows at these positions, the positions of the k nearest with another label."""
+        queries = self.rows if len(asked) == len(self.rows) else self.rows[asked]
+        options = {"query_labels": labels[asked], "row_labels": labels, "reach": reach}
+        found = Nearest(self.divergence.form, queries, self.rows, k, ids=self.ids, **options)
+        if self.index:
+            tree, in_order = self.index.tree, np.arange(len(queries))
+            walk(tree, found, self.index.lift_for(queries), in_order, tree.node_labels(labels))
+        else:
+            scan_rows(found, queries, self.rows, self.divergence)
+        return found.distances, self._positions[found.indices]
+
+    @cached_property
+    def _positions(self) -> Indices:
+        """Of each id, and −1 of −1."""
+        positions = np.full(len(self.rows) + 1, -1)
+        positions[self.ids] = np.arange(len(self.rows))
+        return positions

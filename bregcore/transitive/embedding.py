@@ -1,7 +1,7 @@
 """From spanning graphs to the rows that k-means clusters."""
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from bregcore.divergences import Array
 from bregcore.neighbors.scan import Indices, Neighbors
@@ -88,7 +88,7 @@ class Neighborhood:
         near = finite & (distances / _ONE_WAY_REACH <= reaches)
         starts, shape = np.append(0, near.sum(axis=1).cumsum()), (len(near), len(near))
         weights = np.where(mutual, 1, _ONE_WAY_WEIGHT)[near]
-        self.links = sparse.csr_array((weights, indices[near], starts), shape)
+        self.links = scipy.sparse.csr_array((weights, indices[near], starts), shape)
         self.mutual = np.array([np.nonzero(mutual)[0], indices[mutual]])
 
     def smoothed(self, rows: Array) -> Array:

@@ -5,6 +5,7 @@ from functools import cached_property
 from math import isqrt
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from bregcore._kernels.boruvka import lists_within
@@ -17,8 +18,7 @@ from bregcore._rows.checks import as_floats, as_matrix, float_type, real_array
 from bregcore.divergences import Array, Divergence, Metric, symmetric_divergence
 from bregcore.neighbors.index import Index, tree_pays
 from bregcore.neighbors.scan import Indices, Neighbors, scan_block
-from bregcore.transitive.boruvka import Tree, boruvka
-from bregcore.transitive.search import searcher_for
+from bregcore.transitive.boruvka import Boruvka, Tree, wants_tree
 from bregcore.transitive.threads import side_by_side
 
 Lines = tuple[Indices, Array]  # each sample's points in line (T, m), and the gaps between them
@@ -28,7 +28,8 @@ Lines = tuple[Indices, Array]  # each sample's points in line (T, m), and the ga
 # measures per row.
 _PRIM_NANOSECONDS = 1
 _BORUVKA_NANOSECONDS, _BORUVKA_NANOSECONDS_PER_ROW, _BORUVKA_PAIRS_PER_ROW = 200_000, 300, 16
-_DEAR_PAIR = 20  # from here on, it pays to let all threads measure before Prim's starts
+# A table of all distances takes this long to start, but several threads share the rest.
+_TABLE_NANOSECONDS, _TABLE_THREADS = 30_000, 2
 _LARGEST_TABLE = 3000  # points whose distances may be held all at once, in 72 MB
 _LARGEST_SIDE_BY_SIDE = 10_000  # a larger sample keeps all threads busy by itself
 _KNOWN_LENGTH = 16  # entries of a list at hand that a sample keeps, which cost only a copy
@@ -42,7 +43,6 @@ class Space(ABC):
 
     n: int
     dtype: type[np.floating]  # of results
-    _table: Array | None = None  # the square distances, once they are at hand
 
     @abstractmethod
     def points(self, indices: Indices) -> Array:
@@ -81,13 +81,11 @@ class Space(ABC):
         gaps, _, lines = prim(*self.source(), self.n, samples)  # Prim's order is such a line
         return lines, gaps
 
-    def _prim_tree(self, form: Form | None, rows: Array) -> Tree:
-        weights, edges, _ = prim(form, rows, self.n, np.arange(self.n)[None])
-        return ascending(weights[0], edges[0])
-
 
 class Measured(Space):
     """Prepared rows, dense or sparse."""
+
+    _table: Array | None = None  # the square distances, once they have been worth making
 
     def __init__(self, rows: Array, divergence: Divergence, dtype: type, n_columns: int) -> None:
         self.rows, self.divergence, self.n_columns = rows, divergence, n_columns
@@ -114,58 +112,48 @@ class Measured(Space):
         return scan_block(Block(self.rows, 0), self.divergence, queries, k)
 
     def square(self) -> Array:
-        return _square_of(self._condensed())
-
-    def _condensed(self) -> Array:
         # By the direct form, so that these are the very numbers that the trees hold.
-        out = np.empty(self.n * (self.n - 1) // 2)
-        measure_all(self.divergence.form, self.rows, self.rows, out)
-        return out
+        condensed = np.empty(self.n * (self.n - 1) // 2)
+        measure_all(self.divergence.form, self.rows, self.rows, condensed)
+        return scipy.spatial.distance.squareform(condensed)
 
     def source(self) -> tuple[Form | None, Array]:
         return (self.divergence.form, self.rows) if self._table is None else (None, self._table)
 
     def tree(self) -> Tree:
-        if self._prim_time(self.n, self._pair_time) > self._boruvka_time(self.n):
-            searcher = searcher_for(self.rows, self.divergence)
-            return ascending(*boruvka(searcher(self.rows, self.divergence)))
-        if self._pair_time > _DEAR_PAIR and self.n <= _LARGEST_TABLE:
-            return self._prim_tree(None, self._condensed())
-        return self._prim_tree(*self.source())
+        if self._takes_prim(1, self.n):
+            return _prim_tree(*self.source(), self.n)
+        on_tree = wants_tree(self.rows, self.divergence)
+        return ascending(*Boruvka(self.rows, self.divergence, on_tree).tree())
 
     def lines(self, samples: Indices, lists: Neighbors) -> Lines:
-        (n_samples, size), pair = samples.shape, self._pair_time
-        by_prim, by_boruvka = self._prim_time(size, pair), self._boruvka_time(size)
-        by_table = (
-            self._prim_time(size, 0) + (self._table is None) * pair * self.n**2 / n_samples / 2
-        )
-        if self.n <= _LARGEST_TABLE and by_table < min(by_prim, by_boruvka):
-            self._table = self.square() if self._table is None else self._table
+        if self._takes_prim(*samples.shape):
             return super().lines(samples, lists)
-        if by_prim < by_boruvka:
-            return super().lines(samples, lists)
-        searcher = searcher_for(self.points(samples[0]), self.divergence)
+        on_tree = wants_tree(self.points(samples[0]), self.divergence)
 
         def line_of(sample: Indices) -> Lines:
             known = lists_within(*lists, sample, _KNOWN_LENGTH)
-            tree = boruvka(searcher(self.points(sample), self.divergence), known)
+            tree = Boruvka(self.points(sample), self.divergence, on_tree).tree(known)
             line, gaps = line_up(merges(*ascending(*tree)))
             return sample[line], gaps
 
-        each = map if size > _LARGEST_SIDE_BY_SIDE else side_by_side
+        each = map if samples.shape[1] > _LARGEST_SIDE_BY_SIDE else side_by_side
         lines, gaps = zip(*each(line_of, samples), strict=True)
         return np.array(lines), np.array(gaps)
 
-    @property
-    def _pair_time(self) -> float:
-        return 2 + self.divergence.form.cost * self.rows.shape[1]
-
-    def _prim_time(self, size: int, pair: float) -> float:
-        return (_PRIM_NANOSECONDS + pair) * size * (size - 1) / 2
-
-    def _boruvka_time(self, size: int) -> float:
-        per_row = _BORUVKA_NANOSECONDS_PER_ROW + _BORUVKA_PAIRS_PER_ROW * self._pair_time
-        return _BORUVKA_NANOSECONDS + per_row * size
+    def _takes_prim(self, n_trees: int, size: int) -> bool:
+        """Whether Prim's algorithm is the quicker. If it is so on a table, that is made."""
+        pair = 2 + self.divergence.form.cost * self.rows.shape[1]
+        per_row = _BORUVKA_NANOSECONDS_PER_ROW + _BORUVKA_PAIRS_PER_ROW * pair
+        by_boruvka = n_trees * (_BORUVKA_NANOSECONDS + per_row * size)
+        n_pairs = n_trees * size * size / 2
+        by_prim = n_pairs * (_PRIM_NANOSECONDS + pair)
+        making = _TABLE_NANOSECONDS + self.n**2 * (pair / 2 + 1) / _TABLE_THREADS
+        by_table = n_pairs * _PRIM_NANOSECONDS + (making if self._table is None else 0)
+        if self.n > _LARGEST_TABLE or by_table > min(by_prim, by_boruvka):
+            return by_prim < by_boruvka
+        self._table = self.square() if self._table is None else self._table
+        return True
 
 
 class Precomputed(Space):
@@ -180,7 +168,13 @@ class Precomputed(Space):
 
     @cached_property
     def _rows(self) -> Array:
-        return _square_of(self.matrix) if self.matrix.ndim == 1 else self.matrix
+        condensed = self.matrix.ndim == 1
+        return scipy.spatial.distance.squareform(self.matrix) if condensed else self.matrix
+
+    @cached_property
+    def _table(self) -> Array:
+        every = self._rows.shape[1] == self.n
+        return self._rows if every else self._rows.take(self.members, axis=1)
 
     def points(self, indices: Indices) -> Array:
         return self._rows if len(indices) == self.n else self._rows[indices]
@@ -204,24 +198,20 @@ class Precomputed(Space):
         return distances, indices
 
     def square(self) -> Array:
-        out = np.minimum(self.source()[1], self.source()[1].T, dtype=np.float64, order="C")
+        out = np.minimum(self._table, self._table.T, dtype=np.float64, order="C")
         np.fill_diagonal(out, 0)
         return out
 
     def source(self) -> tuple[None, Array]:
-        if self._table is None:
-            every = self._rows.shape[1] == self.n
-            self._table = self._rows if every else self._rows.take(self.members, axis=1)
         return None, self._table
 
     def tree(self) -> Tree:
-        return self._prim_tree(None, self.matrix if self.matrix.ndim == 1 else self.source()[1])
+        return _prim_tree(None, self.matrix if self.matrix.ndim == 1 else self._table, self.n)
 
 
-def _square_of(condensed: Array) -> Array:
-    from scipy.spatial.distance import squareform  # slow to import, and rarely needed
-
-    return squareform(condensed)
+def _prim_tree(form: Form | None, rows: Array, n: int) -> Tree:
+    weights, edges, _ = prim(form, rows, n, np.arange(n)[None])
+    return ascending(weights[0], edges[0])
 
 
 def _least(values: Array, k: int) -> Neighbors:

@@ -128,17 +128,17 @@ class Trials:
         graphs = Graphs.on_samples(self.space, samples, self.lists)
         scaled, unit = in_single_precision(graphs, k, _SVD_SPAN if options.svd else _PLAIN_SPAN)
         distances = scaled.pooled(self.landmarks, options.pooling, np.float32)
+        weights = vectors = None
         if not options.svd:
             distances[np.arange(len(self.landmarks)), self.landmarks] = 0
-            embedding, weights, vectors = np.ascontiguousarray(distances.T, np.float64), None, None
+            embedding = np.ascontiguousarray(distances.T, np.float64)
         # Plain distance has no sampling noise to remove, and is what finds clusters of a few rows.
         elif rate == 1 or not options.refine:
-            top = singular_vectors(distances, k, self.rng)[:, :k]
-            embedding, weights, vectors = unit_rows(top), None, None
+            embedding = unit_rows(singular_vectors(distances, k, self.rng)[:, :k])
         else:
             vectors = singular_vectors(distances, k, self.rng)
-            top = vectors[:, :k]
-            embedding, weights = self.neighborhood.smoothed(top), confidence(top)
+            embedding = self.neighborhood.smoothed(vectors[:, :k])
+            weights = confidence(vectors[:, :k])
         evident = _evident_groups(graphs, k) if rate == 1 and options.refine else None
         labels, score = self._partition(embedding, weights) if evident is None else (evident, 0)
         score *= _PLAIN_HANDICAP if rate == 1 else 1

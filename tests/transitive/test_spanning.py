@@ -38,8 +38,8 @@ def method(request, monkeypatch):
     """Inputs small enough for the oracle would otherwise all go to Prim."""
     cost = np.inf if request.param == "prim" else -np.inf
     monkeypatch.setattr("bregcore.transitive.space._BORUVKA_NANOSECONDS", cost)
-    if request.param == "tree":
-        monkeypatch.setattr("bregcore.transitive.search._FEWEST_FOR_A_TREE", 16)
+    if request.param == "scan":
+        monkeypatch.setattr("bregcore.transitive.space.wants_tree", lambda *_: False)
 
 
 @pytest.mark.parametrize("name", SYMMETRIC)

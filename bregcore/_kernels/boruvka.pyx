@@ -14,9 +14,8 @@ import numpy as np
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, nextafter
-from libc.string cimport memcmp
 
-from bregcore._kernels.arrays cimport Matrix, as_matrix, doubles, indices, intp, row_of, rows_at
+from bregcore._kernels.arrays cimport Matrix, as_matrix, doubles, indices, intp, rows_at
 from bregcore._kernels.edges cimport Ends, find_root
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
@@ -138,7 +137,7 @@ cdef class Forest(Job):
         if self.current == START:
             for row in range(start, stop):
                 self.label[row] = parents[row] = self.leads[row] = row
-                self.exits[row], self.lengths[row] = -1, INFINITY
+                self.exits[row] = -1
         elif self.current == PROPOSE:
             for row from start <= row < stop by BATCH:
                 self._propose(row, min(row + BATCH, stop))
@@ -178,9 +177,6 @@ cdef class Forest(Job):
         for t in range(n_stale):
             row = moved[t]
             prefetch(neighbors + moved[min(t + AHEAD, n_stale - 1)] * k)
-            if self.lengths[row] == 0 and self._copies_its_lead(row):
-                leads[row], self.floors[row] = -1, INFINITY
-                continue
             leads[row] = lead = _first_outside(neighbors + row * k, k, label, label[row])
             moved[n_moved], targets[n_moved] = row, lead
             n_moved += lead >= 0
@@ -196,12 +192,6 @@ cdef class Forest(Job):
         for row in leading[:n_offers]:
             self._offer(row)
         return 0
-
-    cdef inline bint _copies_its_lead(self, intp row) noexcept nogil:
-        """A later copy of a row in its component has no edge to offer: it loses every tie."""
-        cdef intp lead = self.leads[row]
-        return not self.rows.sparse and self.ids[lead] < self.ids[row] and not memcmp(
-            row_of(&self.rows, row).data, row_of(&self.rows, lead).data, self.rows.stride)
 
     cdef inline void _offer(self, intp row) noexcept nogil:
         """Make a row its component's exit if its lead is the lightest. Threads may race."""

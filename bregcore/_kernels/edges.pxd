@@ -1,7 +1,8 @@
 # What the spanning tree kernels share. Edges are ordered by weight, then by their lower and higher
 # row. No two are equal in that order, so there is one minimum spanning tree, however it is found.
 
-from bregcore._kernels.arrays cimport Matrix, Row, entry, intp, repeated, row_of, rows_at
+from bregcore._kernels.arrays cimport (
+    Matrix, Row, as_matrix, entry, intp, repeated, row_of, rows_at)
 from bregcore._kernels.form cimport Form
 
 
@@ -17,13 +18,23 @@ cdef inline intp find_root(intp* parents, intp node) noexcept nogil:
     return node
 
 
-cdef inline int weigh(Form form, const Matrix* rows, intp row, const intp* others, intp count,
-                      double* out) except -1 nogil:
-    """The weights of the edges from one row to some others. With no form, rows are distances."""
-    cdef intp t
-    cdef Row distances = row_of(rows, row)
+cdef inline Matrix as_source(rows):
+    """Prepared rows or square distances as they are, and condensed distances as one row."""
+    return as_matrix(rows[None] if len(rows.shape) == 1 else rows)
+
+
+cdef inline int weigh(Form form, const Matrix* source, intp n, intp row, const intp* others,
+                      intp count, double* out) except -1 nogil:
+    """The weights of the edges from one of n rows to some others. With no form they are stored."""
+    cdef intp t, low
+    cdef Row stored = row_of(source, row if source.n == n else 0)
     if form is not None:
-        return form.measure(repeated(rows, row), rows_at(rows, others), count, out)
-    for t in range(count):
-        out[t] = entry(distances, others[t])
+        return form.measure(repeated(source, row), rows_at(source, others), count, out)
+    if source.n == n:
+        for t in range(count):
+            out[t] = entry(stored, others[t])
+    else:
+        for t in range(count):
+            low = min(row, others[t])
+            out[t] = entry(stored, (low * (2 * n - 5 - low) >> 1) + others[t] + row - 1)
     return 0

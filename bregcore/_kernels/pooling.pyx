@@ -13,10 +13,9 @@ import numpy as np
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint64_t
 
-from bregcore._kernels.arrays cimport (
-    Matrix, address, as_matrix, doubles, floats, indices, int32s, intp)
+from bregcore._kernels.arrays cimport Matrix, address, doubles, floats, indices, int32s, intp
 from bregcore._kernels.entries cimport Entry, precedes
-from bregcore._kernels.edges cimport weigh
+from bregcore._kernels.edges cimport as_source, weigh
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport real, vector
@@ -63,7 +62,7 @@ cdef class _Hang(Job):
     cdef double* out_lengths
 
     def __init__(self, Form form, rows, distances, neighbors, lines):
-        self.form, self.rows, self.lines = form, as_matrix(rows), indices(lines)
+        self.form, self.rows, self.lines = form, as_source(rows), indices(lines)
         (self.n, self.k), (self.n_graphs, self.n_places) = distances.shape, lines.shape
         self.distances, self.neighbors = doubles(distances), indices(neighbors)
         self.members = np.zeros((blocks_of(self.n_graphs, 64), self.n), np.int64)
@@ -108,7 +107,7 @@ cdef class _Hang(Job):
     cdef int _weigh_all(self, intp graph, intp row, double* values) except -1 nogil:
         cdef const intp* line = self.lines + graph * self.n_places
         cdef intp place, best = 0
-        weigh(self.form, &self.rows, row, line, self.n_places, values)
+        weigh(self.form, &self.rows, self.n, row, line, self.n_places, values)
         for place in range(self.n_places):
             if precedes(Entry(values[place], line[place]), Entry(values[best], line[best])):
                 best = place

@@ -10,8 +10,8 @@ import numpy as np
 from libc.math cimport INFINITY, NAN
 from libc.string cimport memmove
 
-from bregcore._kernels.arrays cimport Matrix, Row, as_matrix, doubles, entry, indices, intp, row_of
-from bregcore._kernels.edges cimport weigh
+from bregcore._kernels.arrays cimport Matrix, doubles, indices, intp
+from bregcore._kernels.edges cimport as_source, weigh
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.simd cimport (
@@ -41,7 +41,6 @@ cdef class _Prim(Job):
     cdef Form form
     cdef Matrix rows
     cdef intp n, size
-    cdef bint condensed
     cdef const intp* samples
     cdef tuple results
     cdef double* weights
@@ -49,9 +48,7 @@ cdef class _Prim(Job):
     cdef intp* order
 
     def __init__(self, Form form, rows, intp n, samples):
-        self.form, self.n, self.samples = form, n, indices(samples)
-        self.condensed = len(rows.shape) == 1
-        self.rows = as_matrix(rows[None] if self.condensed else rows)
+        self.form, self.rows, self.n, self.samples = form, as_source(rows), n, indices(samples)
         n_trees, m = samples.shape
         weights, edges, order = self.results = (
             np.empty((n_trees, m - 1)), np.empty((n_trees, m - 1, 2), np.int64), samples.copy())
@@ -68,12 +65,8 @@ cdef class _Prim(Job):
         for t in range(room):
             outside.numbers[t] = outside.rows[t] = self.samples[index * m + min(t + 1, m - 1)]
             outside.lengths[t] = outside.ends[t] = INFINITY
-        t = 0
         for step in range(index * (m - 1), (index + 1) * (m - 1)):
-            if self.condensed:
-                _look_up(row_of(&self.rows, 0), self.n, newest, &outside, t, values)
-            else:
-                weigh(self.form, &self.rows, newest, outside.rows, outside.count, values)
+            weigh(self.form, &self.rows, self.n, newest, outside.rows, outside.count, values)
             t = _relax(&outside, self.n, newest, values)
             self.order[step + index + 1] = newest = outside.rows[t]
             self.weights[step] = outside.lengths[t]
@@ -83,22 +76,6 @@ cdef class _Prim(Job):
             if step % 8 == 7 and self.poll(thread):
                 break
         return 0
-
-
-cdef inline void _look_up(Row condensed, intp n, intp row, const Outside* outside, intp n_lower,
-                          double* out) noexcept nogil:
-    """The first `n_lower` rows come before this one, so they are read down its column."""
-    cdef intp t
-    cdef const intp* rows = outside.rows
-    for t in range(n_lower):
-        out[t] = entry(condensed, _row_start(n, rows[t]) + row)
-    for t in range(n_lower, outside.count):
-        out[t] = entry(condensed, _row_start(n, row) + rows[t])
-
-
-cdef inline intp _row_start(intp n, intp row) noexcept nogil:
-    """Where column 0 of a row of a condensed matrix would be."""
-    return (row * (2 * n - 3 - row) >> 1) - 1
 
 
 cdef inline intp _relax(Outside* outside, double n, double newest, double* values) noexcept nogil:

@@ -1,6 +1,7 @@
 """Borůvka's algorithm: every component takes its lightest edge, until one is left."""
 
 from functools import cached_property
+from math import isqrt
 
 import numpy as np
 
@@ -23,8 +24,41 @@ _LIST_LENGTH, _LIST_LENGTH_IN_PLANE = 5, 9
 _NARROW, _NARROW_IF_CHEAP, _NARROW_IF_UNFILTERED, _CHEAP_COLUMN = 2, 7, 16, 0.1
 # Its leaves, and the nodes that it visits whole: bounds prune less as columns are added.
 _NARROW_LEAF_SIZE, _GRAIN_PER_COLUMN = 32, 16
+# Among narrow rows a wider search costs little more, and the floor that it leaves lasts longer.
+_NARROW_OVERREACH = 2
 # Of many doubtful rows, one in this many goes first. What those find limits the others' searches.
 _SCOUT_STRIDE, _FEWEST_FOR_SCOUTS = 32, 1024
+# Among this many times √n rows, those with several copies each make dozens of equal pairs.
+_COPY_SAMPLE, _FEWEST_COPIES = 4, 16
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads hashes evenly
+
+
+def spanning_tree(rows: Array, divergence: Divergence) -> Tree:
+    """The tree of prepared rows, in no order.
+
+    Copies of a row would fill each other's lists, so where there are many they are set aside. Each
+    hangs on its first, which wins all ties, unless distinct rows are at distance 0 too.
+    """
+    n, on_tree = len(rows), wants_tree(rows, divergence)
+    sample = np.random.default_rng(0).choice(n, min(_COPY_SAMPLE * isqrt(n), n), replace=False)
+    if isinstance(rows, np.ndarray) and len(_copies(rows[sample])[0]) >= _FEWEST_COPIES:
+        copies, firsts = _copies(rows)
+        distinct = np.delete(np.arange(n), copies)
+        weights, edges = Boruvka(rows[distinct], divergence, on_tree).tree()
+        if weights.all():
+            edges = np.vstack([distinct[edges], np.column_stack([firsts, copies])])
+            return np.append(weights, np.zeros(len(copies))), edges
+    return Boruvka(rows, divergence, on_tree).tree()
+
+
+def _copies(rows: Array) -> tuple[Indices, Indices]:
+    """Rows that repeat an earlier one, and the first that each repeats. A rare one is missed."""
+    words = rows.view(f"u{rows.itemsize}")
+    hashes = (words ^ words >> 29) @ (np.arange(1, 2 * rows.shape[1], 2, np.uint64) ** 11 * _ODD)
+    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
+    copies = np.flatnonzero(firsts[kinds] != np.arange(len(rows)))
+    copies = copies[(rows[copies] == rows[firsts[kinds[copies]]]).all(axis=1)]
+    return copies, firsts[kinds[copies]]
 
 
 def wants_tree(rows: Array, divergence: Divergence) -> bool:
@@ -33,7 +67,7 @@ def wants_tree(rows: Array, divergence: Divergence) -> bool:
 
 
 class Boruvka:
-    """The searches that a `Forest` asks for, among two or more rows.
+    """The searches that a `Forest` asks for, among some rows.
 
     On a tree, `rows` are in the tree's order, and `ids` names each position.
     """
@@ -50,6 +84,8 @@ class Boruvka:
 
     def tree(self, known: Lists | None = None) -> Tree:
         """The spanning tree, in no order. Lists that are `known` already go by id."""
+        if len(self.rows) == 1:
+            return np.empty(0), np.empty((0, 2), np.int64)
         forest = Forest(self.divergence.form, self.rows, self.ids, *self._lists(known))
         while forest.n_components > 1 and forest.merge(self._settle_doubts(forest)):
             pass
@@ -89,6 +125,8 @@ class Boruvka:
 
     def _search(self, forest: Forest, asked: Indices, reaches: Array) -> None:
         if len(asked):
+            with np.errstate(over="ignore"):
+                reaches = reaches * (_NARROW_OVERREACH if self.is_narrow else 1)
             forest.learn(asked, reaches, *self._outside(forest.labels, asked, 1, reaches))
 
     def _outside(

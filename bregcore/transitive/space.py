@@ -18,7 +18,7 @@ from bregcore._rows.checks import as_floats, as_matrix, float_type, real_array
 from bregcore.divergences import Array, Divergence, Metric, symmetric_divergence
 from bregcore.neighbors.index import Index, tree_pays
 from bregcore.neighbors.scan import Indices, Neighbors, scan_block
-from bregcore.transitive.boruvka import Boruvka, Tree, wants_tree
+from bregcore.transitive.boruvka import Boruvka, Tree, spanning_tree, wants_tree
 from bregcore.transitive.threads import side_by_side
 
 Lines = tuple[Indices, Array]  # each sample's points in line (T, m), and the gaps between them
@@ -27,10 +27,10 @@ Lines = tuple[Indices, Array]  # each sample's points in line (T, m), and the ga
 # for small inputs, which is mostly that of setting its searches up; and the pairs that Borůvka's
 # measures per row.
 _PRIM_NANOSECONDS = 1
-_BORUVKA_NANOSECONDS, _BORUVKA_NANOSECONDS_PER_ROW, _BORUVKA_PAIRS_PER_ROW = 200_000, 300, 16
+_BORUVKA_NANOSECONDS, _BORUVKA_NANOSECONDS_PER_ROW, _BORUVKA_PAIRS_PER_ROW = 150_000, 250, 16
 # A table of all distances takes this long to start, but several threads share the rest.
 _TABLE_NANOSECONDS, _TABLE_THREADS = 30_000, 2
-_LARGEST_TABLE = 3000  # points whose distances may be held all at once, in 72 MB
+_LARGEST_TABLE = 4000  # points whose distances may be held all at once, in 64 MB
 _LARGEST_SIDE_BY_SIDE = 10_000  # a larger sample keeps all threads busy by itself
 _KNOWN_LENGTH = 16  # entries of a list at hand that a sample keeps, which cost only a copy
 # How far a matrix may be from symmetric, by bytes per entry: ten times the rounding of `cdist`.
@@ -70,11 +70,12 @@ class Space(ABC):
 
     @abstractmethod
     def source(self) -> tuple[Form | None, Array]:
-        """What kernels weigh edges by: a form and its rows, or None and the square distances."""
+        """What kernels weigh edges by: a form and its rows, or None and the distances."""
 
-    @abstractmethod
     def tree(self) -> Tree:
         """The minimum spanning tree, ascending, in float64."""
+        weights, edges, _ = prim(*self.source(), self.n, np.arange(self.n)[None])
+        return ascending(weights[0], edges[0])
 
     def lines(self, samples: Indices, lists: Neighbors) -> Lines:
         """Line up each ascending sample (see `line_up`). `lists` are all points' nearest."""
@@ -85,7 +86,7 @@ class Space(ABC):
 class Measured(Space):
     """Prepared rows, dense or sparse."""
 
-    _table: Array | None = None  # the square distances, once they have been worth making
+    _table: Array | None = None  # the condensed distances, once they have been worth making
 
     def __init__(self, rows: Array, divergence: Divergence, dtype: type, n_columns: int) -> None:
         self.rows, self.divergence, self.n_columns = rows, divergence, n_columns
@@ -112,19 +113,21 @@ class Measured(Space):
         return scan_block(Block(self.rows, 0), self.divergence, queries, k)
 
     def square(self) -> Array:
+        return scipy.spatial.distance.squareform(self._condensed())
+
+    def _condensed(self) -> Array:
         # By the direct form, so that these are the very numbers that the trees hold.
         condensed = np.empty(self.n * (self.n - 1) // 2)
         measure_all(self.divergence.form, self.rows, self.rows, condensed)
-        return scipy.spatial.distance.squareform(condensed)
+        return condensed
 
     def source(self) -> tuple[Form | None, Array]:
         return (self.divergence.form, self.rows) if self._table is None else (None, self._table)
 
     def tree(self) -> Tree:
         if self._takes_prim(1, self.n):
-            return _prim_tree(*self.source(), self.n)
-        on_tree = wants_tree(self.rows, self.divergence)
-        return ascending(*Boruvka(self.rows, self.divergence, on_tree).tree())
+            return super().tree()
+        return ascending(*spanning_tree(self.rows, self.divergence))
 
     def lines(self, samples: Indices, lists: Neighbors) -> Lines:
         if self._takes_prim(*samples.shape):
@@ -148,11 +151,11 @@ class Measured(Space):
         by_boruvka = n_trees * (_BORUVKA_NANOSECONDS + per_row * size)
         n_pairs = n_trees * size * size / 2
         by_prim = n_pairs * (_PRIM_NANOSECONDS + pair)
-        making = _TABLE_NANOSECONDS + self.n**2 * (pair / 2 + 1) / _TABLE_THREADS
+        making = _TABLE_NANOSECONDS + self.n**2 / 2 * pair / _TABLE_THREADS
         by_table = n_pairs * _PRIM_NANOSECONDS + (making if self._table is None else 0)
         if self.n > _LARGEST_TABLE or by_table > min(by_prim, by_boruvka):
             return by_prim < by_boruvka
-        self._table = self.square() if self._table is None else self._table
+        self._table = self._condensed() if self._table is None else self._table
         return True
 
 
@@ -203,15 +206,7 @@ class Precomputed(Space):
         return out
 
     def source(self) -> tuple[None, Array]:
-        return None, self._table
-
-    def tree(self) -> Tree:
-        return _prim_tree(None, self.matrix if self.matrix.ndim == 1 else self._table, self.n)
-
-
-def _prim_tree(form: Form | None, rows: Array, n: int) -> Tree:
-    weights, edges, _ = prim(form, rows, n, np.arange(n)[None])
-    return ascending(weights[0], edges[0])
+        return None, self.matrix if self.matrix.ndim == 1 else self._table
 
 
 def _least(values: Array, k: int) -> Neighbors:

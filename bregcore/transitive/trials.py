@@ -131,7 +131,7 @@ class Trials:
         weights = vectors = None
         if not options.svd:
             distances[np.arange(len(self.landmarks)), self.landmarks] = 0
-            embedding = np.ascontiguousarray(distances.T, np.float64)
+            embedding: Array = np.ascontiguousarray(distances.T, np.float64)
         # Plain distance has no sampling noise to remove, and is what finds clusters of a few rows.
         elif rate == 1 or not options.refine:
             embedding = unit_rows(singular_vectors(distances, k, self.rng)[:, :k])

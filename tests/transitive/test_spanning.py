@@ -39,7 +39,7 @@ def method(request, monkeypatch):
     cost = np.inf if request.param == "prim" else -np.inf
     monkeypatch.setattr("bregcore.transitive.space._BORUVKA_NANOSECONDS", cost)
     if request.param == "scan":
-        monkeypatch.setattr("bregcore.transitive.space.wants_tree", lambda *_: False)
+        monkeypatch.setattr("bregcore.transitive.boruvka.wants_tree", lambda *_: False)
 
 
 @pytest.mark.parametrize("name", SYMMETRIC)
@@ -90,6 +90,14 @@ def test_precomputed_with_ties_and_missing_edges(rng):
 def test_copies_are_joined_by_edges_of_length_zero(method):
     X = [[1, 1]] * 3 + [[4, 5]] * 2 + [[4, 7]]
     assert minimum_spanning_tree(X)[0].tolist() == [0, 0, 0, 2, 5]
+
+
+@pytest.mark.parametrize("values", [[3], [0, 1, 2, 5], [0, -0.0, 1], [0, 1e-200, 1]])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_many_copies_and_distinct_rows_at_distance_zero(values, dtype, method, rng):
+    X = rng.choice(values, (300, 2)).astype(dtype)
+    weights, edges = kruskal(squareform(pdist(X, "sqeuclidean")))
+    assert_same_tree(minimum_spanning_tree(X, "sqeuclidean"), (weights.astype(dtype), edges))
 
 
 def test_one_row():

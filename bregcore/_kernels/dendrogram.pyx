@@ -15,6 +15,11 @@ cdef enum:
     EDGES_PER_POLL = 1 << 19  # a tenth of a second
 
 
+cdef union Place:
+    Ends ends
+    Entry entry
+
+
 def ascending(weights, edges):
     """The weights and edges in the order of edges.pxd.
 
@@ -49,14 +54,14 @@ def ascending(weights, edges):
 cdef inline void _sort_run(double* weights, Ends* edges, intp count, intp n) noexcept nogil:
     """Sort edges between n rows, as entries that take the place of their ends."""
     cdef intp t, pair
-    cdef Entry* entries = <Entry*>edges
+    cdef Place* places = <Place*>edges
     if count > 1:
         for t in range(count):
-            entries[t] = Entry(weights[t], edges[t].low * n + edges[t].high)
-        sort_entries(entries, count)
+            places[t].entry = Entry(weights[t], places[t].ends.low * n + places[t].ends.high)
+        sort_entries(<Entry*>places, count)
         for t in range(count):
-            weights[t], pair = entries[t].value, entries[t].index
-            edges[t] = Ends(pair // n, pair % n)
+            weights[t], pair = places[t].entry.value, places[t].entry.index
+            places[t].ends = Ends(pair // n, pair % n)
 
 
 def merges(weights, edges):

@@ -122,9 +122,11 @@ cdef class _Nearby(Job):
         walker.start, walker.home_start, walker.home_stop = start, first, first + count
         self.form.tile(self._packet(start), 2, rows_from(&self.tree.rows, first), count,
                        <vd*>walker.values)
-        for t in range(count):
+        for t in range(HOME_ROWS):
             for lane in range(PACKET):
-                walker.positions[t * PACKET + lane] = first + t
+                walker.positions[t * PACKET + lane] = first + min(t, count - 1)
+        for t in range(count * PACKET, HOME_ROWS * PACKET):
+            walker.values[t] = EMPTY
         for lane in range(PACKET):  # no row is its own neighbour
             walker.values[(min(start + lane, self.n - 1) - first) * PACKET + lane] = EMPTY
         for t in range(2 * self.k + 2):

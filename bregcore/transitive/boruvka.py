@@ -30,7 +30,6 @@ _NARROW_OVERREACH = 2
 _SCOUT_STRIDE, _FEWEST_FOR_SCOUTS = 32, 1024
 # Among this many times √n rows, those with several copies each make dozens of equal pairs.
 _COPY_SAMPLE, _FEWEST_COPIES = 4, 16
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads hashes evenly
 
 
 def spanning_tree(rows: Array, divergence: Divergence) -> Tree:
@@ -54,7 +53,8 @@ def spanning_tree(rows: Array, divergence: Divergence) -> Tree:
 def _copies(rows: Array) -> tuple[Indices, Indices]:
     """Rows that repeat an earlier one, and the first that each repeats. A rare one is missed."""
     words = rows.view(f"u{rows.itemsize}")
-    hashes = (words ^ words >> 29) @ (np.arange(1, 2 * rows.shape[1], 2, np.uint64) ** 11 * _ODD)
+    multipliers = np.random.default_rng(0).integers(2**64, size=rows.shape[1], dtype=np.uint64)
+    hashes = (words ^ words >> 29) @ (multipliers | 1)  # a product alone would lose the high bits
     _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
     copies = np.flatnonzero(firsts[kinds] != np.arange(len(rows)))
     copies = copies[(rows[copies] == rows[firsts[kinds[copies]]]).all(axis=1)]

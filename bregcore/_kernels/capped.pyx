@@ -12,10 +12,11 @@ loses one row at a time, in O(free²).
 import numpy as np
 
 from libc.math cimport INFINITY, hypot, sqrt
+from libc.string cimport memcpy
 
 from bregcore._kernels.arrays cimport doubles, indices, intp
 from bregcore._kernels.parallel cimport Job
-from bregcore._kernels.simd cimport LANES, load_part, splat, store_part, total, vd
+from bregcore._kernels.simd cimport LANES, load, load_part, splat, total, vd
 
 # Relative to M's diagonal: well above the rounding of a pivot, and too small to slow Newton down.
 cdef double RIDGE = 1e-12
@@ -23,6 +24,8 @@ cdef double RIDGE = 1e-12
 cdef double SNAP = 1e-14
 
 cdef enum:
+    # One row is freed at a time for each this many that are free. Most of them stay so.
+    FREE_PER_RELEASE = 16
     PIVOTS_PER_ROW = 20  # a guard against cycling; two or three is usual
 
 
@@ -40,6 +43,9 @@ cdef class _ActiveSet(Job):
     cdef double* M
     cdef double* slopes  # g − Mδ
     cdef double* weights
+    cdef double* start  # the weights at δ = 0
+    cdef double* moves  # the part of δ that `slopes` does not yet show
+    cdef double* pulls  # the free rows' slopes, up to a constant, after all of δ
     cdef double* factor
     cdef double* ones  # factor⁻¹ · 1
     cdef double* step
@@ -50,19 +56,20 @@ cdef class _ActiveSet(Job):
         cdef intp m = len(g)
         if K.shape != (m, m) or len(weights) != m:
             raise ValueError("K, g and weights must agree in size")
-        numbers, places = np.empty((m + 2, m)), np.zeros((2, m), np.int64)
+        numbers, places = np.zeros((m + 5, m)), np.zeros((2, m), np.int64)
         self.result, self.arrays = weights, (K, g, numbers, places)
         self.m, self.cap, self.tolerance = m, cap, tolerance
         self.M, self.slopes, self.weights = doubles(K), doubles(g), doubles(weights)
         self.factor = doubles(numbers)
         self.ones, self.step = self.factor + m * m, self.factor + m * m + m
+        self.start, self.moves, self.pulls = self.step + m, self.step + 2 * m, self.step + 3 * m
+        numbers[m + 2], numbers[m + 4] = weights, g
         self.free = indices(places)
         self.is_free = self.free + m
         self.plan(1, 0, 0)
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp i, blocking, m = self.m
-        cdef double level
+        cdef intp i, m = self.m
         for i in range(m * m):
             self.M[i] += 1
         for i in range(m):
@@ -72,17 +79,35 @@ cdef class _ActiveSet(Job):
                 self.poll(thread)
         if not self.n_free:
             self._release(0)
-        for _ in range(PIVOTS_PER_ROW * m):
+        self._pivot(thread)
+        # The diagonal held the step back a little. Going on from here leaves the square of that.
+        for i in range(m):
+            self.slopes[i] += RIDGE * self.M[i * m + i] * (self.weights[i] - self.start[i])
+        self._update_slopes()
+        return self._pivot(thread)
+
+    cdef int _pivot(self, int thread) except -1 nogil:
+        """Pin the rows that block a step, and then free those that gain most, until none does."""
+        cdef intp i, n_free
+        cdef double level
+        for _ in range(PIVOTS_PER_ROW * self.m):
             self.poll(thread)
             level = self._solve()
-            blocking = self._advance()
-            if blocking >= 0:
-                self._pin(blocking)
+            i = self._advance(level)
+            if i >= 0:
+                self._pin(i)
                 continue
-            i = self._steepest(level)
-            if i < 0:
+            self._update_slopes()
+            n_free = self.n_free
+            while self.n_free <= n_free + n_free // FREE_PER_RELEASE:
+                i = self._steepest(level)
+                if i < 0:
+                    break
+                self._release(i)
+                self.poll(thread)
+            if self.n_free == n_free:
                 break
-            self._release(i)
+        self._update_slopes()
         return 0
 
     cdef void _release(self, intp i) noexcept nogil:
@@ -132,9 +157,9 @@ cdef class _ActiveSet(Job):
         """Find the step that gives all free rows one slope, and return that slope."""
         cdef intp a, softest = 0, f = self.n_free
         cdef double* step = self.step
-        cdef double others = 0, first = self.slopes[self.free[0]]
+        cdef double others = 0, first = self.pulls[self.free[0]]
         for a in range(f):
-            step[a] = self.slopes[self.free[a]] - first
+            step[a] = self.pulls[self.free[a]] - first
         self._forward(step)
         cdef double level = _dot(self.ones, step, f) / _dot(self.ones, self.ones, f)
         _subtract(step, level, self.ones, f)
@@ -151,7 +176,7 @@ cdef class _ActiveSet(Job):
         step[softest] = -others
         return first + level
 
-    cdef intp _advance(self) noexcept nogil:
+    cdef intp _advance(self, double level) noexcept nogil:
         """Take the step as far as the bounds allow. Return the place of the row that stops it."""
         cdef intp a, i, blocking = -1
         cdef double room, move, length = 1
@@ -167,8 +192,17 @@ cdef class _ActiveSet(Job):
                 self.weights[i] = 0
             elif self.weights[i] >= (1 - SNAP) * self.cap:
                 self.weights[i] = self.cap
-            _subtract(self.slopes, move, self.M + i * self.m, self.m)
+            self.moves[i] += move
+            self.pulls[i] += length * (level - self.pulls[i])
         return blocking
+
+    cdef void _update_slopes(self) noexcept nogil:
+        cdef intp i
+        for i in range(self.m):
+            if self.moves[i]:
+                _subtract(self.slopes, self.moves[i], self.M + i * self.m, self.m)
+                self.moves[i] = 0
+        memcpy(self.pulls, self.slopes, self.m * sizeof(double))
 
     cdef intp _steepest(self, double level) noexcept nogil:
         """The row at a bound that gains most by leaving it, or −1."""
@@ -182,14 +216,17 @@ cdef class _ActiveSet(Job):
 
 
 cdef inline double _dot(const double* x, const double* y, intp n) noexcept nogil:
-    cdef intp j
-    cdef vd sums = splat(0)
-    for j from 0 <= j < n by LANES:
-        sums += load_part(x + j, n - j) * load_part(y + j, n - j)
-    return total(sums)
+    cdef intp j, whole = n - n % (2 * LANES)
+    cdef vd even = splat(0), odd = splat(0)
+    for j from 0 <= j < whole by 2 * LANES:
+        even += load(x + j) * load(y + j)
+        odd += load(x + j + LANES) * load(y + j + LANES)
+    for j from whole <= j < n by LANES:
+        even += load_part(x + j, n - j) * load_part(y + j, n - j)
+    return total(even + odd)
 
 
 cdef inline void _subtract(double* x, double multiple, const double* y, intp n) noexcept nogil:
     cdef intp j
-    for j from 0 <= j < n by LANES:
-        store_part(x + j, load_part(x + j, n - j) - multiple * load_part(y + j, n - j), n - j)
+    for j in range(n):
+        x[j] -= multiple * y[j]

@@ -124,8 +124,8 @@ def _lifts(
     """Write u = f + δu and v = g + δv, where f and g are the lifted fills.
 
     Then ⟨u, v⟩ = ⟨δu, δv⟩ + f · Σv + Σδu · g: a sparse product and two dense ones. That adds
-    4 (|f| Σ|v| + |g| Σ|u|) at most to the magnitudes that get rounded, and the sums in it are at most
-    their sides' largest.
+    4 (|f| Σ|v| + |g| Σ|u|) at most to the magnitudes that get rounded, and the sums in it are at
+    most their sides' largest.
     """
     form = divergence.form
     pivot = _inner_value(X, Y, divergence) if form.poles else 0.0

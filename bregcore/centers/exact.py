@@ -17,14 +17,16 @@ from bregcore.centers.result import Ball, Trace
 from bregcore.divergences import Array, Divergence
 from bregcore.divergences.barycenters import Barycenter, Mean
 
-# The rows that a pass adds. They cost little to keep, and usually hold the whole core-set.
-# Very wide rows come in smaller numbers, up to 32 MiB of them.
-_POOL, _LEAST_POOL, _POOL_VALUES = 512, 16, 1 << 22
+# The rows that a pass adds, which cost little and usually hold the whole core-set. There are
+# up to four times as many where passes are long, and fewer of very wide rows: up to 32 MiB.
+_POOL, _ROWS_PER_POOLED, _LEAST_POOL, _POOL_VALUES = 512, 2000, 16, 1 << 22
+# The furthest rows that share the first weights. They hold most of a small core-set.
+_FIRST_ROWS = 24
 # A soft ball with more rows outside than this has four times as many as are in its `_band`.
 _MANY_OUTSIDE = 4096
 # Newton's last step is cheap, so a working set is solved this much more closely than was asked.
 # Not so on sparse rows, where the token weights that keep rows off poles settle a bit per step.
-_INNER_SHARE, _SPARSE_INNER_SHARE = 1e-5, 0.1
+_INNER_SHARE, _SPARSE_INNER_SHARE = 1e-2, 0.1
 # The gap that is close enough while a core-set is still growing, or for a ball that is a start.
 _ROUGH = 1e-3
 # The gap that rounding excuses, as a multiple of what one last place of the centre does.
@@ -65,7 +67,9 @@ def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
 
 def _search(problem: Problem, tol: float, max_iter: int) -> tuple[_Round, Trace]:
     rows = problem.rows
-    pool = _POOL if problem.sparse else max(_LEAST_POOL, min(_POOL, _POOL_VALUES // rows.n_columns))
+    pool = min(max(_POOL, rows.n // _ROWS_PER_POOLED), 4 * _POOL)
+    if not problem.sparse:
+        pool = max(_LEAST_POOL, min(pool, _POOL_VALUES // rows.n_columns))
     if rows.remote and not problem.outside:
         center, found, sample = _start_in_blocks(problem)
         centers, leaders = [], []
@@ -125,7 +129,7 @@ def _first_center(problem: Problem, sample: Indices) -> Array:
 
 
 def _start_in_blocks(problem: Problem) -> tuple[Array, Furthest, Indices]:
-    """The rows that matter to each block's own ball, their mean, and the furthest of them from it.
+    """The rows that matter to each block's own ball, their mean, and their distances from it.
 
     They usually hold the whole core-set, so that one more trip to the blocks ends the search.
     """
@@ -135,7 +139,7 @@ def _start_in_blocks(problem: Problem) -> tuple[Array, Furthest, Indices]:
     working = working_set(problem, sample, 1.0)
     center = working.mean()
     distances = working.distances(center) + (0 if radii is None else radii[sample])
-    first = distances.argmax(0, keepdims=True)
+    first = np.argsort(-distances, kind="stable")
     return center, Furthest(sample[first], distances[first]), sample
 
 
@@ -155,10 +159,13 @@ def _own_core_set(
 
 
 def _first_weights(problem: Problem, found: Furthest, sample: Indices) -> tuple[Indices, Array]:
-    """All the weight on the furthest rows, as far as the cap allows, or on the largest ball."""
+    """All the weight on the furthest rows, or on the largest ball."""
+    if problem.radii is not None:
+        return _joined(np.array([problem.radii.argmax()]), np.ones(1), found.indices, sample)
     if not problem.outside:
-        heavy = found.indices[:1] if problem.radii is None else problem.radii.argmax(0, keepdims=True)
-        return _joined(heavy, np.ones(1), found.indices, sample)
+        first = found.distances[:_FIRST_ROWS]  # of rows that may be copies, one will do
+        heavy = found.indices[: len(first)][np.append(True, first[1:] != first[:-1])]
+        return _joined(heavy, np.full(len(heavy), 1 / len(heavy)), found.indices, sample)
     last = ceil(problem.outside) - 1
     heavy = np.sort(found.indices[: last + 1])
     weights = np.where(heavy == found.indices[last], problem.outside - last, 1) * problem.cap

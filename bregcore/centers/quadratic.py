@@ -130,17 +130,16 @@ def _by_products(
 
 def _project(weights: Array, slopes: Array, stiffness: Array, cap: float, total: float) -> Array:
     """Move each weight by (slope − level)/stiffness, at the level that keeps their total."""
-    from scipy.optimize import brentq  # slow to import, and rarely needed
-
-    def moved(level: float) -> Array:
-        return np.clip(weights + (slopes - level) / stiffness, 0, cap)
-
+    softness = 1 / stiffness
     # At the first level no weight is under the mean, and at the second none is over it.
     levels = slopes + (weights - total / len(weights)) * stiffness
     low, high = levels.min(), levels.max()
-    if not moved(low).sum() > total > moved(high).sum():
-        return np.full_like(weights, total / len(weights))
-    precision = 1e-17 * total / (1 / stiffness).sum()
-    return moved(
-        brentq(lambda level: moved(level).sum() - total, low, high, xtol=precision, maxiter=2000)
-    )
+    level = np.clip(weights @ slopes / total, low, high)
+    while True:  # Newton's method, on a function that is linear by pieces, inside a bracket
+        moved = np.minimum(np.maximum(weights + (slopes - level) * softness, 0), cap)
+        excess = moved.sum() - total
+        low, high = (level, high) if excess > 0 else (low, level)
+        level += excess / (softness @ ((0 < moved) & (moved < cap)))
+        level = level if low < level < high else low / 2 + high / 2
+        if abs(excess) <= 1e-15 * total or not low < level < high:
+            return moved

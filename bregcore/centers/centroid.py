@@ -9,12 +9,15 @@ from numpy.typing import ArrayLike
 from bregcore._checks import as_weights
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows import Block, PerRow, Rows, as_rows, shaped
+from bregcore._rows.sparse import SparseRows
 from bregcore.centers.summary import Labels, summarize
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
-from bregcore.divergences.means import CenterStep, Mean, SteepMean, Summary
+from bregcore.divergences.means import CenterStep, Mean, Summary
 
 # For a centre that is found by iteration: a little above the rounding of its sums.
 _TOLERANCE = 1e-11
+# Gradients within this many decades of 1 can be multiplied by each other.
+_STEEPEST = 100
 
 
 def centroid(
@@ -53,13 +56,12 @@ def centroid(
     step = divergence.center_step()
     rows = as_rows(X, divergence, sparse=True)
     weights = unit_weights(sample_weight, rows.n)[0]
-    start = points_at(rows, [0 if weights is None else int(np.argmax(weights))])
-    if step.at_midpoints:
-        start = centroids(rows, Mean(divergence), start, None, weights)
-    if isinstance(step, SteepMean):
-        center = _steep_centroid(rows, step, start, weights)
+    if change := step.change_of_units():
+        center = _steep_centroid(rows, step, weights, *change)
     else:
-        center = centroids(rows, step, start, None, weights)
+        center = points_at(rows, [0 if weights is None else int(np.argmax(weights))])
+        for each in (Mean(divergence), step) if step.at_midpoints else (step,):
+            center = centroids(rows, each, center, None, weights)
     poles = divergence.poles()
     if poles and poles.of_row:
         prepared = divergence.tabulate(center)
@@ -87,22 +89,54 @@ def _summary(
     return reduce(add, rows.map(summarize, *options))
 
 
-def _steep_centroid(rows: Rows, step: SteepMean, center: Array, weights: Array | None) -> Array:
-    """Where the mean gradient is out of range, a second pass takes the rows relative to peaks."""
-    summary = _summary(rows, step, None, weights, center)
-    if summary.greatest is None or step.in_range(summary):
-        return step(summary, center)
-    peaks = step.peaks(summary.greatest)
-    relative = reduce(add, rows.map(_relative_summary, step, peaks, PerRow(weights)))
-    return summary.boxed(step.redo(step(relative, center), peaks))
+def _steep_centroid(
+    rows: Rows, step: CenterStep, weights: Array | None, undo: np.ufunc, redo: np.ufunc
+) -> Array:
+    """Where the gradients would be out of range, take each column relative to its peak."""
+    assert step.generator is not None
+    peaks = reduce(np.maximum, rows.map(_peaks, PerRow(weights)))
+    with np.errstate(all="ignore"):
+        steep = np.abs(np.log10(step.generator.grad(peaks))) > _STEEPEST
+    units = np.where(steep & (peaks != 0), peaks, redo.identity)
+    if (units == redo.identity).all():
+        return centroids(rows, step, peaks, None, weights)
+
+    def one_pass(center: Array) -> Summary:
+        options = rows.divergence, PerRow(weights), step, center, undo, units
+        return reduce(add, rows.map(_relative_summary, *options))
+
+    return redo(step.settle(one_pass, undo(peaks, units), _TOLERANCE), units)
+
+
+def _peaks(block: Block, weights: Array | None) -> Array:
+    """The greatest entry of each column, of shape (1, d), among the rows that count."""
+    data = block.data if weights is None else block.data[np.flatnonzero(weights)]
+    if not len(data):
+        return np.full((1, data.shape[1]), -np.inf)
+    peaks = data.stored.max(axis=0).toarray() if isinstance(data, SparseRows) else data.max(axis=0)
+    return np.array(peaks, np.float64, ndmin=2)
 
 
 def _relative_summary(
-    block: Block, step: SteepMean, peaks: Array, weights: Array | None
+    block: Block,
+    divergence: Divergence,
+    weights: Array | None,
+    step: CenterStep,
+    center: Array,
+    undo: np.ufunc,
+    units: Array,
 ) -> Summary:
+    data = block.data
     with np.errstate(over="ignore"):  # only rows of weight 0 exceed the peaks
-        relative = Block(step.undo(block.data, peaks), block.start)
-    return summarize(relative, step.generator, weights, step, peaks, None)
+        if not isinstance(data, SparseRows):
+            data = undo(data, units)
+        elif undo(0, units).any():  # the rows would become dense
+            raise overflow(divergence)
+        else:
+            data = SparseRows(
+                data.with_values(undo(data.values, units[0, data.columns])), data.fills
+            )
+    return summarize(Block(data, block.start), divergence, weights, step, center, None)
 
 
 def _any_unreached(

@@ -45,6 +45,8 @@ class JensenStep(CenterStep):
             points[summary.means == 0] = 0  # which halving would only approach
         if self.generator.norm:
             points = scaled(points, 1, centers)
+        elif self.generator.kind:
+            points = summary.boxed(points)
         return summary.pinned(points)
 
     def settle(self, summarize: Callable[[Array], Summary], centers: Array, tol: float) -> Array:

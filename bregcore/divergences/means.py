@@ -83,6 +83,15 @@ class CenterStep(ABC):
     @abstractmethod
     def __call__(self, summary: Summary, centers: Array) -> Array: ...
 
+    def change_of_units(self) -> tuple[np.ufunc, np.ufunc] | None:
+        """An operation on a column that the centre follows, and its inverse, if it may need one.
+
+        The gradients eˣ and xᵖ can leave the range of floats while the centre does not.
+        """
+        kind = self.generator and self.generator.kind
+        changes = {"exponential": (np.subtract, np.add), "power": (np.divide, np.multiply)}
+        return changes.get(kind or "")
+
     def settle(self, summarize: Callable[[Array], Summary], centers: Array, tol: float) -> Array:
         """The best centres for fixed clusters, given a function that makes a pass over them."""
         return self(summarize(centers), centers)
@@ -122,25 +131,8 @@ class GradientMean(CenterStep):
             points = summary.boxed(points)
         return summary.pinned(scaled(points, 1, centers) if self.unit_sums else points)
 
-
-class SteepMean(GradientMean):
-    """The same, for a gradient that can leave the range of floats while the centre does not.
-
-    The mean commutes with a shift (for eˣ) or a scaling (for a power): `undo`, then `redo`.
-    """
-
-    def __init__(self, generator: "Bregman", *, shifts: bool) -> None:
-        super().__init__(generator)
-        self.shifts = shifts
-        self.undo: np.ufunc = np.subtract if shifts else np.divide
-        self.redo: np.ufunc = np.add if shifts else np.multiply
-
-    def in_range(self, summary: Summary) -> bool:
-        assert summary.gradients is not None
-        return bool(((1e-280 < summary.gradients) & (summary.gradients < np.inf)).all())
-
-    def peaks(self, greatest: Array) -> Array:
-        return greatest if self.shifts else np.where(greatest > 0, greatest, 1)
+    def change_of_units(self) -> tuple[np.ufunc, np.ufunc] | None:
+        return None if self.unit_sums else super().change_of_units()
 
 
 class Direction(CenterStep):

@@ -9,7 +9,6 @@ from bregcore._kernels.prepare import least_and_greatest
 from bregcore._kernels.separable import SeparableForm
 from bregcore.divergences.bregman import BuiltIn
 from bregcore.divergences.domain import NON_NEGATIVE, POSITIVE, UNIT_INTERVAL, Array
-from bregcore.divergences.means import CenterStep, Mean, SteepMean
 from bregcore.divergences.poles import Poles
 
 # A column comes near zero if its least value is below this share of its usual ones.
@@ -152,9 +151,6 @@ class Exponential(Separable):
     def grad_inverse(self, gradients: Array) -> Array:
         return np.log(gradients)
 
-    def center_step(self) -> CenterStep:
-        return SteepMean(self, shifts=True) if self.is_reversed else Mean(self)
-
 
 class Logistic(Separable):
     generator_name = kind = "logistic"
@@ -219,6 +215,3 @@ class Power(Separable):
 
     def grad_inverse(self, gradients: Array) -> Array:
         return gradients ** (1 / (self.p - 1))
-
-    def center_step(self) -> CenterStep:
-        return SteepMean(self, shifts=False) if self.is_reversed else Mean(self)

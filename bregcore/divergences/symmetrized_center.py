@@ -58,6 +58,9 @@ class SymmetrizedStep(CenterStep):
             best = np.argmin([cost(start) for start in starts], axis=0)
             return summary.pinned(_descend(cost, starts[best, np.arange(len(best))]))
 
+    def change_of_units(self) -> tuple[np.ufunc, np.ufunc] | None:
+        return None if self.A.any() or self.B.any() else super().change_of_units()
+
 
 class _Cost:
     """The cost of each cluster's centre. A column with a row on a pole stays at its mean."""

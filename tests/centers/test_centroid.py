@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from catalog import MAKERS
+from scipy import sparse
 from scipy.optimize import brentq, minimize
 from scipy.special import lambertw, logsumexp
 from scipy.stats import gmean, hmean, pmean
@@ -56,11 +57,26 @@ def test_the_table_of_means(metric, mean, scale, rng):
     np.testing.assert_allclose(centroid(X * scale, metric), mean(X) * scale, rtol=1e-8)
 
 
-@pytest.mark.parametrize("offset", [-900, 0, 900])
-def test_the_exponential_mean_keeps_its_range(offset, rng):
+@pytest.mark.parametrize("offset", [-2000, 0, 900])
+def test_exponential_means_keep_their_range(offset, rng):
     X = rng.normal(offset, 3, (50, 3))
+    X[0, 0] = -1e6
     expected = logsumexp(X, axis=0) - np.log(50)
     np.testing.assert_allclose(centroid(X, "reverse_exponential"), expected, rtol=1e-12)
+    expected = 2 * (logsumexp(X / 2, axis=0) - np.log(50))
+    np.testing.assert_allclose(centroid(X, bc.JensenBregman("exponential")), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "family", [bc.Power.reversed, bc.JensenBregman, lambda base: bc.SymmetrizedBregman(base, 0, 0)]
+)
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_centroids_of_powers_follow_each_columns_units(family, layout, rng):
+    metric, units = family(bc.Power(3)), np.array([1e-200, 1, 1e200, 1])
+    X = rng.integers(0, 5, (20, 4)) * [1, 1, 1, 0]
+    np.testing.assert_allclose(
+        centroid(layout(X * units), metric), centroid(X, metric) * units, 1e-9
+    )
 
 
 @pytest.mark.parametrize("n_zeros", [1, 30, 300])

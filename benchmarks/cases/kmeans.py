@@ -78,10 +78,34 @@ def _seeding(shape: tuple[int, int, int]) -> Race:
     return Race(ours, {"scikit-learn": partial(scikit_learn_seeds, X, k, 0)}, check)
 
 
+def narrow_counts(n: int, d: int, per_row: int) -> Any:
+    """Random counts with the 32-bit indices that scikit-learn needs."""
+    X = random_counts(n, d, per_row)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    return X
+
+
+def scikit_learn_defaults(X: Any, k: int) -> Any:
+    from sklearn.cluster import KMeans
+
+    return KMeans(k, random_state=0).fit(X)
+
+
+def _sparse_defaults() -> Race:
+    """Counts with no clusters to find, on which Hartigan's moves take longest to settle."""
+    X = narrow_counts(20_000, 10_000, 100)
+
+    def check(ours: Any, peers: dict[str, Any]) -> str:
+        assert ours.converged
+        return f"{ours.n_iter} iterations to their {peers['scikit-learn, Euclidean'].n_iter_}"
+
+    ours = partial(kmeans, X, 20, "kl_simplex", random_state=0)
+    return Race(ours, {"scikit-learn, Euclidean": partial(scikit_learn_defaults, X, 20)}, check)
+
+
 def _sparse(iterations: int = 2) -> Race:
     """From rows with a floor. Two iterations, since scikit-learn stops there on these counts."""
-    X = random_counts(100_000, 50_000, 100)
-    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # for scikit-learn
+    X = narrow_counts(100_000, 50_000, 100)
     start = X[:50].toarray() + 100 / 50_000
 
     def check(ours: Any, peers: dict[str, Any]) -> str:
@@ -108,4 +132,8 @@ CASES = [
         Case(f"kmeans, js, {name}", partial(_lloyd, shape, "js"), 1 / 3),
         Case(f"kmeans_plusplus, {name}", partial(_seeding, shape), 3),
     )
-] + [Case("kmeans, kl_simplex, sparse 100,000 × 50,000, k = 50", _sparse, 2)]
+]
+CASES += [
+    Case("kmeans, kl_simplex, sparse 100,000 × 50,000, k = 50", _sparse, 2),
+    Case("kmeans, kl_simplex, sparse 20,000 × 10,000, k = 20, all defaults", _sparse_defaults),
+]

@@ -8,14 +8,20 @@ from math import inf
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 import bregcore
 from bregcore import get_divergence
 
-from ..cases.kmeans import ITERATIONS, faiss_kmeans, scikit_learn, scikit_learn_seeds
+from ..cases.kmeans import (
+    ITERATIONS,
+    faiss_kmeans,
+    narrow_counts,
+    scikit_learn,
+    scikit_learn_defaults,
+    scikit_learn_seeds,
+)
 from ..grid import METRICS, SYMMETRIC, Setting, Sweep
-from ..harness import Call, Race, random_counts
+from ..harness import Call, Race
 
 WITH_CENTERS = [name for name in METRICS if name != "chebyshev"]
 FOR_COUNTS = ["sqeuclidean", "cosine", "kl", "kl_simplex", "hellinger", "jensenshannon"]
@@ -25,12 +31,6 @@ PER_ROW = 30  # entries in a sparse row
 def _rivals(setting: Setting, **peers: Call) -> dict[str, Call]:
     prefix = "" if "euclidean" in setting.metric else "limit: "
     return {prefix + name: peer for name, peer in peers.items()}
-
-
-def _by_default(X: Any, k: int) -> Any:
-    from sklearn.cluster import KMeans
-
-    return KMeans(k, random_state=0).fit(X)
 
 
 def _iterations(setting: Setting) -> Race:
@@ -54,13 +54,11 @@ def _iterations(setting: Setting) -> Race:
 def _defaults(setting: Setting, X: Any = None) -> Race:
     X = setting.rows() if X is None else X
     ours = partial(bregcore.kmeans, X, setting.k, setting.metric, random_state=0)
-    return Race(ours, _rivals(setting, sklearn=partial(_by_default, X, setting.k)))
+    return Race(ours, _rivals(setting, sklearn=partial(scikit_learn_defaults, X, setting.k)))
 
 
 def _sparse_defaults(setting: Setting) -> Race:
-    X = random_counts(setting.n, 10 * setting.d + PER_ROW, PER_ROW)
-    parts = X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)  # for scikit-learn
-    return _defaults(setting, sparse.csr_array(parts, X.shape))
+    return _defaults(setting, narrow_counts(setting.n, 10 * setting.d + PER_ROW, PER_ROW))
 
 
 def _seeding(setting: Setting) -> Race:

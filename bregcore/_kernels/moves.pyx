@@ -4,23 +4,24 @@ A cluster with weight W, column sums S and total T = ΣS costs T log W − Σ S 
 a constant per row. That stays finite when a row brings a new column, so zeros block no move. A
 row's *price* in a cluster is what it adds to that cost, and it gains by moving to a lower price.
 
-Rows are CSR. Prices are estimated for all clusters at once from a float32 copy of the sums, which
+Rows are CSR. Prices are bounded for all clusters at once from a float32 copy of the sums, which
 has a line per column with the clusters side by side. A move is made only on prices in float64.
 A *mirrored* table goes on with as many columns again, for 1 − x, which costs a row O(d).
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY, M_LN2, fabs
+from libc.math cimport INFINITY, M_E, M_LN2, fabs
+from libc.math cimport log as scalar_log
 from libc.stdint cimport int32_t
 from libc.string cimport memset
 
-from bregcore._kernels.arrays cimport Sparse, doubles, floats, indices, int32s, intp
+from bregcore._kernels.arrays cimport Sparse, aligned, doubles, floats, indices, int32s, intp
 from bregcore._kernels.elementary cimport log
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    FLOAT_LANES, LANES, lane_of, load, load_f, load_part, prefetch, splat, splat_f, store, store_f,
-    to_floats, total, vd, vf, vi, vmax, vmax_f, widen)
+    FLOAT_LANES, LANES, lane_of, less_f, load, load_f, load_part, prefetch, splat, splat_f, store,
+    store_f, to_floats, total, vd, vf, vi, vmax, vmax_f, where_f, widen)
 
 cdef enum:
     TASK_ROWS = 64
@@ -29,8 +30,10 @@ cdef enum:
 
 # A move must gain this share of the mass involved: above the rounding of any x log x.
 cdef double LEAST_GAIN = 1e-12
-# The least entry of an estimate, as a share of the whole mass. Quotients then stay in range.
-cdef float FLOOR = 1e-30
+# The least entry in float32, as a share of the whole mass. Its square is still in range.
+cdef float FLOOR = 1e-18
+# The error of `_rough_log`, beyond the rounding of its result.
+cdef double ROUGH = 3e-5
 
 
 cdef struct Entries:
@@ -49,7 +52,9 @@ class Table:
         self.weights, self.totals = np.ones((2, blocks_of(k, WIDEST) * WIDEST))
         self.weights[:k], self.totals[:k] = weights, self.sums.sum(axis=1)
         self.unit = max(self.totals[:k].sum(), 1e-300)
-        self.lines = np.zeros((self.sums.shape[1], len(self.weights)), np.float32)
+        size = self.sums.shape[1] * len(self.weights)
+        self.lines = aligned(4 * size).view(np.float32).reshape(-1, len(self.weights))
+        self.lines[:, k:] = 0
         np.divide(self.sums.T, self.unit, out=self.lines[:, :k], casting="same_kind")
 
 
@@ -85,7 +90,7 @@ cdef class Moves(Job):
         """For each row, the most that it can gain per unit of weight if it alone moves."""
         bounds = np.full(self.n, -np.inf)
         self.bounds = doubles(bounds)
-        self._run(0.2 * (self.rows.starts[self.n] + self.n * self.n_mirrored) * self.stride)
+        self._run(0.15 * (self.rows.starts[self.n] + self.n * self.n_mirrored) * self.stride)
         return bounds
 
     def make(self):
@@ -103,20 +108,22 @@ cdef class Moves(Job):
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef double* prices = <double*>self.scratch(thread)
         cdef double* spare = prices + self.stride
-        cdef intp i, c, own
-        cdef double error, least
+        cdef intp i, c, own, rival
+        cdef double present, least
         cdef Entries row
         for i in range(index * TASK_ROWS, min((index + 1) * TASK_ROWS, self.n)):
             own, row = self.labels[i], self._entries(i, spare + self.stride + self.n_columns)
             if not 0 < row.weight * (1 + 1e-9) < self.weights[own]:  # a cluster's last row stays
                 continue
-            error, least = self._estimate(row, own, prices, <float*>spare), INFINITY
+            self._bound(row, own, prices, <float*>spare)
+            present, prices[own], rival, least = prices[own], INFINITY, own, INFINITY
             for c in range(self.k):
-                least = min(least, INFINITY if c == own else prices[c])
+                if prices[c] < least:
+                    rival, least = c, prices[c]
             if self.bounds:
-                self.bounds[i] = (prices[own] - least + 2 * error) / row.weight
-            elif least < prices[own] + 2 * error:
-                self.labels[i] = self._move(row, own, prices, least + 2 * error, spare)
+                self.bounds[i] = (present - least) / row.weight
+            elif least < present:
+                self.labels[i] = self._move(row, own, rival, prices, spare)
             if row.count * self.k > 1 << 14 and self.poll(thread):
                 break
         return 0
@@ -139,47 +146,53 @@ cdef class Moves(Job):
             values[row.columns[t]] -= row.values[t]
         return Entries(d + row.count, columns, values, row.weight, row.weight * d)
 
-    cdef double _estimate(self, Entries row, intp own, double* prices,
-                          float* growths) noexcept nogil:
-        """Write the row's prices, but for a term that they share, and return a bound on the error.
+    cdef void _bound(self, Entries row, intp own, double* prices, float* logs) noexcept nogil:
+        """Write an upper bound on the row's price in its own cluster, and lower ones in the rest.
 
-        In units of 2^−24 of an entry v, each term's own rounding is under 64 (1 + |log v|), and
-        adding them up costs one unit of their sum per entry. The floor moves a term by 70 FLOOR.
+        An entry v adds v (1 + ½ log(S² + Sv + a v²)) to S log S, where a rises from 1/e² at S = 0
+        towards 1/6. In float32, each logarithm is within ROUGH and 8 units of its size and of 1,
+        and adding them up costs a unit per entry. The floor moves a term by under 50 FLOOR.
         """
         cdef intp c, t, stride = self.stride
-        cdef float* owned = growths + stride  # 1 in the row's own cluster, which it first leaves
+        cdef float* owned = logs + stride  # 1 in the row's own cluster, which it first leaves
         cdef const float* line
         cdef const float* later
         cdef double scale = row.weight / self.unit, size = 0
-        cdef vf value, sums
-        cdef vd inside
-        memset(growths, 0, 2 * stride * sizeof(float))
+        cdef vf v, least, most, inside, sums, zero = splat_f(0)
+        memset(logs, 0, 2 * stride * sizeof(float))
         owned[own] = 1
         for t in range(row.count):
-            value = splat_f(max(<float>(scale * row.values[t]), FLOOR))
+            v = splat_f(max(<float>(scale * row.values[t]), FLOOR))
+            least, most = v * v * splat_f(1 / (M_E * M_E)), v * v * splat_f(1 / 6.0)
             line = self.lines + row.columns[t] * stride
             later = self.lines + row.columns[min(t + AHEAD, row.count - 1)] * stride
             for c from 0 <= c < self.k by FLOAT_LANES:
                 prefetch(later + c)
-                sums = load_f(line + c) - value * load_f(owned + c)
-                store_f(growths + c, load_f(growths + c) + _rough_growth(sums, value))
+                inside = load_f(owned + c)
+                sums = vmax_f(load_f(line + c) - v * inside, zero)
+                # The sums are at most 1, so `most` goes to the other clusters where S > 0.
+                store_f(logs + c, load_f(logs + c) + v * _rough_log(
+                    sums * (sums + v) + where_f(less_f(inside, sums), most, least)))
+        for c in range(self.k):
+            size = max(size, fabs(logs[c]) * self.unit)
+        cdef double error = ((row.count + 8) * 2.0 ** -24 * (size + 3 * row.mass)
+                             + ROUGH * row.mass + 50 * FLOOR * row.count * self.unit)
+        cdef double shared = row.mass * (1 + scalar_log(self.unit))
+        cdef vd left
         for c from 0 <= c < self.k by LANES:
-            inside = widen(owned + c)
-            store(prices + c, _spread(load(self.totals + c) - inside * row.mass,
-                                      load(self.weights + c) - inside * row.weight, row)
-                  - widen(growths + c) * self.unit)
-        for c in range(self.k):
-            size = max(size, fabs(growths[c]))
-        return ((row.count + 64) * 2.0 ** -24 * (size * self.unit + 2 * row.mass)
-                + 70 * FLOOR * row.count * self.unit)
+            left = widen(owned + c)
+            store(prices + c, _spread(load(self.totals + c) - left * row.mass,
+                                      load(self.weights + c) - left * row.weight, row)
+                  - (shared + 0.5 * self.unit * widen(logs + c)) + (2 * left - 1) * error)
 
-    cdef intp _move(self, Entries row, intp own, const double* estimates, double limit,
+    cdef intp _move(self, Entries row, intp own, intp rival, const double* bounds,
                     double* buffer) noexcept nogil:
-        """Move the row to the cheapest cluster with an estimate up to `limit`, if that gains."""
-        cdef intp c, best = own
+        """Move the row to its cheapest cluster, trying the one with the least bound first."""
+        cdef intp c, turn, best = own
         cdef double price, present = self._price(row, own, True, buffer), least = present
-        for c in range(self.k):
-            if c != own and estimates[c] <= limit:
+        for turn in range(self.k):
+            c = (rival + turn) % self.k
+            if bounds[c] < least:
                 price = self._price(row, c, False, buffer)
                 if price < least - LEAST_GAIN * (self.totals[own] + self.totals[c]):
                     best, least = c, price
@@ -225,24 +238,11 @@ cdef inline vd _spread(vd totals, vd weights, Entries row) noexcept nogil:
     return _times_log(totals + row.mass, weights + row.weight) - _times_log(totals, weights)
 
 
-cdef inline vf _rough_growth(vf sums, vf added) noexcept nogil:
-    """What v adds to S log S, as v (log(S + v) + log q/(q − 1)) with q = 1 + v/S.
-
-    Unlike the difference itself, this keeps its digits where S is far above v.
-    """
-    sums = vmax_f(sums, splat_f(1e-7 * FLOOR))
-    cdef vf after = sums + added
-    cdef vf q = vmax_f(after / sums, splat_f(1 + 2.0 ** -23))
-    return added * _rough_log(after) + added / (q - splat_f(1)) * _rough_log(q)
-
-
 cdef inline vf _rough_log(vf x) noexcept nogil:
-    """log x for a normal x > 0, within 2e-6 of its size. A cast of a vector keeps its bits."""
+    """log x for a normal x > 0. A cast of a vector keeps its bits."""
     cdef vi exponent = (<vi>x - 0x3f3504f3) >> 23  # which leaves a mantissa from √½ to √2
     cdef vf f = <vf>(<vi>x - exponent * (1 << 23)) - splat_f(1)
-    # log(1 + f)/f, interpolated at the seven Chebyshev points of that range.
-    cdef vf g = f * f
-    cdef vf low = splat_f(1.00000103) - f * splat_f(0.50000877)
-    cdef vf middle = splat_f(0.33313563) - f * splat_f(0.24920336)
-    cdef vf high = splat_f(0.20525444) - f * splat_f(0.1857384) + g * splat_f(0.11657806)
-    return to_floats(exponent) * splat_f(M_LN2) + f * (low + g * (middle + g * high))
+    # log(1 + f)/f, interpolated at the five Chebyshev points of that range.
+    cdef vf high = splat_f(0.3366878) - f * (splat_f(0.2701023) - f * splat_f(0.1734863))
+    return (to_floats(exponent) * splat_f(M_LN2)
+            + f * (splat_f(0.9999622) - f * splat_f(0.4995021) + f * f * high))

@@ -1,51 +1,45 @@
-"""The command, from a CSV file to a CSV file, beside NumPy's reader and writer around the function.
+"""The command from CSV to CSV, start-up included, beside a script that calls the same function."""
 
-Both run in this process, since starting Python and importing cost them the same.
-"""
-
-import io
-from collections.abc import Callable
-from contextlib import redirect_stderr
+import subprocess
+import sys
 from functools import partial
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
-
-import bregcore
-from bregcore.cli import main
 
 from ..grid import Setting, Sweep
 from ..harness import Race
 
-# For each command line: the function that gives its table, and about how many cells it has a row.
-JOBS: dict[str, tuple[Callable[..., Any], Callable[[Setting], int]]] = {
-    "ball --rows": (lambda X: bregcore.enclosing_ball(X).distances(X), lambda s: 3),
-    "neighbors -k 5": (lambda X: np.hstack(bregcore.knn(X, None, 5)), lambda s: 20 + s.n // 100),
-    "cluster -k 3": (lambda X: bregcore.kmeans(X, 3, random_state=0).labels, lambda s: 2),
-    "distances": (lambda X: bregcore.cdist(X, X), lambda s: s.n),
+SCRIPT = """
+import numpy as np, bregcore as bc
+X = np.loadtxt("rows.csv", delimiter=",", ndmin=2)
+np.savetxt("out.csv", {}, delimiter=",")
+"""
+JOBS = {
+    "ball --rows": "bc.enclosing_ball(X).distances(X)",
+    "neighbors -k 5": "np.hstack(bc.knn(X, None, 5))",
+    "cluster -k 3": "bc.kmeans(X, 3, random_state=0).labels",
+    "distances": "bc.cdist(X, X)",
 }
 
 
 def _race(line: str, setting: Setting) -> Race:
-    folder = TemporaryDirectory()  # removed once the race is
+    folder = TemporaryDirectory()  # it lasts as long as the race does
     np.savetxt(Path(folder.name, "rows.csv"), setting.rows(), "%.8g", ",")
 
-    def ours() -> None:
-        source, target = (str(Path(folder.name, name)) for name in ("rows.csv", "out.csv"))
-        with redirect_stderr(io.StringIO()):
-            assert main([*line.split(), source, "--no-header", "-o", target]) == 0
+    def python(*arguments: str) -> None:
+        command = [sys.executable, *arguments]
+        subprocess.run(command, cwd=folder.name, check=True, capture_output=True)
 
-    def by_hand() -> None:
-        X = np.loadtxt(Path(folder.name, "rows.csv"), delimiter=",", ndmin=2)
-        np.savetxt(Path(folder.name, "out.csv"), JOBS[line][0](X), delimiter=",")
-
-    return Race(ours, {"NumPy": by_hand})
+    ours = partial(python, "-m", "bregcore", *f"{line} rows.csv --no-header -o out.csv".split())
+    return Race(ours, {"script": partial(python, "-c", SCRIPT.format(JOBS[line]))})
 
 
 def _cost(line: str, s: Setting) -> float:
-    return np.inf if s.n < 100 else 4e-7 * s.n * (s.d + JOBS[line][1](s))
+    written = s.n if line == "distances" else 20
+    return inf if s.n < 100 else 2e-7 * s.n * (s.d + written)
 
 
 SWEEPS = [

@@ -28,6 +28,8 @@ cdef double CONDITION = 1e5
 # The margins that are tried at a dead end. The first is far more than a flat side's rounding, and
 # yet few queries fall so near the hull.
 cdef double LEAST_MARGIN = 1e-6, MARGIN_GROWTH = 8, GREATEST_MARGIN = 1e6
+# The error in a rate, as a share of the extent.
+cdef double RATE_ROUNDING = 16 * DBL_EPSILON
 # A query is surely outside if it is beyond the hull by this many times any rounding.
 cdef double SAFETY = 1000
 # From a cell that is outside the hull, a start is sought these shares of the way to the middle.
@@ -147,23 +149,31 @@ cdef double _margin(Cloud cloud, Walker* walker, double altitude) noexcept nogil
     return INFINITY
 
 
+cdef double _place_corners(Cloud cloud, Face* face, Simplex simplex) noexcept nogil:
+    """Write the vertices' offsets from the first one, and return the greatest length."""
+    cdef double square = 0
+    cdef intp i
+    for i in range(face.width + 1):
+        cloud.offset(rows_of(simplex, face.width)[i], simplex, corner(face, i))
+        square = max(square, dot(corner(face, i), corner(face, i), face.stride))
+    return sqrt(square)
+
+
 cdef bint _invert(Cloud cloud, Face* face, Simplex simplex) noexcept nogil:
     """Fill in a simplex's origin and gradients from its rows, and say if they can be trusted."""
     cdef intp i, j, width = face.width
-    cdef double extent = 0
     cdef double* along = face.spare
     cloud.offset(rows_of(simplex, width)[0], simplex, simplex)  # from zero, as it starts out
+    cdef double extent = _place_corners(cloud, face, simplex)
     face.size = 0
     for i in range(width + 1):
-        cloud.offset(rows_of(simplex, width)[i], simplex, corner(face, i))
-        extent = max(extent, dot(corner(face, i), corner(face, i), face.stride))
         add_vertex(face, i)
     for j in range(width):
         for i in range(width):
             along[i] = face.basis[i * face.stride + j]
         affine_weights(face, along)
         for i in range(width):
-            if not along[i] * along[i] * extent < CONDITION * CONDITION:
+            if not fabs(along[i]) * extent < CONDITION:
                 return False
             gradient_of(simplex, i + 1, width)[j] = along[i]
             gradient_of(simplex, 0, width)[j] -= along[i]
@@ -176,12 +186,9 @@ cdef double _circumscribe(Cloud cloud, Walker* walker, Simplex simplex,
     cdef Sphere* sphere = &walker.sphere
     cdef Face* face = &walker.face
     cdef intp i, j, _, width = face.width, stride = face.stride
-    cdef double power, extent = 0
+    cdef double power, extent = _place_corners(cloud, face, simplex)
     memcpy(sphere.origin, simplex, width * sizeof(double))
     memset(sphere.slope, 0, stride * sizeof(double))
-    for i in range(width + 1):
-        cloud.offset(rows_of(simplex, width)[i], simplex, corner(face, i))
-        extent = max(extent, dot(corner(face, i), corner(face, i), stride))
     # Each gradient clears the power of one vertex. A second pass removes the first one's rounding.
     for _ in range(2):
         for i in range(1, width + 1):
@@ -194,5 +201,5 @@ cdef double _circumscribe(Cloud cloud, Walker* walker, Simplex simplex,
     set_scaled(sphere.direction, -altitude, sphere.direction, stride)
     sphere.plane = dot(sphere.direction, corner(face, vertex == 0), stride)
     sphere.level, sphere.reach = 0, INFINITY
-    sphere.ahead = sphere.behind = 16 * DBL_EPSILON * sqrt(extent)
+    sphere.ahead = sphere.behind = RATE_ROUNDING * extent
     return altitude

@@ -6,9 +6,9 @@ names the line and the option that settles it.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise, zip_longest
 from typing import NamedTuple
 
 from bregcore.cli.console import counted, listed
@@ -22,6 +22,9 @@ _MISSING = re.compile(r"\W*|[-+]?(nan|inf|infinity)|#?n/?a|null|none|#.*[!?]", r
 # Titles of columns that tell rows apart or class them, which are not coordinates even if numeric.
 _LABEL_TITLE = re.compile(r"(.*[ _.])?id|index|name|sample|label|class|target|unnamed: 0")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d*)?|(\.\d{3})+)")
+
+
+Cells = Sequence[str]
 
 
 class Record(NamedTuple):
@@ -51,9 +54,9 @@ def find_layout(head: list[Record], separator: str, reading: Reading) -> Layout:
     remarks = [f"skipped the title on line {line}" for line, _ in head[:start]]
 
     first, rest = head[start], head[start + 1 :]
-    titles: list[str] = []
-    if _is_header(first, rest, width) if reading.header is None else reading.header:
-        titles = _titles(first.cells, rest, width, separator)
+    titles, below = [], _columns(rest, width)
+    if _is_header(first, below) if reading.header is None else reading.header:
+        titles = _titles(first.cells, below, separator)
         if titles[0] == "#" and separator == " " and reading.header is None:
             raise ValueError(
                 f"line {first.line} may be a comment, or titles of which '#' is the first. Pass "
@@ -72,27 +75,35 @@ def find_layout(head: list[Record], separator: str, reading: Reading) -> Layout:
     if not body:
         raise ValueError(f"there are no rows below the header on line {first.line}.")
 
-    numbers, names, left_out = _roles(body, width, titles, reading)
+    columns = _columns(body, width)
+    numbers, names, left_out = _roles(columns, titles, reading)
+    if not numbers:
+        raise ValueError(
+            f"found no column of numbers: line {body[0].line} is {listed(body[0].cells)[:80]!r}. "
+            "See --separator and --columns."
+        )
     called = [column_name(j + 1, titles[j] if titles else None) for j in range(width)]
     if names is not None:
         remarks.append(f"names from {called[names]}")
     if left_out:
         remarks.append(f"left out {listed([called[j] for j in left_out])}")
-    decimal_comma = (reading.decimal or _decimal_mark(body, numbers, separator)) == "comma"
-    if decimal_comma:
+    cells = [cell for j in numbers for cell in columns[j]]
+    if decimal_comma := (reading.decimal or _decimal_mark(cells, body, separator)) == "comma":
         remarks.append("decimal commas")
     return Layout(separator, body[0].line, width, titles, numbers, names, decimal_comma, remarks)
 
 
-def _column(records: list[Record], j: int) -> list[str]:
-    return [cells[j] for _, cells in records if j < len(cells)]
+def _columns(records: list[Record], width: int) -> list[Cells]:
+    """The first `width` columns, in which the short rows have empty cells."""
+    padded = zip_longest(*(cells for _, cells in records), [""] * width, fillvalue="")
+    return [column[:-1] for column in islice(padded, width)]
 
 
-def _has_number(cells: list[str]) -> bool:
+def _has_number(cells: Cells) -> bool:
     return any(map(NUMERIC.fullmatch, cells))
 
 
-def _is_text(cells: list[str]) -> bool:
+def _is_text(cells: Cells) -> bool:
     return not _has_number(cells) and not all(map(_MISSING.fullmatch, cells))
 
 
@@ -100,18 +111,17 @@ def _is_title(cells: list[str]) -> bool:
     return len(cells) == 1 and not _has_number(cells)
 
 
-def _is_header(first: Record, rest: list[Record], width: int) -> bool:
-    """Whether the first row has words where the others have numbers."""
-    numeric = [j for j in range(width) if _has_number(_column(rest, j))]
+def _is_header(first: Record, below: list[Cells]) -> bool:
+    """Whether the first row has words where the columns below it have numbers."""
+    numeric, width = [j for j, column in enumerate(below) if _has_number(column)], len(below)
     if not numeric:
         return _is_text(first.cells)
-    below = ([cells[j] for j in numeric if j < len(cells)] for _, cells in [first, *rest])
-    above = next(below)
+    above = [first.cells[j] for j in numeric if j < len(first.cells)]
     unnamed_frame = width > 2 and first.cells == ["", *_positions(width - 1)]  # as pandas writes it
     if _is_text(above) or unnamed_frame:
         return True
     titles_the_names = 0 not in numeric and _LABEL_TITLE.fullmatch(folded(first.cells[0]))
-    if titles_the_names or _may_be_numbered(above, below):
+    if titles_the_names or _may_be_numbered(above, [below[j] for j in numeric]):
         raise ValueError(
             f"line {first.line} ({listed(first.cells)}) may be the titles of the columns or a row "
             "of data. Pass --header or --no-header."
@@ -119,37 +129,36 @@ def _is_header(first: Record, rest: list[Record], width: int) -> bool:
     return False
 
 
-def _may_be_numbered(above: list[str], rows: Iterator[list[str]]) -> bool:
+def _may_be_numbered(above: list[str], below: list[Cells]) -> bool:
     """Whether a row of numbers looks like titles: positions, wavelengths or years."""
     if not all(map(str.isdecimal, above)) or any(int(a) >= int(b) for a, b in pairwise(above)):
         return False
-    below = list(rows)
-    stands_out = not any(all(map(str.isdecimal, row)) for row in below)
+    stands_out = not any(all(map(str.isdecimal, row)) for row in zip(*below, strict=True))
     if above == _positions(len(above)):
         return len(above) > 2 or (len(above) == 2 and stands_out)
-    return len(above) > 2 and len(below) > 2 and stands_out
+    return len(above) > 2 and len(below[0]) > 2 and stands_out
 
 
 def _positions(n: int) -> list[str]:
     return list(map(str, range(n)))
 
 
-def _titles(cells: list[str], rest: list[Record], width: int, separator: str) -> list[str]:
+def _titles(cells: list[str], below: list[Cells], separator: str) -> list[str]:
+    width, names = len(below), list(below[0])
     if cells[0] == "#" and len(cells) > width:  # numpy.savetxt marks its header as a comment
         return cells[1:]
     titles = [cells[0].removeprefix("# "), *cells[1:]]
-    if len(titles) == width - 1 and separator in " \t":  # R gives its row names no title
-        names = _column(rest, 0)
-        if _is_text(names) or names == _positions(len(names) + 1)[1:]:
-            return ["", *titles]
+    untitled_first = len(titles) == width - 1 and separator in " \t"  # as R leaves its row names
+    if untitled_first and (_is_text(names) or names == _positions(len(names) + 1)[1:]):
+        return ["", *titles]
     return titles
 
 
 def _roles(
-    body: list[Record], width: int, titles: list[str], reading: Reading
+    columns: list[Cells], titles: list[str], reading: Reading
 ) -> tuple[list[int], int | None, list[int]]:
     """The columns of numbers, the column of names, and those that were left out unasked."""
-    columns = [_column(body, j) for j in range(width)]
+    width = len(columns)
     text = [j for j in range(width) if _is_text(columns[j])]
     titled = [
         j
@@ -169,27 +178,20 @@ def _roles(
         if more:
             raise ValueError("--names takes one column.")
         numbers = [j for j in numbers if j != names]
-    if not numbers:
-        raise ValueError(
-            f"found no column of numbers: line {body[0].line} is {listed(body[0].cells)[:80]!r}. "
-            "See --separator and --columns."
-        )
     left_out = [j for j in labels if j != names and reading.columns is None]
     return numbers, names, left_out
 
 
-def _decimal_mark(body: list[Record], numbers: list[int], separator: str) -> str:
+def _decimal_mark(cells: Cells, body: list[Record], separator: str) -> str:
     """Point or comma. A mark that only ever stands where one for thousands would is in doubt."""
-    found = [(line, cells[j]) for line, cells in body for j in numbers if j < len(cells)]
-    with_commas = [(line, cell) for line, cell in found if "," in cell and NUMERIC.fullmatch(cell)]
-    marked = with_commas
+    marked = with_commas = [cell for cell in cells if "," in cell and NUMERIC.fullmatch(cell)]
     # Points part thousands only in the regions that avoid commas between cells. A table that is
     # merely rounded to three places has no bare whole numbers.
-    if not with_commas and separator != "," and any(cell.isdecimal() for _, cell in found):
-        marked = [(line, cell) for line, cell in found if "." in cell]
+    if not with_commas and separator != "," and any(map(str.isdecimal, cells)):
+        marked = [cell for cell in cells if "." in cell]
     mark = "comma" if with_commas else "point"
-    if marked and all(_THOUSANDS.fullmatch(cell) for _, cell in marked):
-        line, cell = marked[0]
+    if marked and all(map(_THOUSANDS.fullmatch, marked)):
+        line, cell = next((line, marked[0]) for line, row in body if marked[0] in row)
         raise ValueError(
             f"line {line}: the {mark} in {cell!r} may separate thousands. Save the numbers without "
             f"such separators, or pass --decimal {mark} if it is a decimal mark."

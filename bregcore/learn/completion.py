@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array
-from bregcore.learn.patches import Patches, Tangent, blocks, from_axes, on_axes
-from bregcore.learn.samples import private_generator
+from bregcore.learn.patches import Patches, Tangent, from_axes, on_axes
+from bregcore.learn.samples import blocks, private_generator
 from bregcore.neighbors.scan import Indices
 
 Mask = NDArray[np.bool_]

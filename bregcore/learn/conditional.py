@@ -12,6 +12,7 @@ from math import log, log1p, pi
 import numpy as np
 
 from bregcore.divergences import Array
+from bregcore.learn.samples import blocks
 from bregcore.neighbors.scan import Indices
 
 # The rows in a window, and the Gaussians' widths as shares of its spread, that are tried. Width 1
@@ -22,8 +23,8 @@ _WIDTHS = (*0.5 ** np.arange(0, 7, 0.75), 0.0)
 _PROBES = 256
 # The narrowest Gaussian, so that a repeated or determined value has a finite density.
 _LEAST_DEVIATION = 1e-6
-# Queries at a time: with the largest window, 2 MiB to an array.
-_BLOCK = 512
+# About this many arrays the size of a block's windows are alive at once.
+_ARRAYS = 8
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,7 @@ class Conditional:
 
     def log_density(self, given: Array, values: Array) -> Array:
         result = np.empty(len(given))
-        for start in range(0, len(given), _BLOCK):
-            block = slice(start, start + _BLOCK)
+        for block in blocks(len(given), _ARRAYS * self._size):
             window = self._window(given[block], self._size, self._sloped)
             result[block] = self._log_mixture(window, self._width, values[block])
         return result
@@ -70,8 +70,7 @@ class Conditional:
     def sample(self, given: Array, rng: np.random.Generator) -> Array:
         result = rng.standard_normal(len(given))
         narrow = np.flatnonzero(rng.random(len(given)) >= self._broad_share)
-        for start in range(0, len(narrow), _BLOCK):
-            block = narrow[start : start + _BLOCK]
+        for block in (narrow[span] for span in blocks(len(narrow), _ARRAYS * self._size)):
             window = self._window(given[block], self._size, self._sloped)
             centers, deviations = window.gaussians(self._width)
             chosen = centers[np.arange(len(block)), rng.integers(self._size, size=len(block))]

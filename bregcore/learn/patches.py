@@ -4,7 +4,6 @@ A patch cuts across a curved surface: too deep at its middle and too high at its
 blended with the same kernel and reach as they were fitted with, so those errors cancel.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from bregcore._checks import check_fits
 from bregcore.divergences import Array
-from bregcore.learn.samples import private_generator
+from bregcore.learn.samples import blocks, private_generator
 from bregcore.neighbors import BallTree, knn
 from bregcore.neighbors.scan import Indices
 
@@ -35,8 +34,6 @@ _MOST_BLENDED = 48
 _RIDGE = 2e-3
 # Trees are kept for this many choices of known columns. Further ones get a search of their own.
 _MOST_TREES = 8
-# Values in the largest array of a step: 16 MiB.
-_BLOCK_VALUES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -117,11 +114,6 @@ def on_axes(axes: Array, vectors: Array) -> Array:
 
 def from_axes(axes: Array, coordinates: Array) -> Array:
     return np.einsum("mda,ma->md", axes, coordinates)
-
-
-def blocks(n_rows: int, values_per_row: int) -> Iterator[slice]:
-    size = max(1, _BLOCK_VALUES // values_per_row)
-    return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 def _kernel(distances: Array) -> Array:

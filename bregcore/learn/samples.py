@@ -1,5 +1,6 @@
-"""Checks of the arguments that the learning tools share."""
+"""What the learning tools share: checks of their arguments, and ways through samples."""
 
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
@@ -9,6 +10,9 @@ from numpy.typing import ArrayLike
 from bregcore._checks import as_matrix
 from bregcore.divergences import Array
 from bregcore.divergences.domain import FINITE
+
+# Values in the largest array of a step: 16 MiB.
+_BLOCK_VALUES = 1 << 21
 
 
 def as_samples(X: ArrayLike, argument: str, needed_by: str, least_rows: int = 0) -> Array:
@@ -27,6 +31,11 @@ def as_probability(value: Any, argument: str) -> float:
     if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise ValueError(f"{argument} must be above 0 and below 1, but it is {value!r}.")
     return float(value)
+
+
+def blocks(n_rows: int, values_per_row: int) -> Iterator[slice]:
+    size = max(1, _BLOCK_VALUES // values_per_row)
+    return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 def private_generator() -> np.random.Generator:

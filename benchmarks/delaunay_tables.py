@@ -9,6 +9,7 @@ import os
 import sys
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,7 +20,6 @@ from benchmarks.cases.interpolation import five_neighbors, held_out, ours, rms
 from benchmarks.timing import best_time, prepare_machine
 from bregcore.learn.interpolation import DelaunayInterpolator
 
-# No more than the fewest points, so that hardly any two share a simplex.
 N_QUERIES = 1000
 
 
@@ -32,7 +32,8 @@ def growth(largest: int) -> None:
         for n in sizes:
             f = DelaunayInterpolator(rng.random((n, d)), rng.random(n))
             with threadpool_limits(1):
-                cells.append(f"{best_time(partial(f, Q), 0.02)[0] / N_QUERIES * 1e6:.1f} µs")
+                first, again = timeit(partial(f, Q), number=1), best_time(partial(f, Q), 0.02)[0]
+            cells.append(f"{first / N_QUERIES * 1e6:.1f}, {again / N_QUERIES * 1e6:.2f}")
         print(f"| {d} | {' | '.join(cells)} |")
 
 

@@ -26,8 +26,11 @@ _LEAF_SIZE = 32
 _FEW_QUERIES = 64
 # The simplices per point that random points have, by the number of columns.
 _SIMPLICES_PER_POINT = {1: 1, 2: 2, 3: 7, 4: 32, 5: 190, 6: 1300, 7: 10_000, 8: 80_000}
-# A mesh of up to this many simplices is soon explored, so it serves calls of any size.
-_SMALL_MESH = 1 << 16
+# A mesh of up to this size is soon explored and takes some tens of megabytes, so it serves every
+# call. A larger one serves calls with at least as many queries.
+_SMALL_MESH = 1 << 18
+# Until there are this many times more, searches take most of the time, and sorting speeds them up.
+_DENSE = 8
 
 
 class DelaunayInterpolator:
@@ -64,8 +67,9 @@ class DelaunayInterpolator:
     Notes
     -----
     Building takes O(nd log n) time and O(nd) memory. For a fixed d, a query takes O(log n) expected
-    time; in many dimensions it takes a few passes over the points. Where the triangulation is not
-    unique, as on a grid, all queries see the same one, so the interpolant is continuous.
+    time; in many dimensions it takes a few passes over the points. In few, the simplices that are
+    found are kept for later queries. Where the triangulation is not unique, as on a grid, all
+    queries see the same one, so the interpolant is continuous.
 
     References
     ----------
@@ -196,13 +200,11 @@ class DelaunayInterpolator:
         queries, project = charted.coordinates, self.outside == "project"
         if charted.off_flat is not None and not project:
             queries[charted.off_flat] = nan
-        mesh = order = None
-        if self._n_simplices <= max(_SMALL_MESH, len(queries)):
-            if self._mesh is None:
-                self._mesh = Mesh(self._cloud, 2 * int(self._n_simplices))
-            mesh = self._mesh
-        elif len(queries) >= _FEW_QUERIES:
-            order = spatial_order(self._tree, queries)  # so that they share the cache
+        size, mesh, order = self._n_simplices * queries.shape[1] / 2, None, None
+        if size <= max(_SMALL_MESH, len(queries)):
+            mesh = self._mesh = self._mesh or Mesh(self._cloud, 2 * int(self._n_simplices))
+        if size > _SMALL_MESH and _FEW_QUERIES <= len(queries) < _DENSE * size:
+            order = spatial_order(self._tree, queries)
         return self._cloud, mesh, queries, order, charted.noise, project
 
 

@@ -1,4 +1,5 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
@@ -233,6 +234,7 @@ def test_a_dense_grid_of_queries_in_three_columns(rng, n):
     assert_allclose(DelaunayInterpolator(X, y)(Q), LinearNDInterpolator(X, y)(Q), atol=1e-10)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_nan_can_propagate_as_in_scipy(rng):
     X, y, Q = rng.random((60, 2)), rng.random((60, 2)), rng.random((900, 2))
     y[::9, 0] = Q[::7, 1] = np.nan
@@ -430,12 +432,12 @@ def test_layouts_pickling_and_later_changes(rng):
 
 @pytest.mark.parametrize(("n", "d", "m"), [(300, 2, 50_000), (500, 7, 300)])
 def test_threads_do_not_change_the_bits(rng, n, d, m):
-    f = DelaunayInterpolator(rng.random((n, d)), rng.random(n), outside="project")
-    Q = rng.random((m, d))
+    X, y, Q = rng.random((n, d)), rng.random(n), rng.random((m, d))
     with threadpool_limits(1):
-        alone = f(Q)
-    with threadpool_limits(2):
-        assert_array_equal(f(Q), alone)
+        alone = DelaunayInterpolator(X, y, outside="project")(Q)
+    with threadpool_limits(2), ThreadPoolExecutor(3) as pool:
+        for result in pool.map(DelaunayInterpolator(X, y, outside="project"), [Q] * 3):
+            assert_array_equal(result, alone)
 
 
 def test_ctrl_c_stops_it(rng, assert_interruptible):

@@ -21,7 +21,7 @@ from bregcore.neighbors.index import Index
 _NAME = "DelaunayInterpolator"
 _NAN_WAY_OUT = 'Drop that row, or build the interpolator with nan_policy="propagate".'
 # Quickest in 2 and 3 columns, building included, and within a tenth of that in more.
-_LEAF_SIZE = 32
+_LEAF_SIZE = 64
 # Fewer queries than this are not worth sorting.
 _FEW_QUERIES = 64
 # The simplices per point that random points have, by the number of columns.

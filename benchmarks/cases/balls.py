@@ -33,7 +33,8 @@ def cvxpy_kl(X: Any) -> float:
 def check_radius(tolerance: float, ours: Any, theirs: dict[str, float]) -> str:
     for radius in theirs.values():
         np.testing.assert_allclose(ours.radius, radius, tolerance)
-    return f"{ours.n_iter + 1} passes, gap {1 - ours.lower_bound / ours.radius:.0e}"
+    gap = (ours.objective - ours.lower_bound) / (ours.objective or 1)
+    return f"{ours.n_iter + 1} passes, gap {gap:.0e}"
 
 
 def _euclidean(n: int, d: int) -> Race:

@@ -13,9 +13,9 @@ from ..cases.balls import check_radius, miniballcpp
 from ..grid import METRICS, Setting, Sweep
 from ..harness import Race, repeated
 
-WALKABLE = [name for name in METRICS if isinstance(get_divergence(name).squared(), Bregman)]
-# Zeros all over leave the last of these no finite ball.
-EXACT = [name for name in [*WALKABLE, "js", "jensenshannon"] if name != "reverse_kl_simplex"]
+WALKS = [name for name in METRICS if isinstance(get_divergence(name).squared(), Bregman)]
+WALKS.remove("reverse_kl_simplex")  # zeros all over leave it no finite ball
+EXACT = [*WALKS, "js", "jensenshannon"]
 STEPS = 100
 
 
@@ -78,7 +78,7 @@ SWEEPS = [
     Sweep("ball exact", _exact, _cost, EXACT),
     Sweep("ball nu", _soft, _cost, EXACT),
     Sweep("ball radii", _with_radii, _cost, ["euclidean"]),
-    Sweep("ball bbc", _walk, lambda setting: 10 * _cost(setting), EXACT[:-2]),
+    Sweep("ball bbc", _walk, lambda setting: 10 * _cost(setting), WALKS),
     Sweep("channel_capacity", _capacity, _cost, ["kl_simplex"]),
     Sweep("geometric_median", _median, _cost, ["euclidean"]),
 ]

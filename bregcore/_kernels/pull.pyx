@@ -9,10 +9,12 @@ import numpy as np
 from libc.math cimport INFINITY
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Row, as_matrix, doubles, entries, indices, intp, repeated, row_of, rows_from)
+    Matrix, as_matrix, doubles, entries, indices, intp, repeated, row_of, rows_from)
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.simd cimport LANES, load_part, splat, store_part, vd
+from bregcore._kernels.simd cimport (
+    LANES, at_most, bits, equal, first_lanes, largest, less, load, load_part, lowest_bit, mask,
+    splat, store, store_part, total, vd, where)
 
 cdef enum:
     TASK_VALUES = 1 << 16
@@ -54,44 +56,50 @@ cdef class _Pull(Job):
                   (self.rows.width + LANES) * sizeof(double))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef double distances[CHUNK]
-        cdef double shares[CHUNK]
+        cdef double shares[CHUNK]  # first each row's distance, and then its weight over that
         cdef intp start, t, j, n, d = self.rows.width, nearest = 0
         cdef intp stop = min((index + 1) * self.block, self.rows.n)
         cdef double* pull = <double*>self.scratch(thread)
-        cdef double weight, distance, cost = 0, stiffness = 0, held = 0, least = INFINITY
-        cdef Row center = row_of(&self.center, 0)
-        cdef vd origin, part
+        cdef double least = INFINITY
+        cdef vd weight, distance, share, cost = splat(0), stiffness = splat(0), held = splat(0)
+        cdef mask apart
         for j in range(d):
             pull[j] = 0
         for start from index * self.block <= start < stop by CHUNK:
             n = min(CHUNK, stop - start)
-            self.form.measure(rows_from(&self.rows, start), repeated(&self.center, 0), n, distances)
-            for t in range(n):
-                weight = self.weights[start + t] if self.weights else 1
-                distance, shares[t] = distances[t] * self.per_scale, 0
-                if not weight:
-                    continue
-                if distance < least:
-                    least, nearest = distance, start + t
-                if distance < TOUCHING:
-                    held += weight
-                else:
-                    shares[t] = weight / distance
-                    cost += weight * distance
-                    stiffness += shares[t]
+            self.form.measure(rows_from(&self.rows, start), repeated(&self.center, 0), n, shares)
+            for t from 0 <= t < n by LANES:
+                weight = (load_part(self.weights + start + t, n - t) if self.weights
+                          else where(first_lanes(n - t), splat(1), splat(0)))
+                distance = where(less(splat(0), weight), load(shares + t) * self.per_scale,
+                                 splat(INFINITY))
+                if bits(less(distance, splat(least))):
+                    least = -largest(-distance)
+                    nearest = start + t + lowest_bit(bits(equal(distance, splat(least))))
+                apart = at_most(splat(TOUCHING), distance)
+                share = where(apart, weight / distance, splat(0))
+                store(shares + t, share)
+                held += where(apart, splat(0), weight)
+                cost += where(less(splat(0), weight), weight * distance, splat(0))
+                stiffness += share
             for j from 0 <= j < d by LANES:
-                origin, part = entries(center, j, d), splat(0)
-                for t in range(n):
-                    if shares[t]:
-                        part += shares[t] * (
-                            (entries(row_of(&self.rows, start + t), j, d) - origin)
-                            * self.per_scale)
-                store_part(pull + j, load_part(pull + j, d - j) + part, d - j)
+                store_part(pull + j, load_part(pull + j, d - j) + self._pull(start, n, j, shares),
+                           d - j)
 
         cdef double* sums = self.out_sums + index * (3 + d)
-        sums[0], sums[1], sums[2] = cost, stiffness, held
+        sums[0], sums[1], sums[2] = total(cost), total(stiffness), total(held)
         for j in range(d):
             sums[3 + j] = pull[j]
         self.out_least[index], self.out_nearest[index] = least, nearest
         return 0
+
+    cdef inline vd _pull(self, intp start, intp n, intp j, const double* shares) noexcept nogil:
+        """The sum of share · (x − c) over n rows, in the columns from j on."""
+        cdef intp t, d = self.rows.width
+        cdef vd origin = entries(row_of(&self.center, 0), j, d), latest = splat(0), other = splat(0)
+        cdef vd gap
+        for t in range(n):
+            if shares[t]:  # two sums take turns, so that neither waits for its last addition
+                gap = (entries(row_of(&self.rows, start + t), j, d) - origin) * self.per_scale
+                latest, other = other + shares[t] * gap, latest
+        return latest + other

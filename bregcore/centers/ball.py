@@ -70,7 +70,8 @@ def enclosing_ball(
     Notes
     -----
     Each move costs one pass, O(nd). "exact" also spends O(m²d + m³) per Newton step on a core-set
-    of m rows, and keeps a copy of those and a few hundred others; with `nu`, of about 2 nu · n.
+    of m rows, and keeps a copy of those and a few hundred others. With `nu`, the rows far outside
+    need no copy under a Bregman divergence.
 
     References
     ----------

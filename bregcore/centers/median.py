@@ -17,7 +17,7 @@ from bregcore.centers.furthest import furthest, prepared, spread_sample
 from bregcore.divergences import Array, Divergence, get_divergence
 
 # The search starts at the column medians of this many rows, which outliers do not move.
-_SAMPLE = 255
+_SAMPLE = 63
 _MEMORY = 10
 # A move that changes the gradient by less than this share of it says nothing of the curvature.
 _LEAST_CURVATURE = 1e-10
@@ -100,7 +100,7 @@ def geometric_median(
     Notes
     -----
     Limited-memory BFGS from Weiszfeld's step. The Hessian is within a factor of 2 of Weiszfeld's
-    bound on it in all directions but one, so a few dozen O(nd) passes suffice. X is not copied.
+    bound on it in all directions but one, so about a dozen O(nd) passes suffice. X is not copied.
 
     Examples
     --------
@@ -118,7 +118,7 @@ def geometric_median(
         total, sample = weights.sum(), counted[spread_sample(len(counted), _SAMPLE)]
 
     with single_threaded_blas(), np.errstate(all="ignore"):
-        start = 2 * np.median(points_at(rows, sample) / 2, axis=0)
+        start = np.sort(points_at(rows, sample), axis=0)[len(sample) // 2].copy()
         reach = furthest(rows, start).distances[0]
         if reach == np.inf:
             raise ValueError("the distances between the rows of X overflow. Scale the data down.")
@@ -136,10 +136,12 @@ def geometric_median(
 def _descend(field: _Field, site: _Site, tolerance: float, max_iter: int) -> tuple[_Site, bool]:
     corners: dict[int, _Site | None] = {}  # the rows looked at so far; None once visited
     history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)  # moves, and changes of gradient
-    least, idle, noise = np.inf, 0, False
+    least, idle, noise, quick = np.inf, 0, False, True
     for _ in range(max_iter):
-        # The cost has a corner at each row, which descent would only ever approach.
-        if not site.held and site.nearest not in corners:
+        # The cost has a corner at each row, which descent would only ever approach. A look at one
+        # costs a pass, so it waits until descent slows down or ends.
+        due = not quick or norm(site.descent) <= tolerance
+        if due and not site.held and site.nearest not in corners:
             corners[site.nearest] = field.at(points_at(field.rows, np.array([site.nearest]))[0])
         if (corner := corners.get(site.nearest)) and not site.held and _is_lower(corner, site):
             corners[site.nearest] = None
@@ -157,6 +159,7 @@ def _descend(field: _Field, site: _Site, tolerance: float, max_iter: int) -> tup
         rounding, residual = 2 * norm(np.spacing(site.point) / field.scale), norm(moved.descent)
         noise = bool(norm(step) <= rounding or least <= residual <= rounding * moved.stiffness)
         idle = idle + noise if noise or least <= residual else 0
+        quick = bool(residual < norm(site.descent) / 2) and not noise
         site, least = moved, min(least, float(residual))
     return site, False
 

@@ -1,11 +1,10 @@
-"""Print the passes that each algorithm makes over a Dask array, and the bytes that travel.
+"""Print the trips that each algorithm makes to a Dask scheduler, and the bytes that travel.
 
 Bytes are the pickled arguments and results of every task, summed over the blocks.
 """
 
 import pickle
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 from unittest.mock import patch
 
@@ -32,22 +31,22 @@ def main() -> None:
         ),
     }
     tally: Counter[str] = Counter()
-    one_pass = DaskRows.map
+    one_trip = DaskRows._on_blocks
 
-    def counted(rows: DaskRows, function: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        results = list(one_pass(rows, function, *args, **kwargs))
-        sent = len(pickle.dumps((args, kwargs))) * N_BLOCKS
-        tally.update(passes=1, sent=sent, returned=len(pickle.dumps(results)))
-        return iter(results)
+    def counted(rows: DaskRows, function: Any, arguments: dict[int, Any], number: Any) -> Any:
+        results = one_trip(rows, function, arguments, number)
+        sent = sum(len(pickle.dumps(each)) for each in arguments.values())
+        tally.update(trips=1, sent=sent, returned=len(pickle.dumps(results)))
+        return results
 
     print(f"{N_ROWS:,} × {N_COLUMNS} topic rows ({X.nbytes / 1e6:.0f} MB) in {N_BLOCKS} blocks\n")
-    print("| job | passes | sent | returned |\n|---|---|---|---|")
-    with patch.object(DaskRows, "map", counted):
+    print("| job | trips | sent | returned |\n|---|---|---|---|")
+    with patch.object(DaskRows, "_on_blocks", counted):
         for name, job in jobs.items():
             tally.clear()
             job()
             sent, returned = (f"{tally[key] / 1e6:.2g} MB" for key in ("sent", "returned"))
-            print(f"| {name} | {tally['passes']} | {sent} | {returned} |")
+            print(f"| {name} | {tally['trips']} | {sent} | {returned} |")
 
 
 if __name__ == "__main__":

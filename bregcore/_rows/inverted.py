@@ -48,8 +48,14 @@ def index_pays(X: Array, Y: Array, divergence: Divergence, column_nanoseconds: f
     saved = n_pairs * (d * column_nanoseconds - 1) - _SETUP_NANOSECONDS
     if saved < 0 or not can_index(divergence):
         return False
-    samples = (rows[:: max(1, len(rows) // _SAMPLE_ROWS)] for rows in (X, Y))
-    left, right = ((rows != fills_of(rows, divergence)[:, None]).mean(axis=0) for rows in samples)
+
+    def stored(rows: Array, n_sampled: int) -> Array:
+        sample = rows[:: len(rows) // n_sampled + 1]
+        return sample != fills_of(sample, divergence)[:, None]
+
+    if all(stored(rows, 3).mean() > 0.9 for rows in (X, Y)):  # a glance settles most input
+        return False
+    left, right = (stored(rows, _SAMPLE_ROWS).mean(axis=0) for rows in (X, Y))
     conversion = (len(X) + len(Y)) * d + _ENTRY_NANOSECONDS * (len(X) * left + len(Y) * right).sum()
     return bool(saved > conversion + 2 * n_pairs * (left * right).sum())
 

@@ -39,7 +39,7 @@ _SEEDINGS = {
 }
 # Where zeros shut rows out, seeds are little better than random, and one start is a gamble. So
 # there are more while they are cheap: while non-zeros × clusters × starts stays under this work.
-_STARTS_AMONG_ZEROS, _WORK_AMONG_ZEROS = 8, 5_000_000
+_STARTS_AMONG_ZEROS, _WORK_AMONG_ZEROS = 10, 8_000_000
 # A start this close to unit size is a float32 centre from an earlier run, and is left as it is.
 _UNIT_SIZE = 1e-6
 
@@ -118,7 +118,7 @@ def kmeans(
         The default is "k-means++", or "k-means||" for a Dask array. An array holds centres: they
         are scaled to unit size if the rows are, but not smoothed.
     n_init : int, optional
-        Starts, of which the best is returned. The default is 1, or up to 8 on small input where
+        Starts, of which the best is returned. The default is 1, or up to 10 on small input where
         zeros shut rows out of clusters. An `init` array is one start.
     max_iter : int
     tol : float

@@ -126,7 +126,9 @@ def _place_unreached(rows: Any, divergence: Divergence, centers: Array, labels: 
     labels[unreached] = 0
     if poles is None:  # an overflow, which leaves nothing to rank by
         return
-    stays_sparse = isinstance(rows, SparseRows) and not poles.mirrored
+    # Mirrored rows have no zeros to skip, and a few short rows are quicker dense.
+    is_large = len(unreached) * centers.shape[1] > _CHUNK_VALUES
+    stays_sparse = isinstance(rows, SparseRows) and is_large and not poles.mirrored
     size = max(1, _CHUNK_VALUES // (len(centers) if stays_sparse else sum(centers.shape)))
     targets = SparseRows.from_dense(centers, divergence).stored if stays_sparse else centers
     for start in range(0, len(unreached), size):

@@ -1,11 +1,12 @@
 """The passes of seeding. Each row's *potential* is its weight times its divergence to the seeds.
 
 A block that stays in memory keeps those divergences and folds in only the new seeds. Any other
-works them out again, and gets the same bits. Each pass is for `Problem.map`.
+works them out again, and gets the same bits.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 from uuid import UUID, uuid4
 
 import numpy as np
@@ -15,12 +16,11 @@ from bregcore._kernels.seed import Potential
 from bregcore._kernels.strips import Strips
 from bregcore._rows import Block
 from bregcore.cluster.assignment import kept, lift_pays, lifted, nearest, nearest_with_values
+from bregcore.cluster.problem import Problem
 from bregcore.divergences import Array, Divergence
 
 # The two kinds of potential: the weight of a row at inf, and the weighted value of any other.
 UNREACHED, FINITE = 0, 1
-
-Weights = Array | None
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,10 @@ class Seeds:
         self.table[self.count : count] = centers
         return type(self)(self.run, self.table, count)
 
+    def ask(self, problem: Problem, method: Callable[..., Any], *args: Any) -> Iterator[Any]:
+        """One pass: each block's answer to a method of `Share`."""
+        return problem.map(_answer, self, method, args)
+
 
 class _State:
     """One block's potential under the first `count` seeds of a run."""
@@ -59,92 +63,77 @@ class _State:
     savings: Array
 
 
-def _state(block: Block, divergence: Divergence, weights: Weights, seeds: Seeds) -> _State:
-    """The block's state, brought up to these seeds."""
-    state = kept(block, "potential", _State)
-    if state.run != seeds.run:
-        state.potential = Potential(_closest(block, divergence, seeds.centers), weights)
-    elif state.count == seeds.count:
-        return state
-    elif state.candidates is None:
-        state.potential.lower(_closest(block, divergence, seeds.centers[state.count :]))
-    else:
-        state.potential.take((state.candidates == seeds.centers[-1]).all(axis=1).argmax())
-    state.run, state.count, state.candidates = seeds.run, seeds.count, None
-    return state
+@dataclass
+class Share:
+    """One block's share of the potential under some seeds."""
 
+    block: Block
+    divergence: Divergence
+    weights: Array | None
+    seeds: Seeds
 
-def _closest(block: Block, divergence: Divergence, centers: Array) -> Array:
-    return nearest_with_values(block, divergence, centers)[1]
+    def total(self) -> tuple[int, tuple[float, float]]:
+        """The block's first row, and its total of both kinds."""
+        return self.block.start, self._state().potential.total()
 
+    def draw(self, kind: int, places: dict[int, list[float]]) -> list[int]:
+        """The rows at these places in the potential, listed under each block's first row."""
+        start = self.block.start
+        if start not in places:
+            return []
+        potential = self._state().potential
+        return [start + potential.draw(kind, place) for place in places[start]]
 
-def _offered(
-    block: Block, divergence: Divergence, weights: Weights, seeds: Seeds, candidates: Array
-) -> _State:
-    state = _state(block, divergence, weights, seeds)
-    if state.candidates is None:
-        steps = 1 if block.cache is None else len(seeds.table) - seeds.count
-        measuring = steps * len(candidates) * (3 + divergence.form.cost * candidates.shape[1])
-        if lift_pays(block, divergence, measuring):
-            strips = lifted(block, divergence, candidates)
+    def draw_each(self, kind: int, certain: float, key: int) -> NDArray[np.intp]:
+        """Each row with a chance of its potential over `certain`, however the rows are blocked."""
+        start, amounts = self.block.start, self._state().potential.amounts(kind)
+        rng = np.random.Generator(np.random.PCG64(key).advance(start))  # one step per number
+        return start + np.flatnonzero(rng.random(len(amounts)) * certain < amounts)
+
+    def savings(self, candidates: Array) -> Array:
+        """Bounds on what each candidate would take off the finite total."""
+        return self._offered(candidates).savings
+
+    def changes(self, candidates: Array) -> Array:
+        """Exactly what each candidate would add to both totals."""
+        return self._offered(candidates).potential.changes()
+
+    def attracted(self) -> Array:
+        """The weight of the rows that are nearest to each seed."""
+        labels = nearest(self.block, self.divergence, self.seeds.centers)
+        return np.bincount(labels, self.weights, self.seeds.count).astype(np.float64)
+
+    def _state(self) -> _State:
+        """The block's state, brought up to the seeds."""
+        state, seeds = kept(self.block, "potential", _State), self.seeds
+        if state.run != seeds.run:
+            state.potential = Potential(self._closest(seeds.centers), self.weights)
+        elif state.count == seeds.count:
+            return state
+        elif state.candidates is None:
+            state.potential.lower(self._closest(seeds.centers[state.count :]))
         else:
-            strips = Strips(divergence.form, None, block.data)
-        state.savings, state.candidates = state.potential.offer(strips, candidates), candidates
-    return state
+            state.potential.take((state.candidates == seeds.centers[-1]).all(axis=1).argmax())
+        state.run, state.count, state.candidates = seeds.run, seeds.count, None
+        return state
+
+    def _closest(self, centers: Array) -> Array:
+        return nearest_with_values(self.block, self.divergence, centers)[1]
+
+    def _offered(self, candidates: Array) -> _State:
+        state, block, form = self._state(), self.block, self.divergence.form
+        if state.candidates is None:
+            steps = 1 if block.cache is None else len(self.seeds.table) - self.seeds.count
+            measuring = steps * len(candidates) * (3 + form.cost * candidates.shape[1])
+            if lift_pays(block, self.divergence, measuring):
+                strips = lifted(block, self.divergence, candidates)
+            else:
+                strips = Strips(form, None, block.data)
+            state.savings, state.candidates = state.potential.offer(strips, candidates), candidates
+        return state
 
 
-def total(
-    block: Block, divergence: Divergence, weights: Weights, seeds: Seeds
-) -> tuple[int, tuple[float, float]]:
-    """The block's first row, and its total of both kinds."""
-    return block.start, _state(block, divergence, weights, seeds).potential.total()
-
-
-def draw(
-    block: Block,
-    divergence: Divergence,
-    weights: Weights,
-    seeds: Seeds,
-    kind: int,
-    places: dict[int, list[float]],
-) -> list[int]:
-    """The rows at these places in the potential, which are listed under each block's first row."""
-    if block.start not in places:
-        return []
-    potential = _state(block, divergence, weights, seeds).potential
-    return [block.start + potential.draw(kind, place) for place in places[block.start]]
-
-
-def draw_each(
-    block: Block,
-    divergence: Divergence,
-    weights: Weights,
-    seeds: Seeds,
-    kind: int,
-    certain: float,
-    key: int,
-) -> NDArray[np.intp]:
-    """Each row with a chance of its potential over `certain`, however the rows are blocked."""
-    amounts = _state(block, divergence, weights, seeds).potential.amounts(kind)
-    rng = np.random.Generator(np.random.PCG64(key).advance(block.start))  # one step per number
-    return block.start + np.flatnonzero(rng.random(len(amounts)) * certain < amounts)
-
-
-def savings(
-    block: Block, divergence: Divergence, weights: Weights, seeds: Seeds, candidates: Array
-) -> Array:
-    """Bounds on what each candidate would take off the finite total, of shape (candidates, 2)."""
-    return _offered(block, divergence, weights, seeds, candidates).savings
-
-
-def changes(
-    block: Block, divergence: Divergence, weights: Weights, seeds: Seeds, candidates: Array
-) -> Array:
-    """Exactly what each candidate would add to both totals, of shape (candidates, 2)."""
-    return _offered(block, divergence, weights, seeds, candidates).potential.changes()
-
-
-def attracted(block: Block, divergence: Divergence, weights: Weights, seeds: Seeds) -> Array:
-    """The weight of the rows that are nearest to each seed."""
-    labels = nearest(block, divergence, seeds.centers)
-    return np.bincount(labels, weights, seeds.count).astype(np.float64)
+def _answer(
+    block: Block, divergence: Divergence, weights: Any, seeds: Seeds, method: Any, args: Any
+) -> Any:
+    return method(Share(block, divergence, weights, seeds), *args)

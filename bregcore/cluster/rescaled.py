@@ -52,16 +52,15 @@ def _peak(block: Block) -> float:
 
 class _Rescaled(Rows):
     def __init__(self, rows: Rows, shift: int) -> None:
-        self.n, self.n_columns, self.dtype = rows.n, rows.n_columns, rows.dtype
-        self.divergence, self.argument = rows.divergence, rows.argument
-        self.default_init, self.sample_shape = rows.default_init, rows.sample_shape
+        vars(self).update(vars(rows))
+        self.default_init, self.remote = rows.default_init, rows.remote
         self._rows, self._shift = rows, shift
 
     def blocks(self) -> Iterator[Block]:
         return (_rescaled(block, self._shift) for block in self._rows.blocks())
 
-    def map(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
-        return self._rows.map(_call, self._shift, function, *args, **kwargs)
+    def map(self, function: Callable[..., Any], *args: Any) -> Iterator[Any]:
+        return self._rows.map(_call, self._shift, function, *args)
 
     def take(self, indices: ArrayLike) -> Array:
         return shifted(self._rows.take(indices), self._shift)
@@ -75,5 +74,5 @@ def _rescaled(block: Block, shift: int) -> Block:
     return kept(block, "rescaled", lambda: Block(shifted(block.data, shift), block.start, cache))
 
 
-def _call(block: Block, shift: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return function(_rescaled(block, shift), *args, **kwargs)
+def _call(block: Block, shift: int, function: Callable[..., Any], *args: Any) -> Any:
+    return function(_rescaled(block, shift), *args)

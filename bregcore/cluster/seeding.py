@@ -1,7 +1,6 @@
 """Choosing rows to start from: k-means++, and k-means|| for when a pass is dear."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
 from functools import reduce
 from itertools import accumulate, chain
 from math import inf, log
@@ -12,12 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from bregcore._checks import RandomState, as_count, as_generator
 from bregcore._kernels.seed import Potential
-from bregcore._rows import Block, Rows
+from bregcore._rows.blocks import PreparedRows
 from bregcore.centers.centroid import overflow, points_at
-from bregcore.cluster import potential
-from bregcore.cluster.potential import Seeds
+from bregcore.cluster.potential import FINITE, UNREACHED, Seeds, Share
 from bregcore.cluster.problem import Problem, as_problem
-from bregcore.divergences import Array, Divergence, Metric
+from bregcore.divergences import Array, Metric
 
 Indices = NDArray[np.int64]
 
@@ -90,7 +88,7 @@ def plusplus(problem: Problem, rng: np.random.Generator, n_trials: int | None = 
         if not totals:
             raise problem.too_few_rows(len(chosen))
         places = _places(totals, rng.random(n_trials).tolist())
-        drawn = list(chain(*problem.map(potential.draw, seeds, kind, places)))
+        drawn = list(chain(*seeds.ask(problem, Share.draw, kind, places)))
         candidates = np.asarray(problem.rows.take(drawn), np.float64)
         best = _best(problem, seeds, kind, candidates)
         chosen.append(drawn[best])
@@ -110,13 +108,13 @@ def _places(totals: dict[int, float], shares: list[float]) -> dict[int, list[flo
 
 def _best(problem: Problem, seeds: Seeds, kind: int, candidates: Array) -> int:
     """The candidate that leaves the least potential: by its bounds, or else by measuring."""
-    if len(candidates) == 1 or kind == potential.FINITE:
+    if kind == FINITE:
         with np.errstate(invalid="ignore"):
-            least, most = reduce(add, problem.map(potential.savings, seeds, candidates)).T.tolist()
+            least, most = reduce(add, seeds.ask(problem, Share.savings, candidates)).T.tolist()
         best = most.index(max(most))
         if all(other < least[best] for other in most[:best] + most[best + 1 :]):
             return best
-    changes = reduce(add, problem.map(potential.changes, seeds, candidates)).tolist()
+    changes = reduce(add, seeds.ask(problem, Share.changes, candidates)).tolist()
     return changes.index(min(changes))
 
 
@@ -135,12 +133,14 @@ def parallel(problem: Problem, rng: np.random.Generator) -> Indices:
             if not totals:
                 break
             certain, key = sum(totals.values()) / (_OVERSAMPLING * k), int(rng.integers(2**63))
-            drawn = np.concatenate([*problem.map(potential.draw_each, seeds, kind, certain, key)])
+            drawn = np.concatenate([*seeds.ask(problem, Share.draw_each, kind, certain, key)])
             if drawn.size:
                 chosen, seeds = np.append(chosen, drawn), seeds.plus(rows.take(drawn))
-        weights = reduce(add, problem.map(potential.attracted, seeds))
+        weights = reduce(add, seeds.ask(problem, Share.attracted))
         if (n_distinct := int(np.count_nonzero(weights))) >= k:
-            among = Problem(_Drawn(seeds, rows.divergence), weights / weights.max(), k)
+            among = Problem(
+                PreparedRows(seeds.centers, rows.divergence), weights / weights.max(), k
+            )
             return chosen[plusplus(among, rng)]
         if not totals:
             raise problem.too_few_rows(n_distinct)
@@ -158,32 +158,15 @@ def _first(problem: Problem, rng: np.random.Generator) -> int:
     if problem.weights is None:
         return int(rng.random() * problem.rows.n)
     by_weight = Potential(problem.weights, None)
-    return by_weight.draw(potential.FINITE, rng.random() * by_weight.total()[potential.FINITE])
+    return by_weight.draw(FINITE, rng.random() * by_weight.total()[FINITE])
 
 
 def _potentials(problem: Problem, seeds: Seeds) -> tuple[int, dict[int, float]]:
     """The kind of potential to draw by, and each block's total if it has any, by its first row."""
-    both = dict(problem.map(potential.total, seeds))
-    unreached = any(each[potential.UNREACHED] for each in both.values())
-    kind = potential.UNREACHED if unreached else potential.FINITE
+    both = dict(seeds.ask(problem, Share.total))
+    unreached = any(each[UNREACHED] for each in both.values())
+    kind = UNREACHED if unreached else FINITE
     totals = {start: each[kind] for start, each in both.items() if each[kind]}
     if sum(totals.values()) == inf:
         raise overflow(problem.divergence)
     return kind, totals
-
-
-class _Drawn(Rows):
-    """Seeds as rows to choose among. They are prepared already."""
-
-    def __init__(self, seeds: Seeds, divergence: Divergence) -> None:
-        super().__init__(seeds.centers, divergence, "X")
-        self._block = Block(seeds.centers, 0, {})
-
-    def blocks(self) -> Iterator[Block]:
-        yield self._block
-
-    def take(self, indices: ArrayLike) -> Array:
-        return self._block.data[np.asarray(indices)]
-
-    def whole(self) -> Array:
-        return self._block.data

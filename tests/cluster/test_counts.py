@@ -75,7 +75,8 @@ def test_no_finite_objective(metric):
 
 
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
-def test_rows_at_infinity_go_by_mass_then_by_the_finite_part(layout):
+def test_rows_at_infinity_go_by_mass_then_by_the_finite_part(layout, monkeypatch):
+    monkeypatch.setattr("bregcore.cluster.assignment._CHUNK_VALUES", 8)
     centers = np.array([[0, 0, 1, 1.0], [9, 0, 9, 9], [1, 0, 1, 1], [0, 1, 1, 1]])
     result = Clustering(centers, np.arange(4), 0.0, 0, True, bc.get_divergence("kl"))
     assert result.predict(layout([[2, 1, 1, 1], [8, 1, 8, 8], [1, 2, 1, 1]])).tolist() == [2, 1, 3]

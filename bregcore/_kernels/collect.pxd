@@ -54,7 +54,7 @@ cdef class Collector:
     cdef intp capacity  # of a slot's `pending`
     cdef intp batch  # rows measured between two looks at the limit
     cdef intp slot_bytes, bundle_bytes
-    cdef intp wanted  # the rows that it takes to lower a limit, or 0 if limits never fall
+    cdef readonly intp wanted  # the rows that it takes to lower a limit, or 0 if limits never fall
     cdef readonly intp n_parts
 
     cdef int _bind(self, Form form, queries, rows, ids, query_labels, row_labels) except -1

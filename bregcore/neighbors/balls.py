@@ -10,7 +10,7 @@ from bregcore._kernels.balls import BallForm, node_balls
 from bregcore._kernels.form import Form
 from bregcore._kernels.tree import DEEPEST, Tree
 from bregcore.divergences import Array, Divergence, get_divergence
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 # Balls are scaled to about 2^400: their squares still add up safely, and few gaps underflow.
 _SCALE_EXPONENT = 400

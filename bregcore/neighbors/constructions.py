@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from bregcore._kernels.hierarchy import BottomUp, CheapInsertion, Insertion, TopDown
 from bregcore._kernels.kd import split_leaves
-from bregcore._kernels.tree import outline
+from bregcore._kernels.tree import Tree, outline
 from bregcore.divergences import Array, Divergence
 from bregcore.neighbors.balls import scaled_balls
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 Nodes = NDArray[Any]  # of the dtype NODE
 
@@ -23,18 +23,24 @@ _BY_VOLUME = {
 CONSTRUCTIONS = ("kd", *_BY_VOLUME)
 
 
-def construct(
-    rows: Array, divergence: Divergence, construction: str, leaf_size: int
-) -> tuple[Nodes, Indices]:
-    """The nodes of a tree over prepared rows, and the order in which its leaves hold them."""
+def build_tree(
+    rows: Array,
+    divergence: Divergence,
+    construction: str,
+    leaf_size: int,
+    ids: Indices | None = None,
+) -> Tree:
+    """A tree over a copy of prepared rows, whose ids ascend, and by default are their positions."""
     columns = divergence.points(rows).shape[1]
-    if construction == "kd" or len(rows) <= leaf_size:
-        return split_leaves(rows, columns, leaf_size)
-    # Volume cannot tell copies apart, so they go in as one ball, which median splits then divide.
-    balls, members, sizes = _distinct(scaled_balls(rows, divergence)[0])
-    hierarchy = _BY_VOLUME[construction](balls, sizes, leaf_size).run_all()
-    nodes, order = outline(hierarchy.nodes, hierarchy.root, leaf_size)
-    return split_leaves(rows, columns, leaf_size, nodes, members[order])
+    nodes, order = None, None
+    if construction != "kd" and len(rows) > leaf_size:
+        # Volume cannot tell copies apart, so they go in as one ball, which medians then divide.
+        balls, members, sizes = _distinct(scaled_balls(rows, divergence)[0])
+        hierarchy = _BY_VOLUME[construction](balls, sizes, leaf_size).run_all()
+        nodes, order = outline(hierarchy.nodes, hierarchy.root, leaf_size)
+        order = members[order]
+    nodes, order = split_leaves(rows, columns, leaf_size, nodes, order)
+    return Tree.fitted(nodes, rows, ids, columns, order)
 
 
 def _distinct(balls: Array) -> tuple[Array, Indices, Indices]:

@@ -1,7 +1,6 @@
 """A tree over prepared rows and its searches: what `BallTree`, `knn` and other algorithms share."""
 
 from dataclasses import dataclass
-from math import log2
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,29 +14,15 @@ from bregcore._kernels.tree import Tree, outline
 from bregcore._kernels.walk import walk
 from bregcore._kernels.within import Count, Within
 from bregcore.divergences import Array, Divergence
-from bregcore.neighbors.constructions import Nodes, construct
-from bregcore.neighbors.scan import Indices, Neighbors, fill_unreached, scan_rows, uses_index
+from bregcore.neighbors.constructions import Nodes, build_tree
+from bregcore.neighbors.lists import Indices, Neighbors, fill_unreached
+from bregcore.neighbors.plans import default_leaf_size, prunes_a_sample, tree_wants_lift, uses_index
+from bregcore.neighbors.scan import scan_rows
 
 Radii = NDArray[np.float64]
 
-# Up to this many nanoseconds per pair, float64 tiles of the direct form beat a float32 lift.
-_CHEAP_PAIR = 0.45
 # Lifting all rows costs about as much as this many queries that measure all of them.
 _QUERIES_WORTH_A_LIFT = 3
-
-# One thread's times, as measured: of a scan per pair, per column of a pair and per row that enters
-# a neighbour list; of building, at all and per row and level.
-_PAIR_NANOSECONDS, _COLUMN_NANOSECONDS, _HIT_NANOSECONDS = 0.03, 0.01, 15
-_SETUP_NANOSECONDS, _LEVEL_NANOSECONDS = 100_000, 4
-# With fewer rows than this, a walk reaches most of them.
-_FEWEST_ROWS, _ROWS_PER_NEIGHBOR = 256, 8
-# Even uniform rows prune well once each column is split about twice, give or take this many levels.
-_STRUCTURE_BITS = 2
-# Otherwise a tree is built only if the scan takes this many times as long, and a trial goes well.
-_SCANS_AT_RISK = 4
-# A tree on one row in 16 was measured to prune about as the whole one does. Queries walk in groups,
-# so a walk gains nothing on the scan when each of them reaches more than this share of the rows.
-_TRIAL_STRIDE, _TRIAL_LEAF_SIZE, _TRIAL_QUERIES, _MOST_REACHED = 16, 32, 3, 0.6
 # From these sizes on, a scan's larger groups share the int16 filter's work, and beat a vain walk.
 _SCAN_ROWS, _SCAN_COLUMNS, _SCAN_QUERIES = 4096, 32, 512
 
@@ -50,44 +35,6 @@ class Visits:
     rows: float
 
 
-def wants_lift(divergence: Divergence, width: int) -> bool:
-    form = divergence.form
-    return form.liftable and not (form.columnwise and form.cost * width <= _CHEAP_PAIR)
-
-
-def default_leaf_size(divergence: Divergence, width: int) -> int:
-    """Leaves that cost about as much to visit as to bound. A search may stop above them."""
-    if not wants_lift(divergence, width):
-        return 32
-    return 128 if width < 16 else 256
-
-
-def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bool:
-    """Whether to build a tree for these queries alone."""
-    form, (n, width) = divergence.form, rows.shape
-    if not form.bounded or n < _FEWEST_ROWS + _ROWS_PER_NEIGHBOR * k:
-        return False
-    pair = _PAIR_NANOSECONDS + width * (_COLUMN_NANOSECONDS if form.liftable else form.cost)
-    scanning = len(queries) * (n * pair + _HIT_NANOSECONDS * k * log2(n / k))
-    build = _SETUP_NANOSECONDS + n * (_LEVEL_NANOSECONDS * log2(n) + 0.2 * width * rows.itemsize)
-    sure_to_prune = 2 * width < log2(n) + _STRUCTURE_BITS
-    margin = 1 if sure_to_prune else _SCANS_AT_RISK
-    if scanning < margin * build or uses_index(queries, rows, divergence):
-        return False
-    return sure_to_prune or _prunes_a_sample(rows, queries, k, divergence)
-
-
-def _prunes_a_sample(rows: Array, queries: Array, k: int, divergence: Divergence) -> bool:
-    sample = rows[1::_TRIAL_STRIDE].copy()
-    tree = Index.build(sample, divergence, leaf_size=_TRIAL_LEAF_SIZE).tree
-    # Even places, so that if the queries are the rows, none finds itself in the sample.
-    for i in 2 * (np.arange(_TRIAL_QUERIES) * len(queries) // (2 * _TRIAL_QUERIES)):
-        found = Nearest(divergence.form, queries[i : i + 1], tree.rows, 1 + k // _TRIAL_STRIDE)
-        if walk(tree, found, counting=True)[1] < _MOST_REACHED * len(tree):
-            return True
-    return False
-
-
 class Index:
     """A `Tree`, the divergence that its rows are prepared for, and their lift once it is needed.
 
@@ -97,7 +44,7 @@ class Index:
     def __init__(self, tree: Tree, divergence: Divergence) -> None:
         self.tree, self.divergence = tree, divergence
         self.lifted: Lifted | None = None
-        self._wants_lift = wants_lift(divergence, tree.rows.shape[1])
+        self._wants_lift = tree_wants_lift(divergence.form, tree.rows.shape[1])
         self._has_gaps = len(tree.rows) > len(tree)
         self._n_asked, self._seen_to_prune = 0, False
 
@@ -111,10 +58,8 @@ class Index:
         ids: Indices | None = None,
     ) -> "Index":
         """An index of prepared rows, whose ids are ascending, and by default their positions."""
-        leaf_size = leaf_size or default_leaf_size(divergence, rows.shape[1])
-        nodes, order = construct(rows, divergence, construction, leaf_size)
-        columns = divergence.points(rows).shape[1]
-        return cls(Tree.fitted(nodes, rows, ids, columns, order), divergence)
+        leaf_size = leaf_size or default_leaf_size(divergence.form, rows.shape[1])
+        return cls(build_tree(rows, divergence, construction, leaf_size, ids), divergence)
 
     def positions(self) -> Indices:
         """Where the rows are, leaf after leaf. After updates there are gaps between leaves."""
@@ -164,7 +109,7 @@ class Index:
         large = len(rows) >= _SCAN_ROWS and rows.shape[1] >= _SCAN_COLUMNS and self._wants_lift
         if not large or self._has_gaps or self._seen_to_prune:
             return False
-        self._seen_to_prune = _prunes_a_sample(rows, queries, k, divergence)
+        self._seen_to_prune = prunes_a_sample(rows, queries, k, divergence)
         return not (self._seen_to_prune or uses_index(queries, rows, divergence))
 
     def nearest_others(self, k: int) -> Neighbors:
@@ -212,9 +157,8 @@ class Index:
         return *found.found(), found.counts
 
     def _search_within(self, found: Collector, queries: Array, radii: Radii) -> None:
-        if np.count_nonzero(
-            radii == np.inf
-        ):  # that includes the rows at infinity, which filters drop
+        # An infinite radius holds the rows at infinity, which the lift drops.
+        if np.count_nonzero(radii == np.inf):
             walk(self.tree, found)
         else:
             self._search(found, queries)

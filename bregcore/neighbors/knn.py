@@ -7,8 +7,10 @@ from bregcore._checks import as_count, check_fits
 from bregcore._rows import as_rows, result_type
 from bregcore._rows.blocks import ArrayRows
 from bregcore.divergences import Metric, get_divergence
-from bregcore.neighbors.index import Index, tree_pays
-from bregcore.neighbors.scan import Neighbors, fill_unreached, scan_all
+from bregcore.neighbors.index import Index
+from bregcore.neighbors.lists import Neighbors, fill_unreached
+from bregcore.neighbors.plans import tree_pays
+from bregcore.neighbors.scan import scan_all
 from bregcore.pairwise import rounded
 
 

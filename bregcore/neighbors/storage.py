@@ -29,7 +29,7 @@ from bregcore.divergences import (
 )
 from bregcore.neighbors.balls import BallDistance, depths_of
 from bregcore.neighbors.constructions import CONSTRUCTIONS
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 Path = str | os.PathLike[str]
 

@@ -12,9 +12,10 @@ from bregcore.neighbors import storage
 from bregcore.neighbors.balls import BallDistance, Balls
 from bregcore.neighbors.constructions import CONSTRUCTIONS
 from bregcore.neighbors.forks import NO_FORK, Guarded
-from bregcore.neighbors.index import Index, Radii, Visits, default_leaf_size
+from bregcore.neighbors.index import Index, Radii, Visits
 from bregcore.neighbors.knn import check_k
-from bregcore.neighbors.scan import Indices, Neighbors
+from bregcore.neighbors.lists import Indices, Neighbors
+from bregcore.neighbors.plans import default_leaf_size
 from bregcore.neighbors.updates import LiveIndex
 from bregcore.pairwise import rounded
 
@@ -78,7 +79,7 @@ class BallTree(Guarded):
         X = _as_samples(X, "X", divergence)
         rows = _with_radii(divergence.prepare(X), radii)
         if leaf_size is None:
-            leaf_size = default_leaf_size(divergence, rows.shape[1])
+            leaf_size = default_leaf_size(divergence.form, rows.shape[1])
         leaf_size = min(as_count(leaf_size, "leaf_size"), storage.LARGEST_LEAF)
         index = Index.build(rows, divergence, construction, leaf_size)
         self._start(LiveIndex(index, construction, leaf_size, len(rows)), X.dtype.name)

@@ -16,7 +16,7 @@ from bregcore._kernels.tree import NODE, Tree, outline
 from bregcore.divergences import Array
 from bregcore.neighbors.constructions import Nodes
 from bregcore.neighbors.index import Index
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 # Each leaf gets a quarter more room than it needs, and the tree a quarter more at its end.
 _SLACK = 4

@@ -11,7 +11,8 @@ from bregcore._kernels.nearby import nearby
 from bregcore._kernels.walk import walk
 from bregcore.divergences import Array, Divergence
 from bregcore.neighbors.index import Index
-from bregcore.neighbors.scan import Indices, Neighbors, scan_rows, uses_index
+from bregcore.neighbors.plans import uses_index
+from bregcore.neighbors.scan import Indices, Neighbors, scan_rows
 
 Tree = tuple[Array, Indices]  # weights (n − 1,) and edges (n − 1, 2), lower row first
 Lists = tuple[Indices, Array]  # neighbours and floors, as a `Forest` takes them

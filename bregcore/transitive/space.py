@@ -16,7 +16,8 @@ from bregcore._kernels.prim import prim
 from bregcore._rows import Block, as_rows, check_columns
 from bregcore._rows.checks import as_floats, as_matrix, float_type, real_array
 from bregcore.divergences import Array, Divergence, Metric, symmetric_divergence
-from bregcore.neighbors.index import Index, tree_pays
+from bregcore.neighbors.index import Index
+from bregcore.neighbors.plans import tree_pays
 from bregcore.neighbors.scan import Indices, Neighbors, scan_block
 from bregcore.transitive.boruvka import Boruvka, Tree, spanning_tree, wants_tree
 from bregcore.transitive.threads import side_by_side

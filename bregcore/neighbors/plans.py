@@ -1,0 +1,98 @@
+"""Which way to search: by measuring, by the lift, by an inverted index or by a tree.
+
+No choice here changes an answer. Times are one thread's, in nanoseconds, fitted to measurements.
+"""
+
+from math import log2
+
+import numpy as np
+
+from bregcore._kernels.collect import Nearest
+from bregcore._kernels.form import Form
+from bregcore._kernels.walk import walk
+from bregcore._rows.inverted import index_pays
+from bregcore.divergences import Array, Divergence
+from bregcore.neighbors.constructions import build_tree
+
+# Adding up the columns of a pair. From this many queries on, they share that as a packet.
+_SUM, _QUERIES_PER_SUM = 2.5, 3
+# Fitting a frame and lifting a row, each at all and per column. A column takes measurements too.
+_FRAME, _FRAME_COLUMN = 20_000, 100
+_LIFT, _LIFT_COLUMN, _MEASUREMENTS_PER_LIFT = 20, 0.3, 2.5
+# The lifted filter, per pair and per column of a pair. Fewer queries than a packet take as long.
+_FILTER, _FILTER_COLUMN, _PACKET = 0.04, 0.01, 16
+# A Jensen form's filter is loose on zeros, so there it costs this many times as much.
+_LOOSE_ON_ZEROS = 7
+# Taking a row into a neighbour list.
+_HIT = 12
+# Building a tree, at all, per row and level, and per byte; and a query's way down it.
+_TREE, _TREE_LEVEL, _TREE_BYTE, _DESCENT = 25_000, 3, 0.2, 60
+
+# Up to this time per pair, a tree's leaves are quicker to measure than to filter.
+_CHEAP_PAIR = 0.45
+# With fewer rows than this, a walk reaches most of them.
+_FEWEST_ROWS, _ROWS_PER_NEIGHBOR = 96, 4
+# Even uniform rows prune well once each column is split about twice, give or take this many levels.
+_STRUCTURE_BITS = 2
+# Otherwise a tree is built only if the scan takes this many times as long, and a trial goes well.
+_SCANS_AT_RISK = 4
+# A tree on one row in 16 was measured to prune about as the whole one does. Queries walk in groups,
+# so a walk gains nothing on the scan when each of them reaches more than this share of the rows.
+_TRIAL_STRIDE, _TRIAL_LEAF_SIZE, _TRIAL_QUERIES, _MOST_REACHED = 16, 32, 3, 0.6
+
+
+def lift_pays(rows: Array, queries: Array, k: int, form: Form) -> bool:
+    """Whether a scan for k rows a query is quicker with the lift than by measuring every pair."""
+    (n, width), m = rows.shape, len(queries)
+    pair = form.cost * width
+    measuring = n * (m * pair + _SUM * min(m, _QUERIES_PER_SUM))
+    if not form.liftable or measuring < _FRAME:
+        return False
+    lift = _LIFT + _LIFT_COLUMN * width + _MEASUREMENTS_PER_LIFT * pair
+    # A query is lifted and then transposed, and what it finds is still measured.
+    lifting = _FRAME + _FRAME_COLUMN * width + n * lift + m * (2 * lift + k * pair)
+    return lifting + n * max(m, _PACKET) * (_FILTER + _FILTER_COLUMN * width) < measuring
+
+
+def uses_index(queries: Array, rows: Array, divergence: Divergence) -> bool:
+    """Whether dense rows have so many zeros that a scan goes through an inverted index."""
+    looseness = _LOOSE_ON_ZEROS if divergence.form.has_midpoints else 1
+    return index_pays(queries, rows, divergence, looseness * _FILTER_COLUMN)
+
+
+def tree_wants_lift(form: Form, width: int) -> bool:
+    return form.liftable and not (form.columnwise and form.cost * width <= _CHEAP_PAIR)
+
+
+def default_leaf_size(form: Form, width: int) -> int:
+    """Leaves that cost about as much to visit as to bound. A search may stop above them."""
+    if not tree_wants_lift(form, width):
+        return 32
+    return 128 if width < 16 else 256
+
+
+def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bool:
+    """Whether to build a tree for these queries alone."""
+    form, (n, width), m = divergence.form, rows.shape, len(queries)
+    if not form.bounded or n < _FEWEST_ROWS + _ROWS_PER_NEIGHBOR * k:
+        return False
+    pair = _FILTER + width * (_FILTER_COLUMN if form.liftable else form.cost)
+    # A scan meets rows in no order, so about k log n of them enter a list for a while.
+    saved = m * (n * pair + _HIT * k * log2(n / k) - _DESCENT)
+    build = _TREE + n * (_TREE_LEVEL * log2(n) + _TREE_BYTE * width * rows.itemsize)
+    sure_to_prune = 2 * width < log2(n) + _STRUCTURE_BITS
+    margin = 1 if sure_to_prune else _SCANS_AT_RISK
+    if saved < margin * build or uses_index(queries, rows, divergence):
+        return False
+    return sure_to_prune or prunes_a_sample(rows, queries, k, divergence)
+
+
+def prunes_a_sample(rows: Array, queries: Array, k: int, divergence: Divergence) -> bool:
+    """Whether a tree on a few of the rows spares any of a few queries much of the work."""
+    tree = build_tree(rows[1::_TRIAL_STRIDE].copy(), divergence, "kd", _TRIAL_LEAF_SIZE)
+    # Even places, so that if the queries are the rows, none finds itself in the sample.
+    for i in 2 * (np.arange(_TRIAL_QUERIES) * len(queries) // (2 * _TRIAL_QUERIES)):
+        found = Nearest(divergence.form, queries[i : i + 1], tree.rows, 1 + k // _TRIAL_STRIDE)
+        if walk(tree, found, counting=True)[1] < _MOST_REACHED * len(tree):
+            return True
+    return False

@@ -14,7 +14,8 @@ from libc.string cimport memmove
 
 from bregcore._kernels.arrays cimport (
     as_matrix, doubles, indices, intp, repeated, row_of, rows_at)
-from bregcore._kernels.entries cimport Entry, precedes, select_entries, sort_entries
+from bregcore._kernels.entries cimport (
+    Entry, precedes, select_between, select_entries, sort_entries)
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
 from bregcore._kernels.simd cimport (
     LANES, at_most, count_bits, equal, load, lowest_bit, mask, prefetch, splat, store,
@@ -214,7 +215,7 @@ cdef class Nearest(Collector):
             slot.uppers.entries[slot.uppers.n] = Entry(upper, row)
             slot.uppers.n += 1
             if _cut_if_due(&slot.uppers, self.k):
-                slot.limit = min(slot.limit, slot.uppers.entries[self.k - 1].value)
+                slot.limit = min(slot.limit, slot.uppers.entries[slot.uppers.n - 1].value)
         return _hold(self, slot, row, lower)
 
     cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil:
@@ -312,7 +313,7 @@ cdef class Nearest(Collector):
 
     cdef void tighten(self, Slot* slot) noexcept nogil:
         if _cut_if_due(&slot.found, self.k):
-            slot.worst = slot.found.entries[self.k - 1]
+            slot.worst = slot.found.entries[slot.found.n - 1]
             slot.limit = min(slot.limit, self.limit_for(slot.worst.value))
 
     cdef int close(self, Slot* slot) except -1 nogil:
@@ -335,13 +336,13 @@ cdef inline bint _loses_ties(Collector collector, const Slot* slot, intp row) no
 
 cdef inline intp _length_due(intp k) noexcept nogil:
     """Cutting a shortlist takes O(k) time, so at this length it costs O(1) per entry added."""
-    return k + k // 4 + 1
+    return k + 2 * k // 3 + 1
 
 
 cdef inline bint _cut_if_due(Shortlist* shortlist, intp k) noexcept nogil:
-    """Keep only the k least entries, with the greatest of them last."""
+    """Keep only the k least entries, or a few more, with the greatest of them last."""
     if shortlist.n < shortlist.due:
         return False
-    select_entries(shortlist.entries, shortlist.n, k - 1)
-    shortlist.n, shortlist.due = k, _length_due(k)
+    shortlist.n = 1 + select_between(shortlist.entries, shortlist.n, k - 1, k - 1 + k // 4)
+    shortlist.due = _length_due(k)
     return True

@@ -9,8 +9,13 @@ cdef struct Entry:
 
 
 cdef intp partition_entries(Entry* entries, intp n, intp rank) noexcept nogil
-cdef void select_entries(Entry* entries, intp n, intp rank) noexcept nogil
+cdef intp select_between(Entry* entries, intp n, intp least, intp most) noexcept nogil
 cdef void sort_entries(Entry* entries, intp n) noexcept nogil
+
+
+cdef inline void select_entries(Entry* entries, intp n, intp rank) noexcept nogil:
+    """Move the `rank` least entries to the front, and the next one to its sorted place."""
+    select_between(entries, n, rank, rank)
 
 
 cdef inline bint precedes(Entry a, Entry b) noexcept nogil:

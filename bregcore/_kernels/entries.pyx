@@ -1,17 +1,16 @@
 """Sorting and selecting (value, index) entries, with no branch that depends on a comparison.
 
-Values are not NaN. Indices are distinct and below 2⁵³.
+Values are not NaN. Indices are distinct and below 2⁴⁷.
 """
 
 from libc.math cimport sqrt
 from libc.stdint cimport uint32_t, uint64_t
 
-from bregcore._kernels.simd cimport (
-    LANES, equal, first_lanes, less, load, mask, splat, store, total, vd, where)
+from bregcore._kernels.simd cimport LANES, first_lanes, less, load, splat, store, total, vd, where
 
 cdef enum:
     FEW = 32  # up to this many entries, counting who precedes each beats partitioning
-    ABREAST = 2  # vectors of counts that are taken side by side. Their lanes must divide FEW
+    ABREAST = 4  # vectors of counts that are taken side by side. Their lanes must divide FEW
 
 
 cdef intp partition_entries(Entry* entries, intp n, intp rank) noexcept nogil:
@@ -38,18 +37,20 @@ cdef intp partition_entries(Entry* entries, intp n, intp rank) noexcept nogil:
     return at
 
 
-cdef void select_entries(Entry* entries, intp n, intp rank) noexcept nogil:
-    """Move the `rank` least entries to the front, and the next one to its sorted place."""
-    cdef intp at
-    while n > FEW:
-        at = partition_entries(entries, n, rank)
-        if at == rank:
-            return
-        if at > rank:
+cdef intp select_between(Entry* entries, intp n, intp least, intp most) noexcept nogil:
+    """`select_entries` for whichever rank from `least` to `most` comes first. Returns that rank."""
+    cdef intp at, start = 0
+    while n - start > FEW:
+        at = start + partition_entries(entries + start, n - start,
+                                       (least + min(most, n - 1)) // 2 - start)
+        if at < least:
+            start = at + 1
+        elif at > most:
             n = at
         else:
-            entries, n, rank = entries + at + 1, n - at - 1, rank - at - 1
-    _sort_few(entries, n)
+            return at
+    _sort_few(entries + start, n - start)
+    return least
 
 
 cdef void sort_entries(Entry* entries, intp n) noexcept nogil:
@@ -63,41 +64,34 @@ cdef void sort_entries(Entry* entries, intp n) noexcept nogil:
 
 cdef void _sort_few(Entry* entries, intp n) noexcept nogil:
     cdef Entry copies[FEW]
-    cdef double values[FEW]
-    cdef double ids[FEW]
+    cdef double keys[FEW]
     cdef double ranks[FEW]
     cdef intp t
     if n < 2:
         return
     for t in range(n):
         memcpy(copies + t, entries + t, sizeof(Entry))
-        values[t] = entries[t].value
-    if _rank(values, ids, n, False, ranks) != n * (n - 1) // 2:  # some values are equal
+        keys[t] = entries[t].value
+    if _rank(keys, n, ranks) != n * (n - 1) // 2:  # some values are equal
         for t in range(n):
-            ids[t] = entries[t].index
-        _rank(values, ids, n, True, ranks)
+            keys[t] = ranks[t] * 2.0 ** 47 + entries[t].index
+        _rank(keys, n, ranks)
     for t in range(n):
         memcpy(entries + <intp>ranks[t], copies + t, sizeof(Entry))
 
 
-cdef inline double _rank(const double* values, const double* ids, intp n, bint break_ties,
-                         double* ranks) noexcept nogil:
-    """Count the entries that precede each one, and return the sum of the counts."""
+cdef inline double _rank(const double* keys, intp n, double* ranks) noexcept nogil:
+    """Count the keys that are less than each one, and return the sum of the counts."""
     cdef vd counts[ABREAST]
-    cdef vd own, sums = splat(0)
-    cdef mask ahead
+    cdef vd sums = splat(0)
     cdef intp first, t, v
     for first from 0 <= first < n by ABREAST * LANES:
         for v in range(ABREAST):
             counts[v] = splat(0)
         for t in range(n):
             for v in range(ABREAST):
-                own = load(values + first + v * LANES)
-                ahead = less(splat(values[t]), own)
-                if break_ties:
-                    ahead |= (equal(splat(values[t]), own)
-                              & less(splat(ids[t]), load(ids + first + v * LANES)))
-                counts[v] += where(ahead, splat(1), splat(0))
+                counts[v] += where(less(splat(keys[t]), load(keys + first + v * LANES)),
+                                   splat(1), splat(0))
         for v in range(ABREAST):
             store(ranks + first + v * LANES, counts[v])
             sums += where(first_lanes(max(n - first - v * LANES, 0)), counts[v], splat(0))

@@ -119,6 +119,8 @@ cdef class _Split(Job):
                 self._split(first + side, self._first_below(first, side))
 
     cdef intp _most_spread(self, const Entry* keys, intp n) noexcept nogil:
+        if self.columns == 1:
+            return 0
         cdef intp axis = self._widest(keys, n, min(n, <intp>SPREAD_SAMPLE))
         if axis < 0 and n > SPREAD_SAMPLE:  # the sample was all copies
             axis = self._widest(keys, n, n)

@@ -32,6 +32,7 @@ cdef enum:
     MOST_LANES = 64
     PACKET_LANES = (1 << PACKET) - 1
     WIDE_FROM = 16  # lifted columns, from which a group is as many packets as the widest tile
+    NEARBY = 16  # queries that prune about as well together as a packet of half as many
     REVIEW = 8  # nodes at the bottom of a walk between two reviews of its grain
     FEW_COPIES = 32  # rows, beyond those wanted, that are quicker to visit than to rule out by id
     SORT_BLOCK = 2048
@@ -130,7 +131,8 @@ cdef class _Walk(Search):
             self.row_cost = 1 + term_cost * min(n, <intp>PACKET)
         else:
             self.row_cost = 0.5 + 0.15 * lifted.frame.lifted_width
-            if lifted.frame.lifted_width >= WIDE_FROM and n >= TILE_STRIPS * PACKET * max_threads():
+            wide = lifted.frame.lifted_width >= WIDE_FROM or TILE_STRIPS * PACKET <= NEARBY
+            if wide and n >= TILE_STRIPS * PACKET * max_threads():
                 size *= TILE_STRIPS
         # A guess at the rows that a query meets, only to choose the threads.
         cdef double rows_met = tree.layout.nodes.size * min(1.0, width / 256.0)

@@ -31,7 +31,7 @@ def fill_unreached(indices: Indices, lowest_ids: Indices, own: Indices | None = 
 
     `lowest_ids` are the k + 1 lowest ids, or all if there are fewer, which is always enough.
     """
-    short = np.flatnonzero(indices[:, -1] < 0)
+    (short,) = (indices[:, -1] < 0).nonzero()
     if not short.size:
         return
     lists = indices[short]

@@ -182,7 +182,7 @@ def _check_settings(state: State) -> None:
     _require(state.construction in CONSTRUCTIONS, "unknown construction")
     _require(state.dtype in ("float32", "float64"), "unknown dtype")
     _require(type(state.leaf_size) is int and 1 <= state.leaf_size <= LARGEST_LEAF, "bad leaf_size")
-    _require(type(state.next_id) is int and 0 <= state.next_id < 2**53, "bad next_id")
+    _require(type(state.next_id) is int and 0 <= state.next_id < 2**47, "bad next_id")
     _require(state.rows.ndim == 2 and state.ids.shape == state.rows.shape[:1], "wrong shapes")
     in_order = np.concatenate([[-1], np.sort(state.ids), [state.next_id]])
     _require((in_order[1:] > in_order[:-1]).all(), "ids repeat or are out of range")

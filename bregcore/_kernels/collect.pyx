@@ -143,6 +143,8 @@ cdef inline int _measure(Collector collector, Slot* slot, intp n) except -1 nogi
         for t in range(count):
             positions[t] = slot.pending[start + t].index
             prefetch(row_of(&collector.rows, positions[t]).data)
+            if collector.ids:
+                prefetch(collector.ids + positions[t])
         collector.form.measure(repeated(&collector.queries, slot.query),
                                rows_at(&collector.rows, positions), count, values)
         for t in range(count):

@@ -6,6 +6,11 @@ from bregcore._kernels.lift cimport Frame, Lifted
 from bregcore._kernels.simd cimport vf, vi
 
 
+cdef struct Respite:
+    int32_t left  # visits in float32 until int16 is tried again
+    int32_t length  # of the last such wait
+
+
 cdef struct Probes:
     # A group's queries, lifted, a lane each. Lanes past `count` hold zeros and never match.
     intp count
@@ -20,7 +25,7 @@ cdef struct Probes:
     vi* pair_strips
     float* errors  # per lane, in steps
     float scale  # steps per unit of the vectors; 0 if they are not rounded
-    int32_t* respites  # per wide tile, the visits to go until int16 is tried again
+    Respite* respites  # one per wide tile
     int16_t* row_values  # the vectors of the rows being visited
     int32_t* row_offsets  # and their offsets less their slacks, counted from `base`
     double base

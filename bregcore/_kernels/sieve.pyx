@@ -26,7 +26,7 @@ from bregcore._kernels.simd cimport (
 cdef enum:
     WIDE = TILE_STRIPS * PACKET
     NARROW_ROWS = 8  # per tile of a single strip: enough sums in flight to hide their latency
-    RESPITE = 8  # visits in float32 after one where int16 failed, so that trying costs little
+    LONGEST_RESPITE = 64  # visits; each failure of int16 doubles the wait, and a success halves it
     FEWEST_TO_ROUND = 4 * TILE_ROWS  # rows in a visit
 
 
@@ -53,7 +53,7 @@ cdef class Sieve:
         probes.greatest_offsets = probes.least_offsets + n
         probes.buffer = probes.greatest_offsets + n
         probes.row_offsets = <int32_t*>(probes.buffer + self.frame.batch * self.frame.buffer_size)
-        probes.respites = probes.row_offsets + n_rounded
+        probes.respites = <Respite*>(probes.row_offsets + n_rounded)
         probes.row_values = <int16_t*>(probes.respites + n // WIDE)
         return <char*>(probes.row_values + n_rounded * self.m + 1)
 
@@ -260,7 +260,7 @@ cdef void _round_queries(Sieve sieve, Probes* probes) noexcept nogil:
     if step > sieve.frame.limit:  # a pole
         return
     probes.scale = 1 / step
-    memset(probes.respites, 0, sieve.n_lanes // WIDE * sizeof(int32_t))
+    memset(probes.respites, 0, sieve.n_lanes // WIDE * sizeof(Respite))
     for s in range(n_strips):
         store_f(probes.errors + s * PACKET, round_strip(probes.strips + s * m, m, probes.scale,
                                                         probes.pair_strips + s * sieve.n_pairs))
@@ -300,16 +300,18 @@ cdef inline float _least_of_offsets(Sieve sieve, intp start, intp n) noexcept no
 cdef intp _try_int16(Sieve sieve, Probes* probes, intp lane, intp start,
                      intp stop) except -1 nogil:
     """Run the wide tile at this lane in int16 if it is due a try. Returns the first row left."""
-    cdef int32_t* respite = probes.respites + lane // WIDE
+    cdef Respite* respite = probes.respites + lane // WIDE
     if not probes.scale or stop - start < FEWEST_TO_ROUND:
         return start
-    if respite[0]:
-        respite[0] -= 1
+    if respite.left:
+        respite.left -= 1
         return start
     if probes.product_scale or _round_block(sieve, probes, start, stop - start):
         start = sieve._run_int16(probes, lane, start, stop)
-    if stop - start >= TILE_ROWS:
-        respite[0] = RESPITE
+    if stop - start < TILE_ROWS:
+        respite.length //= 2
+    else:
+        respite.left = respite.length = min(2 * respite.length + 2, <int32_t>LONGEST_RESPITE)
     return start
 
 

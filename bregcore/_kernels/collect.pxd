@@ -1,7 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from bregcore._kernels.arrays cimport Matrix, intp
-from bregcore._kernels.entries cimport Entry, partition_entries, precedes, sort_entries
+from bregcore._kernels.entries cimport Entry
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.simd cimport LANES, at_most, bits, load, vd
 

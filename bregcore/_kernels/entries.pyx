@@ -5,6 +5,7 @@ Values are not NaN. Indices are distinct and below 2⁴⁷.
 
 from libc.math cimport sqrt
 from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy, memmove
 
 from bregcore._kernels.simd cimport LANES, first_lanes, less, load, splat, store, total, vd, where
 
@@ -13,27 +14,36 @@ cdef enum:
     ABREAST = 4  # vectors of counts that are taken side by side. Their lanes must divide FEW
 
 
-cdef intp partition_entries(Entry* entries, intp n, intp rank) noexcept nogil:
+cdef inline void _swap(Entry* a, Entry* b) noexcept nogil:
+    """Entries move as one block each: a load that spans two recent stores would stall."""
+    cdef Entry held
+    memcpy(&held, a, sizeof(Entry))
+    memmove(a, b, sizeof(Entry))
+    memcpy(b, &held, sizeof(Entry))
+
+
+cdef intp _partition(Entry* entries, intp n, intp rank) noexcept nogil:
     """Split entries around one whose rank is near this, and return where it ends up."""
     # Floyd and Rivest's pivot: the like rank in a sample, moved a little toward the middle so that
     # the wanted rank falls in the smaller part. The sample is scattered, so no order is bad for it.
     cdef intp t, count = <intp>sqrt(n)
+    cdef uint64_t hashed
     cdef double share = (rank + 0.5) / n
     for t in range(count):
-        swap_entries(entries + t, entries + t * count
-                     + (<uint64_t><uint32_t>(entries[t].index * 2654435761ULL) * count >> 32))
+        hashed = <uint32_t>(entries[t].index * 2654435761ULL)
+        _swap(entries + t, entries + t * count + (hashed * count >> 32))
     cdef intp at = <intp>(share * count + (0.5 - share) * (sqrt(count) - 1))
     select_entries(entries, count, at)
 
     cdef Entry pivot = entries[at]
     cdef bint before
-    swap_entries(entries + at, entries + n - 1)
+    _swap(entries + at, entries + n - 1)
     at = 0
     for t in range(n - 1):
         before = precedes(entries[t], pivot)
-        swap_entries(entries + t, entries + at)
+        _swap(entries + t, entries + at)
         at += before
-    swap_entries(entries + at, entries + n - 1)
+    _swap(entries + at, entries + n - 1)
     return at
 
 
@@ -41,8 +51,7 @@ cdef intp select_between(Entry* entries, intp n, intp least, intp most) noexcept
     """`select_entries` for whichever rank from `least` to `most` comes first. Returns that rank."""
     cdef intp at, start = 0
     while n - start > FEW:
-        at = start + partition_entries(entries + start, n - start,
-                                       (least + min(most, n - 1)) // 2 - start)
+        at = start + _partition(entries + start, n - start, (least + min(most, n - 1)) // 2 - start)
         if at < least:
             start = at + 1
         elif at > most:
@@ -56,7 +65,7 @@ cdef intp select_between(Entry* entries, intp n, intp least, intp most) noexcept
 cdef void sort_entries(Entry* entries, intp n) noexcept nogil:
     cdef intp at
     while n > FEW:
-        at = partition_entries(entries, n, n // 2)
+        at = _partition(entries, n, n // 2)
         sort_entries(entries, at)
         entries, n = entries + at + 1, n - at - 1
     _sort_few(entries, n)

@@ -7,13 +7,11 @@ node's number is known beforehand and threads share nothing.
 
 import numpy as np
 
-from libc.math cimport INFINITY
-
 from bregcore._kernels.arrays cimport (
     Matrix, address, as_matrix, entries, entry, indices, intp, row_of)
 from bregcore._kernels.entries cimport Entry, select_entries
 from bregcore._kernels.parallel cimport Job
-from bregcore._kernels.simd cimport LANES, lane_of, prefetch, splat, vd, vmax, vmin
+from bregcore._kernels.simd cimport LANES, equal, lane_of, prefetch, splat, vd, vmax, vmin, where
 from bregcore._kernels.tree cimport Node, leaf_of
 
 from bregcore._kernels.tree import NODE
@@ -127,17 +125,23 @@ cdef class _Split(Job):
         return max(axis, 0)
 
     cdef intp _widest(self, const Entry* keys, intp n, intp count) noexcept nogil:
-        """The column with the greatest range in `count` of the rows, or −1 if none has any."""
+        """The column with the greatest spread in `count` of the rows, or −1 if none has any.
+
+        Spread is the range times how often the value changes from row to row, since a median that
+        falls in a long run of equal values separates little.
+        """
         cdef intp t, j, axis = -1
         cdef int lane
         cdef double widest = 0, step = <double>n / count
-        cdef vd x, least, greatest
+        cdef vd x, last, changes, least, greatest
         for j from 0 <= j < self.columns by LANES:
-            least, greatest = splat(INFINITY), splat(-INFINITY)
-            for t in range(count):
+            last = entries(row_of(&self.rows, keys[0].index), j, self.columns)
+            least, greatest, changes = last, last, splat(0)
+            for t in range(1, count):
                 x = entries(row_of(&self.rows, keys[<intp>(t * step)].index), j, self.columns)
-                least, greatest = vmin(least, x), vmax(greatest, x)
-            x = greatest - least
+                changes += where(equal(x, last), splat(0), splat(1))
+                least, greatest, last = vmin(least, x), vmax(greatest, x), x
+            x = (greatest - least) * changes
             for lane in range(LANES):
                 if lane_of(x, lane) > widest:
                     widest, axis = lane_of(x, lane), j + lane

@@ -286,15 +286,11 @@ cdef bint _round_block(Sieve sieve, Probes* probes, intp start, intp n) noexcept
 
 
 cdef inline float _least_of_offsets(Sieve sieve, intp start, intp n) noexcept nogil:
-    cdef float least[PACKET]
-    cdef intp first, t
-    store_f(least, splat_f(INFINITY))
-    for first from start <= first < start + n by PACKET:
-        for t in range(PACKET):
-            least[t] = min(least[t], _least_offset(sieve, min(first, start + n - PACKET) + t))
-    for t in range(1, PACKET):
-        least[0] = min(least[0], least[t])
-    return least[0]
+    cdef float even = _least_offset(sieve, start + n - 1), odd = even  # two chains run abreast
+    cdef intp t
+    for t from start <= t < start + n - 1 by 2:
+        even, odd = min(even, _least_offset(sieve, t)), min(odd, _least_offset(sieve, t + 1))
+    return min(even, odd)
 
 
 cdef intp _try_int16(Sieve sieve, Probes* probes, intp lane, intp start,

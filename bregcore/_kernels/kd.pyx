@@ -1,14 +1,15 @@
 """The k-d construction: halve a leaf at the median of its most spread column, again and again.
 
-Rows stay where they are; only (value, row) entries move. Equal values are ordered by row, so copies
-of a row end up in the order of their ids. The shape of the tree depends on the sizes alone, so each
-node's number is known beforehand and threads share nothing.
+Rows stay where they are; only (value, row) entries move. A long run of ties at the median is
+ordered by the column most spread within it, or both halves would span the same box. Other ties go
+by row, so copies of a row end up in the order of their ids. The shape of the tree depends on the
+sizes alone, so each node's number is known beforehand and threads share nothing.
 """
 
 import numpy as np
 
 from bregcore._kernels.arrays cimport (
-    Matrix, address, as_matrix, entries, entry, indices, intp, row_of)
+    Matrix, Row, address, as_matrix, entries, entry, indices, intp, row_of)
 from bregcore._kernels.entries cimport Entry, select_entries
 from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.simd cimport LANES, equal, lane_of, prefetch, splat, vd, vmax, vmin, where
@@ -19,6 +20,8 @@ from bregcore._kernels.tree import NODE
 cdef enum:
     SPREAD_SAMPLE = 48  # rows on which the columns' spreads are compared
     TASK_ROWS = 1 << 14  # a larger node is split once per round, so that threads share its halves
+    LONG_RUN = 16  # ties are ordered by another column if 1/16 of all rows tie on the left
+    MOST_TURNS = 4  # columns that decide one split: enough for rows that are four fifths zeros
     LOOKAHEAD = 24  # rows being fetched while one is read
 
 
@@ -101,14 +104,8 @@ cdef class _Split(Job):
 
     cdef void _split(self, intp index, intp first) noexcept nogil:
         cdef Node* node = &self.nodes[index]
-        cdef Entry* keys = self.keys + node.start
-        cdef Matrix rows = self.rows
-        cdef intp t, side, n = node.size, half = n // 2, axis = self._most_spread(keys, n)
-        cdef const char* column = rows.data + axis * (4 if rows.single else 8)
-        for t in range(n):
-            prefetch(column + keys[min(t + LOOKAHEAD, n - 1)].index * rows.stride)
-            keys[t].value = entry(row_of(&rows, keys[t].index), axis)
-        select_entries(keys, n, half)
+        cdef intp side, n = node.size, half = n // 2
+        self._halve(self.keys + node.start, n, half)
         node.left, node.right = first, first + 1
         self.nodes[first] = leaf_of(index, node.start, half)
         self.nodes[first + 1] = leaf_of(index, node.start + half, n - half)
@@ -116,13 +113,31 @@ cdef class _Split(Job):
             if n <= TASK_ROWS and self.nodes[first + side].size > self.leaf_size:
                 self._split(first + side, self._first_below(first, side))
 
+    cdef void _halve(self, Entry* keys, intp n, intp rank) noexcept nogil:
+        """Move to the front the `rank` rows that are least in the most spread column."""
+        cdef Matrix rows = self.rows
+        cdef intp t, axis, start, _turn
+        cdef const char* column
+        for _turn in range(MOST_TURNS):
+            axis = self._most_spread(keys, n)
+            column = rows.data + max(axis, 0) * (4 if rows.single else 8)
+            for t in range(n):
+                prefetch(column + keys[min(t + LOOKAHEAD, n - 1)].index * rows.stride)
+                keys[t].value = entry(Row(column + keys[t].index * rows.stride, rows.single), 0)
+            select_entries(keys, n, rank)
+            start = rank - _gather_ties(keys + rank, rank, -1)
+            if axis < 0 or self.columns == 1 or LONG_RUN * (rank - start) < n:
+                return
+            n = rank + 1 + _gather_ties(keys + rank, n - rank - 1, 1)
+            keys, n, rank = keys + start, n - start, rank - start
+
     cdef intp _most_spread(self, const Entry* keys, intp n) noexcept nogil:
         if self.columns == 1:
             return 0
         cdef intp axis = self._widest(keys, n, min(n, <intp>SPREAD_SAMPLE))
         if axis < 0 and n > SPREAD_SAMPLE:  # the sample was all copies
             axis = self._widest(keys, n, n)
-        return max(axis, 0)
+        return axis
 
     cdef intp _widest(self, const Entry* keys, intp n, intp count) noexcept nogil:
         """The column with the greatest spread in `count` of the rows, or −1 if none has any.
@@ -146,3 +161,13 @@ cdef class _Split(Job):
                 if lane_of(x, lane) > widest:
                     widest, axis = lane_of(x, lane), j + lane
         return axis
+
+
+cdef inline intp _gather_ties(Entry* middle, intp n, intp side) noexcept nogil:
+    """Of the n entries on one side (−1 or 1), bring those of the same value close. Count them."""
+    cdef intp t, count = 0
+    for t in range(1, n + 1):
+        if middle[side * t].value == middle.value:
+            count += 1
+            middle[side * t], middle[side * count] = middle[side * count], middle[side * t]
+    return count

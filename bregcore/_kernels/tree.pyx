@@ -198,7 +198,7 @@ cdef void _find_cut(const Layout* tree, Node* node) noexcept nogil:
     low, high = left, right
     for _side in range(2):
         for j in range(tree.columns):
-            if upper_of(tree, low)[j] <= lower_of(tree, high)[j]:
+            if upper_of(tree, low)[j] < lower_of(tree, high)[j]:
                 span = upper_of(tree, high)[j] - lower_of(tree, low)[j]
                 if span > widest:
                     widest, node.axis, node.left, node.right = span, <int>j, low, high

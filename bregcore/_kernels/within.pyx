@@ -174,3 +174,14 @@ cdef class Within(Count):
                     out_ids[at + t] = self.lists[query][t].index
                 at += self.out_counts[query]
         return distances, ids
+
+
+def pieces(values, counts):
+    """Consecutive views of these lengths."""
+    cdef const intp* lengths = indices(counts)
+    cdef intp i, start = 0
+    views = []
+    for i in range(len(counts)):
+        views.append(values[start:start + lengths[i]])
+        start += lengths[i]
+    return views

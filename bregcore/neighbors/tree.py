@@ -1,12 +1,12 @@
 """An exact, updatable index of rows under any divergence."""
 
-from itertools import accumulate, pairwise
-from typing import Any, Literal, Self, overload
+from typing import Literal, Self, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from bregcore._checks import as_choice, as_count, as_matrix, check_columns, per_row, real_array
+from bregcore._kernels.within import pieces
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 from bregcore.neighbors import storage
 from bregcore.neighbors.balls import BallDistance, Balls
@@ -209,7 +209,7 @@ class BallTree(Guarded):
         """
         if not count_only:
             distances, indices, counts = self._within(Q, r)
-            return _pieces(distances, counts), _pieces(indices, counts)
+            return pieces(distances, counts), pieces(indices, counts)
         with self._gate:
             queries, own, dtype = self._queries(Q)
             radii = _as_radii(r, len(queries))
@@ -235,7 +235,7 @@ class BallTree(Guarded):
         _require_euclidean(self._divergence, "containing")
         with self._gate:
             queries, own, _ = self._queries(Q)
-            return _pieces(*self._live.index.within(queries, np.zeros(len(queries)), own)[1:])
+            return pieces(*self._live.index.within(queries, np.zeros(len(queries)), own)[1:])
 
     def insert(self, X: ArrayLike, *, radii: ArrayLike | None = None) -> Indices:
         """Add rows, or balls to a tree of balls, and return their ids, which are never reused.
@@ -360,7 +360,3 @@ def _as_ids(ids: ArrayLike) -> Indices:
     if len(array) > 1 and (repeats := np.diff(in_order := np.sort(array)) == 0).any():
         raise ValueError(f"ids holds {in_order[np.argmax(repeats)]} twice. Pass each id once.")
     return array
-
-
-def _pieces(values: NDArray[Any], counts: Indices) -> list[NDArray[Any]]:
-    return [values[start:stop] for start, stop in pairwise(accumulate(counts.tolist(), initial=0))]

@@ -4,6 +4,8 @@ from catalog import KINDS, MAKERS, brute_force_knn, every_divergence, nasty_rows
 from numpy.testing import assert_array_equal
 
 import bregcore as bc
+from bregcore._rows import Block
+from bregcore.neighbors.scan import scan_block
 
 
 @every_divergence
@@ -38,6 +40,34 @@ def test_own_rows_in_float32(name, kind, rng):
 def test_few_queries_against_many_rows(metric, m, rng):
     X = rng.integers(0, 6, (20_000, 6))
     assert_array_equal(bc.knn(X, X[:m], 9, metric), brute_force_knn(X, X[:m], 9, metric))
+
+
+def assert_exact_through_int16(rows, metric, n_queries=256):
+    """With many queries, and few rows within their limits, a scan's int16 filter stays in use."""
+    X, Q = rows[n_queries:], rows[:n_queries]
+    divergence = bc.get_divergence(metric)
+    found = scan_block(Block(divergence.prepare(X), 0), divergence, divergence.prepare(Q), 2)
+    assert_array_equal([part[::9] for part in found], brute_force_knn(X, Q[::9], 2, divergence))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "kl", "reverse_kl", "itakura_saito", "jeffreys"])
+@pytest.mark.parametrize("d", [5, 24])
+def test_int16_on_nasty_rows(metric, d, rng):
+    for kind in KINDS[d % 2 :: 2]:
+        assert_exact_through_int16(
+            nasty_rows(kind, bc.get_divergence(metric), 6000, d, rng), metric
+        )
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "kl"])
+@pytest.mark.parametrize("d", [4, 33, 300])
+def test_rounding_errors_that_all_point_one_way(metric, d, rng):
+    """Constant rows attain the int16 bound, and each query has rivals much closer than that."""
+    levels = rng.choice([1.0, 3.0], 256) + 0.01 * rng.random(256)
+    rivals = np.tile(levels, 3) + 1e-5 * rng.normal(size=768)
+    others = 1.5 + rng.random(12 * 768)
+    column = np.concatenate([levels, rng.permutation(np.concatenate([rivals, others]))])
+    assert_exact_through_int16(np.repeat(column[:, None], d, axis=1), metric)
 
 
 def test_ties_go_to_the_lowest_index():

@@ -52,21 +52,11 @@ def test_equals_brute_force(name, n, d, m, k, rng):
 @every_divergence
 @pytest.mark.parametrize("d", [32, 49])
 def test_wide_rows_and_many_queries(name, d, rng):
-    """These go through the int16 filter, or back to float32 where that is too coarse."""
+    """These fill the widest tile, at an even width and an odd one."""
     divergence = MAKERS[name](d)
     for kind in KINDS[d % 2 :: 2]:
         X, Q = np.split(nasty_rows(kind, divergence, 290, d, rng), [150])
         check_searches(BallTree(X, divergence), Q, brute_force(Q, X, divergence), 9)
-
-
-@pytest.mark.parametrize("metric", ["sqeuclidean", "kl", "reverse_kl"])
-@pytest.mark.parametrize("d", [33, 64, 300])
-def test_rounding_errors_that_all_point_one_way(metric, d, rng):
-    """Nearly constant rows attain the int16 bound, and lie much closer together than it is."""
-    levels = rng.choice([1.0, 3.0], (1128, 1)) + 2e-3 * rng.random((1128, 1))
-    X, Q = np.split(np.repeat(levels, d, axis=1), [1000])
-    D = brute_force(Q, X, metric)
-    check_searches(BallTree(X, metric, leaf_size=1000), Q, D, 750)
 
 
 @pytest.mark.parametrize("rank", [2, 32])
@@ -159,6 +149,13 @@ def test_masses_of_copies_prune(metric, rng):
     tree = BallTree(X, metric)
     assert_array_equal(tree.query(Q, 4), brute_force_knn(X, Q, 4, metric))
     assert tree.visits(Q, 4).rows < 3000
+
+
+def test_rows_of_mostly_zeros_prune(rng):
+    X = rng.random((20_000, 6)) * (rng.random((20_000, 6)) < 0.3)
+    tree = BallTree(X)
+    assert_array_equal(tree.query(X[:20], 4), brute_force_knn(X, X[:20], 4, "euclidean"))
+    assert tree.visits(X[:2000], 4).rows < 1000
 
 
 def test_nodes_visited_grow_as_log_n(rng):

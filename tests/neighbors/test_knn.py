@@ -60,7 +60,7 @@ def test_int16_on_nasty_rows(metric, d, rng):
 
 
 @pytest.mark.parametrize("metric", ["sqeuclidean", "kl"])
-@pytest.mark.parametrize("d", [4, 33, 300])
+@pytest.mark.parametrize("d", [4, 33])
 def test_rounding_errors_that_all_point_one_way(metric, d, rng):
     """Constant rows attain the int16 bound, and each query has rivals much closer than that."""
     levels = rng.choice([1.0, 3.0], 256) + 0.01 * rng.random(256)

@@ -151,7 +151,7 @@ def fill(out: Array, X: Any, Y: Any, divergence: Divergence) -> Array:
         estimate_sparse(form, inverted_index(X, Y, divergence, tolerance), X, Y, view)
     else:
         frame = divergence.frame(X, Y, single=False, tolerance=tolerance) if way == "lift" else None
-        estimate_all(form, frame, X, Y, view, tolerance)
+        estimate_all(form, frame, X, Y, view, tolerance, divergence.squared().is_squares)
     return out
 
 

@@ -183,3 +183,20 @@ def test_roots_of_equal_rows_and_of_squares_that_underflow(rng):
     for small in 0, 1e-200:
         X[150:] = rng.integers(2, size=(50, 1)) * small
         assert_allclose(bc.cdist(X, X), np.abs(X - X.T), rtol=1e-15)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+@pytest.mark.parametrize("kind", ["normal", "clusters", "signs"])
+def test_float32_products_stay_within_the_promise(kind, metric, rng):
+    X = rng.normal(size=(333, 301))
+    if kind == "clusters":
+        X = X[rng.integers(3, size=333)] + 0.01 * X
+    if kind == "signs":  # equal products, whose roundings can all go one way
+        X = np.sign(X) * 1.1
+    # Pairs on either side of the guards, an outlier and a row that is nearly zero.
+    X[200:240] = X[:40] * np.where(np.arange(301) < 2 * np.arange(40)[:, None], -1, 1)
+    X[50], X[51] = X[50] * 1e30, X[51] * 1e-30
+    X = X.astype(np.float32)
+    expected = bc.cdist(X.astype(float), X, metric)
+    assert_allclose(bc.cdist(X[:205], X, metric), expected[:205], rtol=1e-5)
+    assert_allclose(bc.pdist(X, metric), expected[np.triu_indices(333, 1)], rtol=1e-5)

@@ -1,4 +1,4 @@
-"""The reduction that stores every value, from float64 estimates.
+"""The reduction that stores every value, from estimates.
 
 They come from the lift or from midpoints, with rows of Y in the lanes, or from an inverted index.
 An estimate is kept if it is at least the pair's *guard*, the value below which its rounding bound
@@ -7,29 +7,47 @@ would break the promise; the others are measured again by the direct form.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Picks, Row, address, aligned, as_matrix, intp, row_of, rows_from, set_entries,
+    Matrix, Picks, Row, address, aligned, as_matrix, entries, intp, row_of, rows_from, set_entries,
     transposed, wrap)
 from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.inverted cimport InvertedIndex
 from bregcore._kernels.lift cimport Estimate, Frame
 from bregcore._kernels.pairwise cimport Grid, Output, first_column, place, write_lanes
 from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
+from bregcore._kernels.product cimport (
+    TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_columns, subtract_products)
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, less, load, prefetch, splat, vd, vmax, vmin, vsqrt, where)
+    LANES, at_most, bits, less, load, prefetch, splat, splat_f, vd, vf, vmax, vmin, vsqrt, where,
+    widen)
 
 cdef enum:
     TASK_VALUES = 1 << 14  # of input, for a task that encodes rows
     TILE_COLUMNS = TILE_STRIPS * LANES
+    # In float32, products are added up RUN at a time, and RUNS of those before they go to float64.
+    RUN = 32
+    RUNS = 8
+    # Float32 pays from this width and this many rows on each side, if few pairs fail its guards.
+    SINGLE_WIDTH = 128
+    SINGLE_ROWS = 192
+    PROBES = 256
+    MOST_FAILURES = 12
 
 
-def estimate_all(Form form, Frame frame, X, Y, out, double tolerance):
-    """Fill `out` within a relative tolerance: by the frame's lift or, with none, by midpoints."""
-    _Estimate(form, X, Y, out, _Side(form, frame, X, False, tolerance),
-              _Side(form, frame, Y, True, tolerance)).run()
+def estimate_all(Form form, Frame frame, X, Y, out, double tolerance, bint squares):
+    """Fill `out` within a relative tolerance: by the frame's lift or, with none, by midpoints.
+
+    `squares` says that the form is a multiple of Σ (x − y)².
+    """
+    cdef _Estimate job = None
+    cdef bint large = X.shape[1] >= SINGLE_WIDTH and min(len(X), len(Y)) >= SINGLE_ROWS
+    if squares and large and out.itemsize == 4:
+        job = _Singles(form, frame, X, Y, out, tolerance, True)
+    if job is None or not (<_Singles>job).pays():
+        job = _Estimate(form, frame, X, Y, out, tolerance, False)
+    job.run()
 
 
 def estimate_sparse(Form form, InvertedIndex index, X, Y, out):
@@ -43,35 +61,30 @@ cdef class _Side(Job):
     cdef Form form
     cdef Frame frame
     cdef Matrix rows
-    cdef bint second
-    cdef intp width, padded, block
-    cdef double guard_per_weight
-    cdef object storage
+    cdef bint second, single
+    cdef intp width, padded, block, n_doubles
+    cdef double tolerance
     cdef double* vectors
     cdef double* offsets
     cdef double* guards
 
-    def __init__(self, Form form, Frame frame, rows, bint second, double tolerance):
+    def __init__(self, Form form, Frame frame, rows, bint second, double tolerance, bint single):
         self.form, self.frame, self.rows, self.second = form, frame, as_matrix(rows), second
+        self.single, self.tolerance = single, tolerance
         self.width = self.rows.width if frame is None else frame.lifted_width
-        cdef intp tile = TILE_COLUMNS if second else TILE_ROWS
+        cdef intp tile = TILE_COLUMNS * (1 + single) if second else TILE_ROWS
         self.padded = blocks_of(self.rows.n, tile) * tile
-        self.storage = aligned(self.padded * (self.width + 2) * sizeof(double))
-        self.vectors = <double*>address(self.storage)
-        self.offsets = self.vectors + self.padded * self.width
-        self.guards = self.offsets + self.padded
-
-        # By midpoints, terms are rounded by 8 units of the weight. The terms of F(x)/2, and a row's
-        # share of the midpoint's, each come to a quarter of it, and lose a unit per addition.
-        cdef intp additions = (self.width // LANES + min(self.width, SUM_BLOCK)
-                               + self.width // SUM_BLOCK)
-        self.guard_per_weight = (10 + additions / 4.0) * UNIT_ROUNDOFF / tolerance
+        self.n_doubles = self.padded * self.width // (1 + single) + 2 * self.padded
         self.block = blocks_of(TASK_VALUES, (self.width + 32) * LANES) * LANES
         cdef intp buffer_size = self.width if frame is None else frame.buffer_size
         self.plan(blocks_of(self.padded, self.block),
                   self.rows.n * (30 + self.width * (0.4 + form.cost)),
                   ((LANES - 1) * self.width + buffer_size) * sizeof(double))
-        self.run()
+
+    cdef int encode_into(self, double* memory) except -1:
+        self.vectors, self.guards = memory, memory + self.n_doubles - self.padded
+        self.offsets = self.guards - self.padded
+        return self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef double* buffer = <double*>self.scratch(thread)
@@ -86,31 +99,53 @@ cdef class _Side(Job):
                 else:
                     memset(buffer + r * width, 0, width * sizeof(double))
                 self.offsets[i + r], self.guards[i + r] = share.offset, share.slack
-            if self.second:
-                _make_strip(buffer, width, <vd*>(self.vectors + i * width))
-            else:
-                memcpy(self.vectors + i * width, buffer, count * width * sizeof(double))
+            self._store(wrap(buffer, count, width), i)
         return 0
 
+    cdef inline void _store(self, Matrix rows, intp i) noexcept nogil:
+        """Put these vectors in the places from i on."""
+        cdef Picks picks = rows_from(&rows, 0)
+        cdef vd square[LANES]
+        cdef bint single = self.single
+        cdef intp j, c, size = 4 if single else 8, lanes = LANES * (1 + single)
+        cdef char* out = <char*>self.vectors + i * rows.width * size
+        if not self.second:
+            for j from 0 <= j < rows.n * rows.width by LANES:
+                set_entries(Row(out, single), j, rows.n * rows.width,
+                            entries(row_of(&rows, 0), j, rows.n * rows.width))
+            return
+        out -= i % lanes * (rows.width - 1) * size  # a strip of float32 is filled in two halves
+        for j from 0 <= j < rows.width by LANES:
+            transposed(&picks, 0, LANES, j, square)
+            for c in range(LANES):
+                if j + c < rows.width:
+                    set_entries(Row(out + (j + c) * lanes * size, single), 0, LANES, square[c])
+
     cdef Estimate _encode(self, intp i, double* buffer) noexcept nogil:
-        if self.frame is not None:
-            return self.frame.encode(row_of(&self.rows, i), self.second, buffer)
+        if self.frame is None:
+            return self._halve(i, buffer)
+        cdef Estimate share = self.frame.encode(row_of(&self.rows, i), self.second, buffer)
+        if not self.single:
+            return share
+        # For squares, Σ|uv| is at most the two offsets. Each product loses a unit of float32 to u,
+        # to v, to itself and to each addition. Offsets are typically near 1, and the two limits
+        # keep overflow and underflow out of it.
+        share.slack += share.offset * (RUN + RUNS + 3) * 2.0 ** -24 / self.tolerance + 1e-12
+        if share.offset > 1e30:
+            memset(buffer, 0, self.width * sizeof(double))
+            return Estimate(0, INFINITY)
+        return share
+
+    cdef inline Estimate _halve(self, intp i, double* buffer) noexcept nogil:
         cdef Offset half = self.form.halve(row_of(&self.rows, i), self.width, buffer)
         if not half.weight < 1e300:
             return Estimate(0, INFINITY)
-        return Estimate(half.value, half.weight * self.guard_per_weight + 1e-280)
-
-
-cdef void _make_strip(const double* rows, intp width, vd* strip) noexcept nogil:
-    cdef Matrix matrix = wrap(rows, LANES, width)
-    cdef Picks picks = rows_from(&matrix, 0)
-    cdef vd square[LANES]
-    cdef intp j, c
-    for j from 0 <= j < width by LANES:
-        transposed(&picks, 0, LANES, j, square)
-        for c in range(LANES):
-            if j + c < width:
-                strip[j + c] = square[c]
+        # Terms are rounded by 8 units of the weight. The terms of F(x)/2, and a row's share of the
+        # midpoint's, each come to a quarter of it, and lose a unit per addition.
+        cdef intp additions = (self.width // LANES + min(self.width, SUM_BLOCK)
+                               + self.width // SUM_BLOCK)
+        cdef double error = half.weight * (10 + additions / 4.0) * UNIT_ROUNDOFF
+        return Estimate(half.value, error / self.tolerance + 1e-280)
 
 
 cdef class _Guarded(Grid):
@@ -147,17 +182,25 @@ cdef class _Guarded(Grid):
 
 cdef class _Estimate(_Guarded):
     cdef _Side left, right
+    cdef object storage
     cdef bint lifted
     cdef double largest  # no sum below this is infinite, or overflows when it is scaled
 
-    def __init__(self, Form form, X, Y, out, _Side left, _Side right):
-        self.left, self.right, self.lifted = left, right, left.frame is not None
+    def __init__(self, Form form, Frame frame, X, Y, out, double tolerance, bint single):
+        cdef _Side left = _Side(form, frame, X, False, tolerance, single)
+        cdef _Side right = _Side(form, frame, Y, True, tolerance, single)
+        # An allocator tends to keep one large block for the next call, where it would return two.
+        self.storage = aligned((right.n_doubles + left.n_doubles) * sizeof(double))
+        right.encode_into(<double*>address(self.storage))
+        left.encode_into(right.vectors + right.n_doubles)
+        self.left, self.right, self.lifted = left, right, frame is not None
         self.left_offsets, self.left_guards = left.offsets, left.guards
         self.right_offsets, self.right_guards = right.offsets, right.guards
-        self.scale = form.high * left.frame.unit if self.lifted else 1
-        self.ceiling = left.frame.ceiling if self.lifted else INFINITY
+        self.scale = form.high * frame.unit if self.lifted else 1
+        self.ceiling = frame.ceiling if self.lifted else INFINITY
         self.largest = min(self.ceiling, 1e308 / self.scale)
         self.divide(form, X, Y, out, left.width)
+        self.block *= 1 + single
         self.share_out(0.5 + left.width * (0.02 if self.lifted else 0.3), 0)
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
@@ -229,6 +272,57 @@ cdef class _Estimate(_Guarded):
                 most = vmax(most, sums[r * TILE_STRIPS + s])
             margin = vmin(margin, least - load(self.right_guards + j + s * LANES))
         return bits(at_most(guard, margin) & less(most, splat(self.largest))) == (1 << LANES) - 1
+
+
+cdef class _Singles(_Estimate):
+    """The lift of squares with products in float32, whose tiles are twice as wide."""
+
+    cdef bint pays(self) except -1:
+        """Whether few of some pairs, taken at steps of two irrational numbers, fail the guards."""
+        cdef intp t, i, j, failures = 0
+        cdef double value
+        for t in range(1, PROBES + 1):
+            i = <intp>(t * 0.7548776662466927 % 1 * self.X.n)
+            j = <intp>(t * 0.5698402909980532 % 1 * self.Y.n)
+            self.form.measure(rows_from(&self.X, i), rows_from(&self.Y, j), 1, &value)
+            value = value * value if self.form.rooted else value
+            failures += value < self.scale * (self.left_guards[i] + self.right_guards[j])
+        return failures <= MOST_FAILURES
+
+    cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
+        cdef vd sums[2 * TILE_SIZE]
+        cdef intp i, j, r, s, start
+        for j from left <= j < right by 2 * TILE_COLUMNS:
+            for i from top <= i < bottom by TILE_ROWS:
+                if first_column(&self.out, i, j) >= j + 2 * TILE_COLUMNS:
+                    break
+                for r in range(TILE_ROWS):
+                    for s in range(2 * TILE_STRIPS):
+                        sums[2 * r * TILE_STRIPS + s] = self.offsets(i + r, j, s)
+                for start from 0 <= start < self.left.width by RUN * RUNS:
+                    self._add_runs(i, j, start, sums)
+                for r in range(min(TILE_ROWS, bottom - i)):
+                    for s in range(2):
+                        self.keep(i + r, j + s * TILE_COLUMNS, sums + (2 * r + s) * TILE_STRIPS)
+            if self.poll(thread):
+                break
+        return 0
+
+    cdef void _add_runs(self, intp i, intp j, intp start, vd* sums) noexcept nogil:
+        cdef vf run[TILE_SIZE]
+        cdef vf runs[TILE_SIZE]
+        cdef intp s, k, width = self.left.width
+        cdef const vf* strips = <const vf*>(<float*>self.right.vectors + j * width)
+        cdef const float* rows = <float*>self.left.vectors + i * width
+        for k from start <= k < min(start + RUN * RUNS, width) by RUN:
+            for s in range(TILE_SIZE):
+                run[s] = splat_f(0)
+            subtract_columns(run, strips + k, TILE_STRIPS, rows + k, TILE_ROWS, width,
+                             min(RUN, width - k))
+            for s in range(TILE_SIZE):
+                runs[s] = run[s] + (runs[s] if k > start else splat_f(0))
+        for s in range(2 * TILE_SIZE):
+            sums[s] += widen(<float*>runs + s * LANES)
 
 
 cdef inline void _write_tile(Output out, intp i, intp j, const vd* values,

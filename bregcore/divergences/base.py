@@ -47,6 +47,7 @@ class Divergence(ABC):
     norm: int = 0  # rows are scaled to unit sum (1) or unit length (2)
     n_columns: int | None = None  # if the divergence's parameters fix it
     degree: float | None = None  # if D(sx, sy) = s^degree D(x, y) for input rows
+    is_squares = False  # a multiple of Σ (x − y)² of the prepared rows
     _parameters: tuple[str, ...] = ("name",)  # the attributes that tell two of a class apart
 
     def reversed(self) -> "Divergence":

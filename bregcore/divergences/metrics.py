@@ -41,7 +41,7 @@ class SquaredHellinger(Divergence):
 class Cosine(Divergence):
     """1 − cos θ, taken as ½‖x − y‖² of unit rows, which keeps its digits for small angles."""
 
-    name, norm = "cosine", 2
+    name, norm, is_squares = "cosine", 2, True
 
     def _form(self) -> Form:
         return SeparableForm("bregman", "square", factor=0.5)

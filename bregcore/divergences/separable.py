@@ -31,6 +31,7 @@ class Separable(BuiltIn):
 
 class SquaredEuclidean(Separable):
     generator_name, kind, symmetric, degree = "sqeuclidean", "square", True, 2
+    is_squares = True
 
     def F(self, points: Array) -> Array:
         return np.square(points).sum(axis=-1)

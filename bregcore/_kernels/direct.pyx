@@ -12,9 +12,11 @@ from bregcore._kernels.pairwise cimport (
     RUN, Output, as_output, first_column, measuring_time, quickest_way, write)
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.prepare cimport Rule, Source, as_source, take
+from bregcore._kernels.simd cimport LANES
 
 cdef enum:
     TASK_VALUES = 1 << 13  # few enough to stay in the cache, with their scaled copy
+    COLUMN_RUN = 32  # rows taken at once from Fortran order: a few cache lines of each column
     MOST_SHORT_VALUES = 1 << 17  # on the side that one thread prepares and every task reads
     MOST_PAIRS = 1 << 24  # a larger result is first compared with the memory
     GENERAL_NANOSECONDS = 4000  # what the general route spends in Python
@@ -63,8 +65,8 @@ cdef class Direct:
         if min(x.n, y.n) * d > MOST_SHORT_VALUES or n_pairs > max(MOST_PAIRS, x.n * d, y.n * d):
             return False
         quickest_way(self.form, x.n, y.n, d, n_pairs, &other)
-        return (measuring_time(self.form, d, n_pairs)
-                < other + GENERAL_NANOSECONDS + 0.2 * (x.n + y.n) * d)
+        other += GENERAL_NANOSECONDS + 0.2 * (x.n + y.n) * d  # and its own pass over the input
+        return measuring_time(self.form, d, n_pairs) < other
 
 
 cdef inline object _result_type(const Source* x, const Source* y):
@@ -89,9 +91,11 @@ cdef class _Blocks(Job):
         job.form, job.rule, job.X, job.Y, job.paired = form, rule, X, Y, paired
         job.out = as_output(out, Y.n)
         job.out.condensed &= not paired
-        job.block = min(blocks_of(TASK_VALUES, Y.width * 8) * 8, Y.n)
+        cdef bint by_columns = X.by_columns or Y.by_columns
+        cdef intp unit = COLUMN_RUN if by_columns else 1 if paired else LANES
+        job.block = min(blocks_of(TASK_VALUES, Y.width * unit) * unit, Y.n)
         cdef intp n_left = job.block if paired else X.n
-        cdef bint copies = rule.norm or rule.smoothing or X.by_columns or Y.by_columns
+        cdef bint copies = rule.norm or rule.smoothing or by_columns
         job.plan(blocks_of(Y.n, job.block),
                  measuring_time(form, Y.width, Y.n * (1 + (1 if paired else X.n))),
                  copies * (job.block + n_left) * Y.width * sizeof(double))
@@ -101,6 +105,7 @@ cdef class _Blocks(Job):
         return not job.refused
 
     cdef inline double* left_scratch(self, int thread) noexcept nogil:
+        """The room for X's rows, which follows that for a block of Y."""
         cdef intp skip = self.block * self.Y.width if self.scratch_bytes else 0
         return <double*>self.scratch(thread) + skip
 

@@ -23,17 +23,21 @@ from bregcore._kernels.simd cimport (
     LANES, at_most, bits, less, load, prefetch, splat, splat_f, vd, vf, vmax, vmin, vsqrt, where,
     widen)
 
+from bregcore._kernels.pairwise import measure_all
+
 cdef enum:
     TASK_VALUES = 1 << 14  # of input, for a task that encodes rows
     TILE_COLUMNS = TILE_STRIPS * LANES
     # In float32, products are added up RUN at a time, and RUNS of those before they go to float64.
     RUN = 32
     RUNS = 8
-    # Float32 pays from this width and this many rows on each side, if few pairs fail its guards.
+    # Float32 pays from this width and this many rows on each side.
     SINGLE_WIDTH = 128
     SINGLE_ROWS = 192
-    PROBES = 256
-    MOST_FAILURES = 12
+    PROBES = 256  # pairs that are measured to foresee how many will fail their guards
+
+# Past these shares of failures, measuring them costs more than float32, or midpoints, can save.
+cdef double SINGLE_FAILURES = 0.05, MIDPOINT_FAILURES = 0.7
 
 
 def estimate_all(Form form, Frame frame, X, Y, out, double tolerance, bint squares):
@@ -45,9 +49,12 @@ def estimate_all(Form form, Frame frame, X, Y, out, double tolerance, bint squar
     cdef bint large = X.shape[1] >= SINGLE_WIDTH and min(len(X), len(Y)) >= SINGLE_ROWS
     if squares and large and out.itemsize == 4:
         job = _Singles(form, frame, X, Y, out, tolerance, True)
-    if job is None or not (<_Singles>job).pays():
+    if job is None or job.failing_share() > SINGLE_FAILURES:
         job = _Estimate(form, frame, X, Y, out, tolerance, False)
-    job.run()
+    if frame is None and out.size > 32 * PROBES and job.failing_share() > MIDPOINT_FAILURES:
+        measure_all(form, X, Y, out)
+    else:
+        job.run()
 
 
 def estimate_sparse(Form form, InvertedIndex index, X, Y, out):
@@ -203,6 +210,18 @@ cdef class _Estimate(_Guarded):
         self.block *= 1 + single
         self.share_out(0.5 + left.width * (0.02 if self.lifted else 0.3), 0)
 
+    cdef double failing_share(self) except -1:
+        """The share that fail their guards, of pairs taken at steps of two irrational numbers."""
+        cdef intp t, i, j, failures = 0
+        cdef double value
+        for t in range(1, PROBES + 1):
+            i = <intp>(t * 0.7548776662466927 % 1 * self.X.n)
+            j = <intp>(t * 0.5698402909980532 % 1 * self.Y.n)
+            self.form.measure(rows_from(&self.X, i), rows_from(&self.Y, j), 1, &value)
+            value = value * value if self.form.rooted else value
+            failures += value < self.scale * (self.left_guards[i] + self.right_guards[j])
+        return failures / <double>PROBES
+
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
         cdef vd sums[TILE_SIZE]
         cdef intp i, j, r
@@ -276,18 +295,6 @@ cdef class _Estimate(_Guarded):
 
 cdef class _Singles(_Estimate):
     """The lift of squares with products in float32, whose tiles are twice as wide."""
-
-    cdef bint pays(self) except -1:
-        """Whether few of some pairs, taken at steps of two irrational numbers, fail the guards."""
-        cdef intp t, i, j, failures = 0
-        cdef double value
-        for t in range(1, PROBES + 1):
-            i = <intp>(t * 0.7548776662466927 % 1 * self.X.n)
-            j = <intp>(t * 0.5698402909980532 % 1 * self.Y.n)
-            self.form.measure(rows_from(&self.X, i), rows_from(&self.Y, j), 1, &value)
-            value = value * value if self.form.rooted else value
-            failures += value < self.scale * (self.left_guards[i] + self.right_guards[j])
-        return failures <= MOST_FAILURES
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
         cdef vd sums[2 * TILE_SIZE]

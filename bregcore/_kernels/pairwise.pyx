@@ -20,6 +20,7 @@ cdef enum:
     TASK_VALUES = 1 << 15  # of Y, or of each side of `measure_pairs`: half of a small L2 cache
     TASK_ROWS = 96  # of X, which share each fetch of a block of Y
     TASK_COLUMNS = 2048  # at most, so that a transposed output stays in the cache as it fills
+    CACHED_VALUES = 1 << 17  # lifted rows with more entries than this need fresh pages of memory
     WIDEST_TILE = 128  # past this many columns, a row fills the lanes well enough by itself
     TILE_RUN = 12  # rows per call of a form's tile: few enough for their writes to be prefetched
     ENOUGH_TASKS = 16  # for the last one to keep other threads waiting only briefly
@@ -58,14 +59,14 @@ def choose_way(Form form, intp n, intp m, intp d, intp n_pairs):
 
 cdef str quickest_way(Form form, double n, double m, double d, double n_pairs, double* time):
     """Each way's rough nanoseconds on one core come per call, per row and per pair."""
-    cdef double tiles = INFINITY, estimates = INFINITY, cost = form.cost
+    cdef double column, tiles = INFINITY, estimates = INFINITY, cost = form.cost
     if form.columnwise and d <= WIDEST_TILE:
         tiles = 300 + (n + m) * (2 + 0.25 * d) + n_pairs * (0.3 + (cost - 0.04) * d)
     if form.has_midpoints:
         estimates = 2500 + (n + m) * (15 + 0.7 * d) + n_pairs * (1 + 0.3 * d)
     elif form.liftable:
-        estimates = (15_000 + (n + m + 20) * (35 + (0.6 + 1.2 * cost) * d)
-                     + n_pairs * (0.3 + 0.016 * d))
+        column = 1.2 * cost + (0.6 if (n + m) * d < CACHED_VALUES else 2)
+        estimates = 15_000 + (n + m + 20) * (35 + column * d) + n_pairs * (0.3 + 0.016 * d)
     time[0] = min(measuring_time(form, d, n_pairs), tiles, estimates)
     if time[0] == estimates:
         return "midpoints" if form.has_midpoints else "lift"
@@ -160,7 +161,8 @@ cdef class _Measure(Grid):
         cdef double pair = measuring_time(form, self.X.width, 1)
         cdef double task = LEAST_NANOSECONDS + self.n_pairs * pair / ENOUGH_TASKS
         cdef intp pairs = <intp>(min(task, MOST_NANOSECONDS) / pair) + 1
-        self.block = max(1, min(self.block, self.Y.n, pairs))
+        cdef intp cached = blocks_of(TASK_VALUES, self.X.width * LANES) * LANES
+        self.block = max(1, min(self.block, cached, self.Y.n, pairs))
         self.height = min(self.height, pairs // self.block)
         self.share_out(pair, 0)
 

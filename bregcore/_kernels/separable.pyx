@@ -1,6 +1,6 @@
 """The forms that add up one term per column: every built-in divergence but Mahalanobis.
 
-Each loop is written once, in `_loops`, and `_dispatch` inlines a copy of it for each term.
+Each loop is written once, in loops.pxd, and `_dispatch` inlines a copy of it for each term.
 """
 
 from libc.float cimport DBL_MAX
@@ -10,13 +10,14 @@ from bregcore._kernels.arrays cimport (
     Matrix, Picks, Row, as_row, entries, entry, intp, pick, repeated)
 from bregcore._kernels.elementary cimport log
 from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
+from bregcore._kernels.loops cimport BOUND, MEASURE, TILE, Call, run_loop
 from bregcore._kernels.merge cimport measure_sparse
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, equal, first_lanes, largest, less, load, load_part, mask, splat, store,
-    store_part, total, transpose, vabs, vd, vmax, vmin, vsqrt, where)
+    LANES, at_most, bits, equal, first_lanes, largest, load, load_part, splat, store, store_part,
+    total, vabs, vd, vmax, vsqrt, where)
 from bregcore._kernels.terms cimport (
     BREGMAN, BURG, CHEBYSHEV, ENTROPY, EXPONENTIAL, HELLINGER, JENSEN, LOGISTIC, POLYNOMIAL, POWER,
-    REVERSED, ROOT, SQUARE, SYMMETRIZED, bregman, is_zero, log1p, root_gap, slope, term)
+    REVERSED, ROOT, SQUARE, SYMMETRIZED, bregman, is_zero, root_gap, slope, term)
 
 from bregcore._kernels.screen import Shape, gap_screen, ratio_screen
 
@@ -34,29 +35,9 @@ RATIO_SHAPES = {
 cdef double SMALLEST_SAFE_SQUARE = 1e-290
 
 cdef enum:
-    MEASURE, TILE, BOUND
-
-cdef enum:
     LONGEST_SUM = 1 << 15  # columns added in one run, which keeps its rounding under 2e-12
     MOST_FACTORS = 16  # a whole power up to this is quicker to multiply out, and loses few digits
     ALL_LANES = (1 << LANES) - 1
-
-
-cdef struct Sum:
-    # Terms added up in each lane. Under log_am_gm, ½ log(1 + excess) has yet to join the value.
-    vd value, excess
-
-
-cdef struct Call:
-    # The arguments of `measure`, `tile` or `bound`, on their way through `_dispatch`.
-    double p
-    intp width, count
-    Picks x, y
-    const vd* packet
-    int n_vectors
-    const double* lower
-    const double* upper
-    void* out
 
 
 cdef class SeparableForm(Form):
@@ -212,144 +193,23 @@ cdef inline vd _x_log_x(vd x) noexcept nogil:
     return x * log(x + 1e-300)
 
 
-cdef inline Sum _no_terms() noexcept nogil:
-    return Sum(splat(0), splat(0))
-
-
-cdef inline vd _combine(int family, vd first, vd second) noexcept nogil:
-    return vmax(first, second) if family == CHEBYSHEV else first + second
-
-
-cdef inline void _add(Sum* running, int family, int kind, vd x, vd y, double p) noexcept nogil:
-    if not (family == JENSEN and kind == BURG):
-        running.value = _combine(family, running.value, term(family, kind, x, y, p))
-        return
-    # These terms are ½ log(1 + gap²/4xy), so a sum needs one logarithm, of a product. That is kept
-    # as its excess over 1, which has positive parts only, for as long as all is in range.
-    cdef vd product = 4 * (x * y)
-    cdef vd factor = (x - y) * (x - y) / product
-    cdef vd excess = running.excess * (1 + factor) + factor
-    cdef mask in_range = less(splat(1e-250), product) & less(vmax(product, excess), splat(1e300))
-    if bits(in_range) == ALL_LANES:
-        running.excess = excess
-    else:
-        running[0] = Sum(_settled(running[0], JENSEN, BURG) + term(JENSEN, BURG, x, y, p), splat(0))
-
-
-cdef inline vd _settled(Sum running, int family, int kind) noexcept nogil:
-    if family == JENSEN and kind == BURG:
-        return running.value + 0.5 * log1p(running.excess)
-    return running.value
-
-
-cdef inline double _pair(int family, int kind, Row x, Row y, intp width, double p) noexcept nogil:
-    cdef Sum running = _no_terms()
-    cdef vd a, b
-    cdef intp j
-    for j from 0 <= j < width by LANES:
-        a, b = entries(x, j, width), entries(y, j, width)
-        if kind == BURG or kind == ROOT:  # the zeros past the last column would give NaN
-            a = where(first_lanes(width - j), a, splat(1))
-            b = where(first_lanes(width - j), b, splat(1))
-        _add(&running, family, kind, a, b, p)
-    a = _settled(running, family, kind)
-    return largest(a) if family == CHEBYSHEV else total(a)
-
-
-cdef inline intp _runs(int family, bint single, const Call* call) noexcept nogil:
-    """One row against consecutive ones, LANES at a time, for terms that cost less than a loop.
-
-    Each pair is added up in the order of `_pair`. Returns how many pairs were done.
-    """
-    cdef Row x = pick(&call.x, 0)
-    cdef const char* rows = pick(&call.y, 0).data
-    cdef intp t, j, r, width = call.width, stride = call.y.matrix.stride
-    cdef intp count = call.count - call.count % LANES
-    cdef double* out = <double*>call.out
-    cdef vd sums[LANES]
-    cdef vd a, b
-    for t from 0 <= t < count by LANES:
-        for r in range(LANES):
-            sums[r] = splat(0)
-        for j from 0 <= j < width by LANES:
-            a = entries(x, j, width)
-            for r in range(LANES):
-                b = entries(Row(rows + (t + r) * stride, single), j, width)
-                sums[r] = _combine(family, sums[r], term(family, SQUARE, a, b, 2))
-        store(out + t, _across(family, sums))
-    return count
-
-
-cdef inline vd _across(int family, const vd* sums) noexcept nogil:
-    """Lane r is the total or maximum of sums[r], with halves joined as `total` joins them."""
-    cdef vd lanes[LANES]
-    cdef int r, half
-    for r in range(LANES):
-        lanes[r] = sums[r]
-    transpose(lanes)
-    for r in range(LANES - 1, 0, -1):
-        half = 4 if r >= 4 else 2 if r >= 2 else 1
-        lanes[r - half] = _combine(family, lanes[r - half], lanes[r])
-    return lanes[0]
-
-
-cdef inline void _loops(int loop, int family, int kind, const Call* arguments) noexcept nogil:
-    cdef Call c = arguments[0]
-    cdef vd* out = <vd*>c.out
-    cdef intp t, j, v
-    cdef Row y
-    cdef Sum first, second
-    cdef vd value, query, nearest
-
-    if loop == MEASURE:
-        t = 0
-        if (family == CHEBYSHEV or family == BREGMAN and kind == SQUARE) and (
-                c.count >= LANES and c.y.step == 1 and not (c.x.step or c.x.index or c.y.index)):
-            t = _runs(family, True, &c) if c.y.matrix.single else _runs(family, False, &c)
-        for t in range(t, c.count):
-            (<double*>out)[t] = _pair(family, kind, pick(&c.x, t), pick(&c.y, t), c.width, c.p)
-
-    elif loop == TILE:
-        for t in range(c.count):
-            y, first, second = pick(&c.y, t), _no_terms(), _no_terms()
-            for j in range(c.width):
-                value = splat(entry(y, j))
-                _add(&first, family, kind, c.packet[2 * j], value, c.p)
-                if kind == SQUARE or c.n_vectors == 2:
-                    _add(&second, family, kind, c.packet[2 * j + 1], value, c.p)
-            out[2 * t] = _settled(first, family, kind)
-            out[2 * t + 1] = _settled(second, family, kind)
-
-    else:
-        # Every term grows as y moves away from x, so it is least at x clamped to the box.
-        out[1] = splat(0)
-        for v in range(c.n_vectors):
-            first = _no_terms()
-            for j in range(c.width):
-                query = c.packet[2 * j + v]
-                nearest = vmin(vmax(query, splat(c.lower[j])), splat(c.upper[j]))
-                if kind == SQUARE or bits(less(query, nearest) | less(nearest, query)):
-                    _add(&first, family, kind, query, nearest, c.p)
-            out[v] = _settled(first, family, kind)
-
-
 cdef inline void _dispatch_kind(int loop, int family, int kind, const Call* call) noexcept nogil:
     if kind == ENTROPY:
-        _loops(loop, family, ENTROPY, call)
+        run_loop(loop, family, ENTROPY, call)
     elif kind == BURG:
-        _loops(loop, family, BURG, call)
+        run_loop(loop, family, BURG, call)
     else:  # the rarer generators share one copy, which branches on the kind as it goes
-        _loops(loop, family, kind, call)
+        run_loop(loop, family, kind, call)
 
 
 cdef inline void _dispatch(int loop, SeparableForm form, Call* call) noexcept nogil:
     call.p = form.p
     if form.family == BREGMAN and form.kind == SQUARE:
-        _loops(loop, BREGMAN, SQUARE, call)
+        run_loop(loop, BREGMAN, SQUARE, call)
     elif form.family == HELLINGER:
-        _loops(loop, HELLINGER, SQUARE, call)
+        run_loop(loop, HELLINGER, SQUARE, call)
     elif form.family == CHEBYSHEV:
-        _loops(loop, CHEBYSHEV, SQUARE, call)
+        run_loop(loop, CHEBYSHEV, SQUARE, call)
     elif form.family == BREGMAN:
         _dispatch_kind(loop, BREGMAN, form.kind, call)
     elif form.family == REVERSED:

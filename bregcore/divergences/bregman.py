@@ -30,8 +30,9 @@ class Bregman(Divergence):
 
     Notes
     -----
-    A row where F or its gradient is not finite is outside the domain. Values are as exact as F is:
-    they are differences of its values, so they lose digits between close rows.
+    A row where F or its gradient is not finite is outside the domain. Values are as exact as the
+    differences of F. Between rows so close that those are lost to rounding, they come from the
+    gradients instead, as ½⟨x − y, ∇F(x) − ∇F(y)⟩.
 
     Examples
     --------

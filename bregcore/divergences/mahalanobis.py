@@ -20,7 +20,8 @@ class SquaredMahalanobis(BuiltIn):
     Parameters
     ----------
     VI : array of shape (d, d)
-        Positive definite; usually an inverse covariance. Only its symmetric part counts.
+        Positive definite; usually an inverse covariance. Only its symmetric part counts. It may be
+        ill-conditioned: values that would cancel are computed in doubled precision.
 
     Examples
     --------

@@ -98,7 +98,8 @@ class JensenBregman(Derived):
             Y is X by default.
         anchor : array of shape (d,), optional
             The row that the feature space has as its origin. The default is all ones, all halves
-            on [0, 1], or the identity matrix, so that separate calls agree.
+            on [0, 1], or the identity matrix, so that separate calls agree. With one near the
+            rows, differences of K keep more digits.
 
         Examples
         --------

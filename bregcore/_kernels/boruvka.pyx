@@ -8,21 +8,23 @@ floor that low. Those rows are *doubtful*, and the caller searches.
 Rows are numbered by position, which may be a tree's order. Ties and edges go by id. A component is
 labelled by one of its rows, its root. A row stops being a root only once, so the edge that joins
 its component to another is stored in that row's place, and threads need share no counter.
+Positions are held in 32 bits where they can be, since the passes wait mostly for memory.
 """
 
 import numpy as np
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, nextafter
+from libc.stdint cimport int32_t
 
-from bregcore._kernels.arrays cimport Matrix, as_matrix, doubles, indices, intp, rows_at
+from bregcore._kernels.arrays cimport Matrix, as_matrix, doubles, indices, int32s, intp, rows_at
 from bregcore._kernels.edges cimport Ends, find_root
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport prefetch
 
 cdef extern from * nogil:
-    bint replace_if "__sync_bool_compare_and_swap" (intp* place, intp expected, intp value)
+    bint replace_if "__sync_bool_compare_and_swap" (int32_t* place, int32_t held, int32_t new)
 
 cdef enum:
     TASK_ROWS = 1 << 12
@@ -39,6 +41,7 @@ cdef class Forest(Job):
 
     `neighbors` (n, k) lists each row's nearest in ascending order, padded with −1. No row that it
     leaves out precedes one that it lists, or is nearer than the row's entry in `floors`.
+    With `by_id`, the entries are ids rather than positions.
     """
 
     cdef readonly intp n_components
@@ -48,34 +51,38 @@ cdef class Forest(Job):
     cdef Matrix rows
     cdef Pass current
     cdef intp n, k
-    cdef const intp* neighbors
+    cdef const int32_t* neighbors
     cdef const intp* ids
+    cdef int32_t* positions  # of the ids
     cdef double* floors
     cdef intp* label
-    cdef intp* leads
+    cdef int32_t* leads
     cdef double* lengths  # of the leads
-    cdef intp* exits  # for a root, its component's row with the lightest lead, or −1
-    cdef intp* parents  # for a root, the root that it joins
-    cdef intp* found  # from each block's start, the rows that a pass has picked
+    cdef int32_t* exits  # for a root, its component's row with the lightest lead, or −1
+    cdef int32_t* parents  # for a root, the root that it joins
+    cdef int32_t* found  # from each block's start, the rows that a pass has picked
     cdef intp* count  # per block: of those, or of the edges that it added
     cdef double* out_weights
     cdef Ends* out_edges
 
-    def __init__(self, Form form not None, rows, ids, neighbors, floors):
-        self.form, self.rows = form, as_matrix(rows)
-        self.n, self.k = neighbors.shape
-        self.n_components = self.n
+    def __init__(self, Form form not None, rows, ids, neighbors, floors, bint by_id):
+        self.form, self.rows, self.ids = form, as_matrix(rows), indices(ids)
+        self.n_components = self.n = len(rows)
         self.plan(blocks_of(self.n, TASK_ROWS), 5 * self.n, 0)
-        self.labels, leads, exits, parents, found = state = np.empty((5, self.n), np.int64)
+        leads, exits, parents, found, positions = state = np.empty((5, self.n + 1), np.int32)
+        self.leads, self.exits, self.parents = int32s(leads), int32s(exits), int32s(parents)
+        self.found, self.positions = int32s(found), int32s(positions)
+        self.labels, self.counts = np.empty(self.n, np.int64), np.empty(self.n_tasks, np.int64)
+        self.label, self.count = indices(self.labels), indices(self.counts)
         self.weights, self.edges = np.empty(self.n), np.empty((self.n, 2), np.int64)
-        lengths, self.counts = np.empty(self.n), np.empty(self.n_tasks, np.int64)
-        self.arrays = rows, neighbors, floors, ids, state, lengths
-        self.neighbors, self.floors, self.ids = indices(neighbors), doubles(floors), indices(ids)
-        self.label, self.leads, self.exits = indices(self.labels), indices(leads), indices(exits)
-        self.parents, self.lengths = indices(parents), doubles(lengths)
-        self.found, self.count = indices(found), indices(self.counts)
         self.out_weights, self.out_edges = doubles(self.weights), <Ends*>indices(self.edges)
         self._make(START)
+
+        self.positions[self.n] = -1  # so that −1 stays −1
+        neighbors, lengths = positions[neighbors] if by_id else neighbors, np.empty(self.n)
+        self.neighbors, self.k = int32s(neighbors), neighbors.shape[1]
+        self.floors, self.lengths = doubles(floors), doubles(lengths)
+        self.arrays = rows, ids, state, neighbors, floors, lengths
         self._make(PROPOSE)
 
     def doubtful(self, intp resting):
@@ -95,7 +102,7 @@ cdef class Forest(Job):
         return rows[:count], reaches[:count]
 
     def learn(self, rows, reaches, distances, neighbors):
-        """Take each row's nearest in another component, or −1 if none is within its reach."""
+        """Take the id of each row's nearest in another component, or −1 if none is within its reach."""
         cdef const intp* asked = indices(rows)
         cdef const intp* found = indices(neighbors)
         cdef const double* reach = doubles(reaches)
@@ -106,7 +113,7 @@ cdef class Forest(Job):
             if found[t] < 0 or values[t] == INFINITY:
                 self.floors[row] = nextafter(reach[t], INFINITY)
             else:
-                self.leads[row] = found[t]
+                self.leads[row] = self.positions[found[t]]
                 self.lengths[row] = self.floors[row] = values[t]
                 self._offer(row)
 
@@ -132,12 +139,12 @@ cdef class Forest(Job):
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp row, start = index * TASK_ROWS, stop = min(start + TASK_ROWS, self.n), count = 0
-        cdef intp* parents = self.parents
-        cdef intp* found = self.found + start
+        cdef int32_t* parents = self.parents
+        cdef int32_t* found = self.found + start
         if self.current == START:
             for row in range(start, stop):
                 self.label[row] = parents[row] = self.leads[row] = row
-                self.exits[row] = -1
+                self.exits[row], self.positions[self.ids[row]] = -1, row
         elif self.current == PROPOSE:
             for row from start <= row < stop by BATCH:
                 self._propose(row, min(row + BATCH, stop))
@@ -162,13 +169,13 @@ cdef class Forest(Job):
 
     cdef int _propose(self, intp start, intp stop) except -1 nogil:
         """Move these rows' leads out of their components, and offer them."""
-        cdef intp leading[BATCH]
+        cdef int32_t leading[BATCH]
         cdef intp moved[BATCH]
         cdef intp targets[BATCH]
         cdef double lengths[BATCH]
         cdef const intp* label = self.label
-        cdef const intp* neighbors = self.neighbors
-        cdef intp* leads = self.leads
+        cdef const int32_t* neighbors = self.neighbors
+        cdef int32_t* leads = self.leads
         cdef intp t, row, lead, k = self.k, n_stale = 0, n_moved = 0, n_offers = 0
         cdef intp n_leading = _not_negative(leads, start, stop, leading)
         for row in leading[:n_leading]:
@@ -195,7 +202,7 @@ cdef class Forest(Job):
 
     cdef inline void _offer(self, intp row) noexcept nogil:
         """Make a row its component's exit if its lead is the lightest. Threads may race."""
-        cdef intp* place = &self.exits[self.label[row]]
+        cdef int32_t* place = &self.exits[self.label[row]]
         cdef intp held = place[0]
         while (held < 0 or self._lighter(row, held)) and not replace_if(place, held, row):
             held = place[0]
@@ -225,8 +232,8 @@ cdef class Forest(Job):
         return Ends(min(a, b), max(a, b))
 
 
-cdef inline intp _not_negative(const intp* values, intp start, intp stop,
-                               intp* out) noexcept nogil:
+cdef inline intp _not_negative(const int32_t* values, intp start, intp stop,
+                               int32_t* out) noexcept nogil:
     """List the places in this range that hold no −1, and count them."""
     cdef intp at, count = 0
     for at in range(start, stop):
@@ -235,7 +242,7 @@ cdef inline intp _not_negative(const intp* values, intp start, intp stop,
     return count
 
 
-cdef inline intp _first_outside(const intp* listed, intp k, const intp* label,
+cdef inline intp _first_outside(const int32_t* listed, intp k, const intp* label,
                                 intp own) noexcept nogil:
     cdef intp t
     for t in range(k):

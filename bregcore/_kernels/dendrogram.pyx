@@ -28,7 +28,7 @@ def ascending(weights, edges):
     """
     cdef intp t, start = 0, count = len(weights), place = (1 << len(weights).bit_length()) - 1
     heights, result = np.empty(count), np.empty((count, 2), np.int64)
-    key_array = np.empty(count, np.int64)
+    key_array = heights.view(np.int64)  # each key gives way to its weight
     cdef double* out_weights = doubles(heights)
     cdef Ends* out = <Ends*>indices(result)
     cdef const double* given = doubles(weights)

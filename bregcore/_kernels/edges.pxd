@@ -1,16 +1,23 @@
 # What the spanning tree kernels share. Edges are ordered by weight, then by their lower and higher
 # row. No two are equal in that order, so there is one minimum spanning tree, however it is found.
 
+from libc.stdint cimport int32_t
+
 from bregcore._kernels.arrays cimport (
     Matrix, Row, as_matrix, entry, intp, repeated, row_of, rows_at)
 from bregcore._kernels.form cimport Form
+
+
+ctypedef fused node_t:
+    int32_t
+    intp
 
 
 cdef struct Ends:
     intp low, high
 
 
-cdef inline intp find_root(intp* parents, intp node) noexcept nogil:
+cdef inline intp find_root(node_t* parents, intp node) noexcept nogil:
     """The root of a node in a union-find forest, halving the path on the way."""
     while parents[node] != node:
         parents[node] = parents[parents[node]]

@@ -10,11 +10,11 @@ to call.
 
 import numpy as np
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
-    address, aligned, doubles, entry, indices, intp, repeated, row_of, rows_at, rows_from)
+    address, aligned, doubles, entry, int32s, intp, repeated, row_of, rows_at, rows_from)
 from bregcore._kernels.entries cimport Entry, precedes
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
 from bregcore._kernels.parallel cimport Job, blocks_of
@@ -55,7 +55,7 @@ def nearby(Tree tree not None, Form form not None, intp k, intp grain):
     """
     if k >= MOST_KEYS or not form.columnwise:
         raise TypeError("these lists need the general search")
-    neighbors, floors = np.empty((len(tree), k), np.int64), np.empty(len(tree))
+    neighbors, floors = np.empty((len(tree), k), np.int32), np.empty(len(tree))
     cdef _Nearby job = _Nearby(tree, form, grain, neighbors, floors)
     job.run()
     job.packed = True
@@ -74,13 +74,13 @@ cdef class _Nearby(Job):
     cdef vd* packets
     cdef int64_t position_bits
     cdef double margin
-    cdef intp* neighbors
+    cdef int32_t* neighbors
     cdef double* floors
 
     def __init__(self, Tree tree, Form form, intp grain, neighbors, floors):
         self.tree, self.form, self.grain = tree.layout, form, grain
         self.n, self.k = neighbors.shape
-        self.neighbors, self.floors = indices(neighbors), doubles(floors)
+        self.neighbors, self.floors = int32s(neighbors), doubles(floors)
         cdef intp width = self.tree.rows.width, n_packets = blocks_of(self.n, PACKET)
         self.packet_array = aligned(n_packets * 2 * width * sizeof(vd))
         self.packets = <vd*>address(self.packet_array)
@@ -221,7 +221,7 @@ cdef class _Nearby(Job):
         cdef const int64_t* words = <const int64_t*>keys  # vectors may be read as anything
         cdef int64_t position_bits = self.position_bits
         cdef intp t, v, lane, k = self.k
-        cdef intp* listed
+        cdef int32_t* listed
         cdef unsigned in_order = 0
         cdef mask apart
         cdef vd floor
@@ -242,7 +242,7 @@ cdef class _Nearby(Job):
                 self._put_in_order(walker.start + lane, <const double*>keys + lane, listed)
         return 0
 
-    cdef int _put_in_order(self, intp row, const double* keys, intp* listed) except -1 nogil:
+    cdef int _put_in_order(self, intp row, const double* keys, int32_t* listed) except -1 nogil:
         """Measure a list. What is not under the floor may tie with rows left out, and must go."""
         cdef double values[MOST_KEYS]
         cdef intp others[MOST_KEYS]

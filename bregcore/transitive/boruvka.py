@@ -1,6 +1,6 @@
 """Borůvka's algorithm: every component takes its lightest edge, until one is left."""
 
-from functools import cached_property
+from functools import partial
 from math import isqrt
 
 import numpy as np
@@ -17,6 +17,7 @@ from bregcore.neighbors.scan import Indices, Neighbors, scan_rows
 Tree = tuple[Array, Indices]  # weights (n − 1,) and edges (n − 1, 2), lower row first
 Lists = tuple[Indices, Array]  # neighbours and floors, as a `Forest` takes them
 
+_MOST_ROWS = 2**31 - 1  # a `Forest` numbers them in 32 bits
 # A longer list costs more to make than the later searches that it spares. In the plane, lists are
 # cheap and components have many rows to doubt.
 _LIST_LENGTH, _LIST_LENGTH_IN_PLANE = 5, 9
@@ -74,6 +75,10 @@ class Boruvka:
     """
 
     def __init__(self, rows: Array, divergence: Divergence, on_tree: bool) -> None:
+        if len(rows) > _MOST_ROWS:
+            raise ValueError(
+                f"a spanning tree can have {_MOST_ROWS} rows, but X has {len(rows)}. Use a sample."
+            )
         self.divergence, form = divergence, divergence.form
         widest = _NARROW_IF_CHEAP if form.cost <= _CHEAP_COLUMN else _NARROW
         widest = widest if form.liftable else _NARROW_IF_UNFILTERED
@@ -87,27 +92,29 @@ class Boruvka:
         """The spanning tree, in no order. Lists that are `known` already go by id."""
         if len(self.rows) == 1:
             return np.empty(0), np.empty((0, 2), np.int64)
-        forest = Forest(self.divergence.form, self.rows, self.ids, *self._lists(known))
+        forest = self._forest(known)
         while forest.n_components > 1 and forest.merge(self._settle_doubts(forest)):
             pass
         weights, edges, root = forest.weights, forest.edges, forest.labels[0]
         if forest.n_components > 1:
             # With no finite edge left, the lightest are from row 0 to each component's lowest.
-            labels = forest.labels[self._positions[:-1]]
+            labels = forest.labels[np.argsort(self.ids)]
             roots, lowest = np.unique(labels, return_index=True)
             weights[roots], edges[roots, 0], edges[roots, 1], root = np.inf, 0, lowest, labels[0]
         weights[root], edges[root] = weights[-1], edges[-1]  # the last root has no edge of its own
         return weights[:-1], edges[:-1]
 
-    def _lists(self, known: Lists | None) -> Lists:
-        n, width = self.rows.shape
+    def _forest(self, known: Lists | None) -> Forest:
+        form, (n, width) = self.divergence.form, self.rows.shape
+        start = partial(Forest, form, self.rows, self.ids)
         if known:
-            return self._positions[known[0].take(self.ids, axis=0)], known[1][self.ids]
+            return start(known[0].take(self.ids, axis=0), known[1][self.ids], by_id=True)
         length = min(_LIST_LENGTH_IN_PLANE if width <= 2 else _LIST_LENGTH, n - 1)
         if self.index and self.is_narrow:
-            return nearby(self.index.tree, self.divergence.form, length, _GRAIN_PER_COLUMN * width)
+            grain = _GRAIN_PER_COLUMN * width
+            return start(*nearby(self.index.tree, form, length, grain), by_id=False)
         distances, neighbors = self._outside(np.arange(n), np.arange(n), length)
-        return neighbors, distances[:, -1].copy()
+        return start(neighbors, distances[:, -1].copy(), by_id=True)
 
     def _settle_doubts(self, forest: Forest) -> int:
         """Search from the doubtful rows, but for the component with the most. Returns its label."""
@@ -133,7 +140,7 @@ class Boruvka:
     def _outside(
         self, labels: Indices, asked: Indices, k: int, reach: Array | None = None
     ) -> Neighbors:
-        """For the rows at these positions, the positions of the k nearest with another label."""
+        """For the rows at these positions, the ids of the k nearest with another label."""
         queries = self.rows if len(asked) == len(self.rows) else self.rows[asked]
         options = {"query_labels": labels[asked], "row_labels": labels, "reach": reach}
         found = Nearest(self.divergence.form, queries, self.rows, k, ids=self.ids, **options)
@@ -142,11 +149,4 @@ class Boruvka:
             walk(tree, found, self.index.lift_for(queries), in_order, tree.node_labels(labels))
         else:
             scan_rows(found, queries, self.rows, self.divergence)
-        return found.distances, self._positions[found.indices]
-
-    @cached_property
-    def _positions(self) -> Indices:
-        """Of each id, and −1 of −1."""
-        positions = np.full(len(self.rows) + 1, -1)
-        positions[self.ids] = np.arange(len(self.rows))
-        return positions
+        return found.distances, found.indices

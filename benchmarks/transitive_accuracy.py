@@ -2,7 +2,7 @@
 
     pip install ".[bench]" && python benchmarks/transitive_accuracy.py [TABLE ...]
 
-Set BREGCORE_DATA to a folder of the public data sets. Only the table "unseen" needs none.
+Set BREGCORE_DATA to a folder of the public data sets. "generated" and "unseen" need none.
 """
 
 import argparse
@@ -69,8 +69,7 @@ def suite_rows() -> Iterator[tuple[str, list[Labelled]]]:
     yield f"mean of {len(sets)} sets", sets
 
 
-def unseen_rows() -> Iterator[tuple[str, list[Labelled]]]:
-    """Sets that played no part in choosing the defaults."""
+def generated_rows() -> Iterator[tuple[str, list[Labelled]]]:
     rng = np.random.default_rng(0)
     blobs = partial(datasets.make_blobs, random_state=1)
     yield "noisy moons", [datasets.make_moons(2000, noise=0.11, random_state=0)]
@@ -86,10 +85,34 @@ def unseen_rows() -> Iterator[tuple[str, list[Labelled]]]:
     yield "8 × 8 digits", [datasets.load_digits(return_X_y=True)]
 
 
+def unseen_rows() -> Iterator[tuple[str, list[Labelled]]]:
+    """Sets that played no part in choosing the defaults."""
+    rng, classes = np.random.default_rng(7), np.arange(1800) % 6
+    rolls = [datasets.make_swiss_roll(900, noise=0.3, random_state=i)[0] for i in range(2)]
+    yield (
+        "two Swiss rolls",
+        [(np.vstack([rolls[0], rolls[1] * [-1, 1, -1]]), np.arange(1800) // 900)],
+    )
+    yield (
+        "Laplace blobs, 20 columns",
+        [(rng.laplace(size=(1800, 20)) + 5 * np.eye(6, 20)[classes], classes)],
+    )
+    planes = rng.normal(size=(6, 3, 12))[classes]
+    X = np.einsum("ij,ijk->ik", rng.normal(size=(1800, 3)), planes) + rng.normal(0, 0.2, (1800, 12))
+    yield "six subspaces", [(X / np.linalg.norm(X, axis=1, keepdims=True), classes)]
+    yield (
+        "blobs of 1,500 to 40 rows",
+        [datasets.make_blobs([1500, 400, 100, 40], 10, cluster_std=3, random_state=7)],
+    )
+    options = {"n_classes": 4, "n_clusters_per_class": 1, "class_sep": 2.5, "random_state": 7}
+    yield "correlated blobs", [datasets.make_classification(1600, 16, n_informative=8, **options)]
+
+
 COMPARED = ["k-means", "spectral", "Genie", "defaults"]
 TABLES = {
     "images": (image_rows, list(METHODS), accuracy, ".2f"),
     "suite": (suite_rows, ["k-means", "Genie", "defaults"], rand_index, ".3f"),
+    "generated": (generated_rows, COMPARED, rand_index, ".3f"),
     "unseen": (unseen_rows, COMPARED, rand_index, ".3f"),
 }
 

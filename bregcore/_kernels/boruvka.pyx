@@ -197,7 +197,10 @@ cdef class Forest(Job):
             leading[n_offers] = row
             n_offers += leads[row] >= 0
         for row in leading[:n_offers]:
-            self._offer(row)
+            if self.n_components == self.n:  # a lone row has no rival, and needs no locked write
+                self.exits[row] = row
+            else:
+                self._offer(row)
         return 0
 
     cdef inline void _offer(self, intp row) noexcept nogil:

@@ -95,9 +95,10 @@ def transitive_clustering(
         Cluster the top `n_clusters` singular vectors, with rows scaled to unit length. Otherwise
         cluster the rows of distances themselves.
     refine : bool
-        With `svd`, average each row with its mutual neighbours, and give less weight to those that
-        the singular vectors barely hold. At rate 1, take groups that the spanning tree clearly
-        separates as they are. False is the paper's algorithm.
+        With `svd`, average each row with its neighbours, give less weight to those that the
+        singular vectors barely hold, and try the combination of vectors that is smoothest among
+        neighbours too. At rate 1, take groups that the spanning tree clearly separates as they
+        are. False is the paper's algorithm.
     random_state : int, Generator or None
     progress : bool
         Show a bar on standard error.
@@ -108,8 +109,9 @@ def transitive_clustering(
 
     Notes
     -----
-    Past 2,500 rows, only 1,024 random columns of the distances are kept. Past 10,000 rows, that
-    many are drawn for the fit, and the rest are labelled as new rows. So time and memory are O(n).
+    Past 2,500 rows, only 1,024 random columns of the distances are kept, and with `svd` and
+    `refine` as few as 512. Past 10,000 rows, that many are drawn for the fit, and the rest are
+    labelled as new rows. So time and memory are O(n).
 
     References
     ----------

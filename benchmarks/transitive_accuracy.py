@@ -90,7 +90,7 @@ def unseen_rows() -> Iterator[tuple[str, list[Labelled]]]:
     rng, classes = np.random.default_rng(7), np.arange(1800) % 6
     rolls = [datasets.make_swiss_roll(900, noise=0.3, random_state=i)[0] for i in range(2)]
     yield (
-        "two Swiss rolls",
+        "two Swiss rolls that cross",
         [(np.vstack([rolls[0], rolls[1] * [-1, 1, -1]]), np.arange(1800) // 900)],
     )
     yield (

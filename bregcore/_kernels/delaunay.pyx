@@ -90,8 +90,9 @@ cdef class _Locate(Pivoting):
         cdef bint walking = self.mesh is not None and not self.project
         self.task_size = min(max(self.n_queries // N_TASKS, FEWEST_MESH_QUERIES if walking else 1),
                              <intp>MOST_QUERIES)
+        cdef double nanoseconds = 12 * self.width if walking else 200 * self.width * self.width
         self.plan(blocks_of(self.n_queries, self.task_size),
-                  self.n_queries * ((30.0 if walking else 200.0) * self.width ** 2 + self.n_values),
+                  self.n_queries * (nanoseconds + self.n_values),
                   <intp>self._prepare(&walker, NULL))
         return self.run()
 

@@ -6,8 +6,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from bregcore._checks import RandomState, as_count, as_generator, check_fits
-from bregcore._rows import check_columns
+from bregcore._checks import RandomState, as_count, as_generator, check_columns, check_fits
 from bregcore.divergences import Array
 from bregcore.learn.conditional import Conditional
 from bregcore.learn.information import kraskov, untied

@@ -1,15 +1,14 @@
 """Scattered points, values and queries, in the many forms that SciPy's interpolators take."""
 
-from contextlib import suppress
 from math import inf, prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bregcore._checks import check_fits, check_shape, real_array
+from bregcore._checks import check_columns, check_fits, check_shape, real_array
 from bregcore._kernels.prepare import least_and_greatest
-from bregcore._rows import check_columns
+from bregcore._rows.copies import find_copies
 from bregcore.learn.chart import Doubles
 from bregcore.neighbors.scan import Indices
 
@@ -74,12 +73,12 @@ def magnitude_of(rows: NDArray[Any]) -> float:
 
 
 def as_values(values: ArrayLike, n_points: int) -> NDArray[Any]:
-    array = None
-    with suppress(ValueError):  # ragged, which `real_array` explains
-        if np.iscomplexobj(values) and not np.ma.is_masked(values):
-            array = np.array(values, np.complex128, order="C")
-    if array is None:
-        array = np.array(real_array(values, "values"), np.float64, order="C")
+    try:
+        is_complex = np.iscomplexobj(values) and not np.ma.is_masked(values)
+    except ValueError:  # ragged, which `real_array` explains
+        is_complex = False
+    checked = values if is_complex else real_array(values, "values")
+    array = np.array(checked, complex if is_complex else float, order="C")
     if array.shape[:1] != (n_points,):
         raise ValueError(
             f"values must have one entry per point, {n_points} in all, but its shape is "
@@ -95,22 +94,11 @@ def as_reals(values: NDArray[Any]) -> Doubles:
 
 def merge_duplicates(points: Doubles, values: NDArray[Any]) -> Indices | slice:
     """Give equal points the mean of their values, in place, and select the first of each."""
-    hashes = np.zeros(len(points), np.uint64)
-    for column in points.T:
-        hashes += (column + 0.0).view(np.uint64)  # the sum turns −0 into 0
-        hashes ^= hashes >> np.uint64(32)
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
-    ascending = np.sort(hashes)
-    repeated = ascending[1:][ascending[1:] == ascending[:-1]]
-    if not repeated.size:
+    copies, firsts = find_copies(points)
+    if not copies.size:
         return slice(None)
-
-    rows = np.flatnonzero(np.isin(hashes, repeated))
-    rows = rows[np.lexsort(points[rows].T)]
-    starts = np.flatnonzero(np.r_[True, (points[rows[1:]] != points[rows[:-1]]).any(axis=1)])
-    counts = np.diff(starts, append=len(rows))
-    firsts, reals = np.repeat(rows[starts], counts), as_reals(values)
     # As a correction to the first, so that equal values stay exactly as they are.
-    shares = np.add.reduceat((reals[rows] - reals[firsts]) / counts.repeat(counts)[:, None], starts)
-    reals[rows] = reals[firsts] + shares.repeat(counts, axis=0)
-    return np.delete(np.arange(len(points)), rows[rows != firsts])
+    reals, counts = as_reals(values), np.bincount(firsts)[firsts, None] + 1
+    np.add.at(reals, firsts, (reals[copies] - reals[firsts]) / counts)
+    reals[copies] = reals[firsts]
+    return np.delete(np.arange(len(points)), copies)

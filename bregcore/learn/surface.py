@@ -7,8 +7,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from bregcore._checks import as_count, real_array
-from bregcore._rows import check_columns
+from bregcore._checks import as_count, check_columns, real_array
 from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array
 from bregcore.learn.completion import Completion

@@ -7,8 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 from numpy.typing import ArrayLike
 
-from bregcore._checks import as_matrix
-from bregcore._rows.intake import check_columns
+from bregcore._checks import as_matrix, check_columns
 from bregcore.divergences import Array, Divergence
 from bregcore.divergences.domain import FINITE, NON_NEGATIVE, Domain
 from bregcore.neighbors.index import Index

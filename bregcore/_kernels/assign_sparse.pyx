@@ -24,7 +24,7 @@ from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport LANES, load, prefetch, splat, store, vd
 
 cdef enum:
-    TASK_ROWS = MOST_PAIRS
+    LEAST_TASKS = 8  # so that a few long rows are still shared among threads
     GROUP = 8  # vectors of sums held in registers
     AHEAD = 8  # entries between a line's prefetch and its use
 
@@ -98,10 +98,12 @@ cdef class SparseAssignment(Job):
     cdef _Table table
     cdef int32_t* labels
     cdef double pivot
+    cdef intp task_rows
     cdef readonly bint any_unreached
 
     def __init__(self, Form form not None, data):
         self.form, self.data, self.rows = form, data, as_matrix(data)
+        self.task_rows = min(blocks_of(self.rows.n, LEAST_TASKS), <intp>MOST_PAIRS)
         if form.poles:  # the mean entry, or any other value off the poles
             self.pivot = (data.values / (self.rows.n * self.rows.width)).sum() or 0.5
 
@@ -112,15 +114,15 @@ cdef class SparseAssignment(Job):
             self.table = _Table(self.form, centers, self.pivot)
         labels = np.empty(self.rows.n, np.int32)
         self.labels = int32s(labels)
-        self.plan(blocks_of(self.rows.n, TASK_ROWS), (3 + 0.2 * k) * len(self.data.values),
-                  (3 * self.rows.width + 2 * (k + LANES)) * sizeof(double) + k * TASK_ROWS)
+        self.plan(blocks_of(self.rows.n, self.task_rows), (3 + 0.2 * k) * len(self.data.values),
+                  (3 * self.rows.width + 2 * (k + LANES)) * sizeof(double) + k * self.task_rows)
         self.run()
         self.table, self.any_unreached = None, labels.min() < 0
         return labels
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp t, c, k = self.centers.n, start = index * TASK_ROWS
-        cdef intp count = min(<intp>TASK_ROWS, self.rows.n - start)
+        cdef intp t, c, k = self.centers.n, start = index * self.task_rows
+        cdef intp count = min(self.task_rows, self.rows.n - start)
         cdef double* buffer = <double*>self.scratch(thread)
         cdef char* marks = <char*>(buffer + 3 * self.rows.width + 2 * (k + LANES))
         cdef Doubts doubts

@@ -24,6 +24,8 @@ _FRAME_NANOSECONDS, _FRAME_ROWS = 30_000, 32
 _PASSES = 8
 # Entries in a table that ranks the centres for some rows, and the rows that repay preparing those.
 _CHUNK_VALUES, _CHUNK_ROWS = 1 << 18, 64
+# A sparse product costs about as much as a dense one with this many centres.
+_FEW_CENTERS = 16
 # Estimating a pair takes about this share of the time of measuring it.
 _ESTIMATE_COST = 0.25
 # Rows that show how sharp a loose lift is, if there are enough others to repay that.
@@ -130,7 +132,9 @@ def _place_unreached(rows: Any, divergence: Divergence, centers: Array, labels: 
     is_large = len(unreached) * centers.shape[1] > _CHUNK_VALUES
     stays_sparse = isinstance(rows, SparseRows) and is_large and not poles.mirrored
     size = max(1, _CHUNK_VALUES // (len(centers) if stays_sparse else sum(centers.shape)))
-    targets = SparseRows.from_dense(centers, divergence).stored if stays_sparse else centers
+    targets = centers
+    if stays_sparse and len(centers) > _FEW_CENTERS:
+        targets = SparseRows.from_dense(centers, divergence).stored
     for start in range(0, len(unreached), size):
         part = rows[chunk := unreached[start : start + size]]
         if isinstance(part, SparseRows):

@@ -52,8 +52,8 @@ def _peak(block: Block) -> float:
 
 class _Rescaled(Rows):
     def __init__(self, rows: Rows, shift: int) -> None:
-        vars(self).update(vars(rows))
-        self.default_init, self.remote = rows.default_init, rows.remote
+        for name in "n", "n_columns", "dtype", "divergence", "sample_shape", "default_init":
+            setattr(self, name, getattr(rows, name))
         self._rows, self._shift = rows, shift
 
     def blocks(self) -> Iterator[Block]:

@@ -31,7 +31,7 @@ class Poles:
         """Each row's centre with the least mass on zeros, and then the least finite part.
 
         This is the nearest centre in the limit where the zeros are raised by a vanishing amount.
-        Both are arrays or, unless the poles are mirrored, CSR matrices.
+        Each is an array or, unless the poles are mirrored, a CSR matrix.
         """
         rows = rows.astype(np.float64, copy=False)
         if self.mirrored:

@@ -75,7 +75,9 @@ def test_no_finite_objective(metric):
 
 
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
-def test_rows_at_infinity_go_by_mass_then_by_the_finite_part(layout, monkeypatch):
+@pytest.mark.parametrize("few", [0, 16])
+def test_rows_at_infinity_go_by_mass_then_by_the_finite_part(layout, few, monkeypatch):
+    monkeypatch.setattr("bregcore.cluster.assignment._FEW_CENTERS", few)
     monkeypatch.setattr("bregcore.cluster.assignment._CHUNK_VALUES", 8)
     centers = np.array([[0, 0, 1, 1.0], [9, 0, 9, 9], [1, 0, 1, 1], [0, 1, 1, 1]])
     result = Clustering(centers, np.arange(4), 0.0, 0, True, bc.get_divergence("kl"))

@@ -102,7 +102,7 @@ cdef class Forest(Job):
         return rows[:count], reaches[:count]
 
     def learn(self, rows, reaches, distances, neighbors):
-        """Take the id of each row's nearest in another component, or −1 if none is within its reach."""
+        """Take the id of each row's nearest in another component, or −1 if none is in reach."""
         cdef const intp* asked = indices(rows)
         cdef const intp* found = indices(neighbors)
         cdef const double* reach = doubles(reaches)

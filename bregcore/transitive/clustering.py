@@ -95,10 +95,10 @@ def transitive_clustering(
         Cluster the top `n_clusters` singular vectors, with rows scaled to unit length. Otherwise
         cluster the rows of distances themselves.
     refine : bool
-        With `svd`, average each row with its neighbours, give less weight to those that the
-        singular vectors barely hold, and try the combination of vectors that is smoothest among
-        neighbours too. At rate 1, take groups that the spanning tree clearly separates as they
-        are. False is the paper's algorithm.
+        With `svd`, average each row with its neighbours, and give less weight to those that the
+        singular vectors barely hold. With "auto", also try the combinations of those vectors that
+        vary least between neighbours. At rate 1, take groups that the spanning tree clearly
+        separates as they are. False is the paper's algorithm.
     random_state : int, Generator or None
     progress : bool
         Show a bar on standard error.

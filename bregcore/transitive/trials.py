@@ -119,7 +119,8 @@ class Trials:
                 f"n_clusters is {self.options.k}, but the transitive distances do not tell that "
                 "many groups apart. Ask for fewer, or raise sampling_rate or n_graphs."
             )
-        best = self._with_smoothest_vectors(best)
+        if len(self.rates) > 1:  # a rate that has beaten no other is too easily overturned
+            best = self._with_smoothest_vectors(best)
         return best, scores | {best.rate: best.score}
 
     def _run(self, rate: float) -> Trial:

@@ -7,14 +7,14 @@ import numpy as np
 
 from cpython.buffer cimport PyBUF_STRIDED, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY
+from libc.string cimport memcmp
 
 from bregcore._kernels.arrays cimport (
     Picks, as_matrix, doubles, entries, repeated, row_of, rows_at, rows_from, transposed)
 from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_STRIPS
-from bregcore._kernels.simd cimport (
-    at_most, bits, count_bits, less, lowest_bit, mask, splat, vabs, vsqrt)
+from bregcore._kernels.simd cimport at_most, bits, less, lowest_bit, mask, splat, vabs, vsqrt
 
 cdef enum:
     TASK_VALUES = 1 << 15  # of Y, or of each side of `measure_pairs`: half of a small L2 cache
@@ -144,10 +144,17 @@ cdef class Grid(Job):
         """Store the direct form in row i, at column `left` plus the place of each bit."""
         cdef intp columns[TILE_STRIPS * LANES]
         cdef double values[TILE_STRIPS * LANES]
-        cdef intp t, count = count_bits(lanes)
-        for t in range(count):
-            columns[t] = left + lowest_bit(lanes)
+        cdef double zero = 0
+        cdef intp t, j, count = 0
+        while lanes:
+            j = left + lowest_bit(lanes)
             lanes &= lanes - 1
+            if _are_copies(&self.X, i, &self.Y, j):
+                write(&self.out, i, j, &zero, 1)
+            else:
+                columns[count], count = j, count + 1
+        if not count:
+            return 0
         self.form.measure(repeated(&self.X, i), rows_at(&self.Y, columns), count, values)
         for t in range(count):
             write(&self.out, i, columns[t], values + t, 1)
@@ -215,6 +222,11 @@ cdef class _Tiles(Grid):
                         if not (_has_tiny(&self.X, top, bottom) or _has_tiny(&self.Y, left, right)):
                             least = 0
         return 0
+
+
+cdef inline bint _are_copies(const Matrix* X, intp i, const Matrix* Y, intp j) noexcept nogil:
+    return (not X.sparse and X.stride == Y.stride
+            and memcmp(row_of(X, i).data, row_of(Y, j).data, X.stride) == 0)
 
 
 cdef void _pack(const Matrix* matrix, intp start, intp stop, vd* packets) noexcept nogil:

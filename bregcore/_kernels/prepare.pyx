@@ -7,10 +7,10 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, frexp, ldexp, sqrt
 
 from bregcore._kernels.arrays cimport (
-    Picks, Row, as_matrix, as_row, entries, entry, row_of, rows_from, set_entries, transposed, wrap)
+    Row, as_matrix, as_row, entries, entry, row_of, set_entries, wrap)
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, first_lanes, largest, splat, store_part, total, vabs, vd, vmax, vmin, where)
+    LANES, first_lanes, largest, splat, store_part, total, transpose, vabs, vd, vmax, vmin, where)
 
 cdef enum:
     TASK_VALUES = 1 << 16
@@ -108,15 +108,22 @@ cdef inline Matrix _part(const Matrix* matrix, intp start, intp stop) noexcept n
 
 cdef void _from_columns(Matrix source, intp start, Matrix rows) noexcept nogil:
     """Fill the rows a square of registers at a time. NumPy would go an entry at a time."""
-    cdef Picks columns = rows_from(&source, 0)
     cdef vd square[LANES]
-    cdef intp i, j, r
+    cdef intp i, j, r, top, left
+    if min(rows.n, rows.width) < LANES:
+        for j in range(rows.width):
+            for i in range(rows.n):
+                set_entries(row_of(&rows, i), j, j + 1, splat(entry(row_of(&source, j), start + i)))
+        return
     for j from 0 <= j < rows.width by LANES:
+        left = min(j, rows.width - LANES)  # the last squares overlap the ones before
         for i from 0 <= i < rows.n by LANES:
-            transposed(&columns, j, rows.width, start + i, square)
+            top = min(i, rows.n - LANES)
             for r in range(LANES):
-                if i + r < rows.n:
-                    set_entries(row_of(&rows, i + r), j, rows.width, square[r])
+                square[r] = entries(row_of(&source, left + r), start + top, start + top + LANES)
+            transpose(square)
+            for r in range(LANES):
+                set_entries(row_of(&rows, top + r), left, left + LANES, square[r])
 
 
 cdef class _Extremes(Job):

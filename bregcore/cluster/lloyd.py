@@ -19,8 +19,6 @@ from bregcore.cluster.problem import Problem
 from bregcore.divergences import Array, Divergence
 from bregcore.divergences.means import CenterStep, Summary
 
-# Rows per cluster in a sample that misses only clusters under a hundredth of the mean size.
-_SAMPLE = 500
 # The tolerance of centres that the next labelling will move again.
 _ROUGHLY = 0.01
 
@@ -81,7 +79,7 @@ def finish(problem: Problem, centers: Array, n_iter: int, *, converged: bool) ->
     for _ in range(problem.k + 1):
         centers = rounded(problem, centers)
         labels, inertia = measure(problem, centers)
-        if (filled := _filled(problem, labels)).all():
+        if (filled := np.bincount(labels, problem.weights, problem.k) > 0).all():
             return Run(centers, labels, inertia, n_iter, converged)
         centers = _refill(problem, centers, filled)
     raise problem.too_few_rows(int(filled.sum()))  # they differ by less than the rounding
@@ -96,15 +94,6 @@ def measure(problem: Problem, centers: Array, labels: Labels | None = None) -> t
     options = problem.divergence.tabulate(centers), PerRow(labels)
     parts, costs = zip(*problem.map(_labels_and_inertia, *options), strict=True)
     return np.concatenate(parts), sum(costs)
-
-
-def _filled(problem: Problem, labels: Labels) -> NDArray[np.bool_]:
-    """Which clusters have a row that counts. A sample of the rows mostly shows that all do."""
-    for rows in slice(None, None, 1 + len(labels) // (_SAMPLE * problem.k)), slice(None):
-        weights = None if problem.weights is None else problem.weights[rows]
-        if (filled := np.bincount(labels[rows], weights, problem.k) > 0).all():
-            break
-    return filled
 
 
 def _occupied(

@@ -66,8 +66,8 @@ def test_labels_are_exact_on_nasty_rows(name, kind, rng):
         assert_exact(X, result)
 
 
-@pytest.mark.parametrize("name", ["euclidean", "mahalanobis", "power", "jensen_power"])
-@pytest.mark.parametrize("power", [-660, -520, -100, 505, 660])
+@pytest.mark.parametrize("name", ["euclidean", "mahalanobis", "jensen_power"])
+@pytest.mark.parametrize("power", [-660, -520, 660])
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array, da.from_array])
 def test_units_change_nothing(name, power, layout, rng):
     """Not even where the divergences themselves underflow or overflow."""

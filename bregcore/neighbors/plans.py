@@ -18,7 +18,7 @@ from bregcore.neighbors.constructions import build_tree
 _SUM, _QUERIES_PER_SUM = 2.5, 3
 # Fitting a frame and lifting a row, each at all and per column. A column takes measurements too.
 _FRAME, _FRAME_COLUMN = 20_000, 100
-_LIFT, _LIFT_COLUMN, _MEASUREMENTS_PER_LIFT = 20, 0.3, 2.5
+_LIFT, _LIFT_COLUMN, _MEASUREMENTS_PER_LIFT = 15, 0.4, 1.5
 # The lifted filter, per pair and per column of a pair. Fewer queries than a packet take as long.
 _FILTER, _FILTER_COLUMN, _PACKET = 0.04, 0.01, 16
 # A Jensen form's filter is loose on zeros, so there it costs this many times as much.

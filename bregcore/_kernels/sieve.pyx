@@ -20,13 +20,14 @@ from bregcore._kernels.quantize cimport (
     GREATEST_OFFSET, GREATEST_SUM, LEAST_OFFSET, add_products, greatest_size, pairs_for,
     query_step, round_rows, round_strip, row_steps)
 from bregcore._kernels.simd cimport (
-    LANES, at_most_f, bits_f, load, load_f, lowest_bit, narrow, splat, splat_f, splat_i, store_f,
-    total, vabs, vd, vf, vi, vmin, vmin_f, where_f, widen, widen_part)
+    LANES, at_most_f, bits_f, count_bits, load, load_f, lowest_bit, narrow, splat, splat_f, splat_i,
+    store_f, total, vabs, vd, vf, vi, vmin, vmin_f, where_f, widen, widen_part)
 
 cdef enum:
     WIDE = TILE_STRIPS * PACKET
     NARROW_ROWS = 8  # per tile of a single strip: enough sums in flight to hide their latency
     LONGEST_RESPITE = 64  # visits; each failure of int16 doubles the wait, and a success halves it
+    DOT_CYCLES = 10  # to add up a vector; a strip takes half a cycle a column, however empty
     FEWEST_TO_ROUND = 4 * TILE_ROWS  # rows in a visit
 
 
@@ -85,6 +86,9 @@ cdef class Sieve:
     # Each hot loop is a method, so that it is compiled alone and has the registers to itself.
 
     cdef int _run_strip(self, Probes* probes, intp lane, intp start, intp stop) except -1 nogil:
+        cdef intp n_lanes = count_bits(probes.bundles[lane // PACKET].lanes)
+        if n_lanes * (self.m // PACKET + DOT_CYCLES) < self.m // 2:
+            return _run_dots(self, probes, lane, start, stop)
         start = _run_tiles(self, probes, lane, 1, NARROW_ROWS, start, stop)
         _run_tiles(self, probes, lane, 1, 1, start, stop)
         return 0
@@ -316,8 +320,7 @@ cdef intp _retake(Sieve sieve, Probes* probes, intp first, intp start, vf* sums,
     """Take again in float32 the pairs of a strip that int16 has passed, and say how many."""
     cdef unsigned passed[TILE_ROWS]
     cdef unsigned rows = 0
-    cdef intp t, lane, count = 0, m = sieve.m
-    cdef float value
+    cdef intp t, count = 0
     cdef bint any_stands = False
     for t in range(TILE_ROWS):
         passed[t] = bits_f(at_most_f(sums[t], load_f(thresholds)))
@@ -325,24 +328,47 @@ cdef intp _retake(Sieve sieve, Probes* probes, intp first, intp start, vf* sums,
         sums[t] = splat_f(NAN)
     while rows:
         t = lowest_bit(rows)
-        lane = lowest_bit(passed[t])
-        passed[t] &= passed[t] - 1
-        rows &= rows - (passed[t] == 0)
-        value = _least_offset(sieve, start + t) - _dot(probes.vectors + (first + lane) * m,
-                                                       sieve.vectors + (start + t) * m, m)
-        (<float*>(sums + t))[lane] = value
-        any_stands |= value <= probes.thresholds[first + lane]
-        count += 1
+        rows &= rows - 1
+        any_stands |= _take_lanes(sieve, probes, first, passed[t], start + t, <float*>(sums + t))
+        count += count_bits(passed[t])
     if any_stands:
         _sift_strip(sieve, probes, first, start, TILE_ROWS, sums)
     return count
 
 
+cdef int _run_dots(Sieve sieve, Probes* probes, intp first, intp start, intp stop) except -1 nogil:
+    """Run the few lanes of a strip that take part, a pair at a time."""
+    cdef unsigned lanes = probes.bundles[first // PACKET].lanes
+    cdef intp row
+    cdef vf sums
+    for row in range(start, stop):
+        sums = splat_f(NAN)
+        if _take_lanes(sieve, probes, first, lanes, row, <float*>&sums):
+            _sift_strip(sieve, probes, first, row, 1, &sums)
+    return 0
+
+
+cdef inline bint _take_lanes(Sieve sieve, const Probes* probes, intp first, unsigned lanes,
+                             intp row, float* sums) noexcept nogil:
+    """Write a row's sums with these lanes of a strip, and say if any is under its threshold."""
+    cdef intp lane, m = sieve.m
+    cdef bint any_stands = False
+    while lanes:
+        lane = lowest_bit(lanes)
+        lanes &= lanes - 1
+        sums[lane] = _least_offset(sieve, row) - _dot(probes.vectors + (first + lane) * m,
+                                                      sieve.vectors + row * m, m)
+        any_stands |= sums[lane] <= probes.thresholds[first + lane]
+    return any_stands
+
+
 cdef inline double _dot(const float* u, const float* v, intp m) noexcept nogil:
-    cdef intp j, whole = m - m % PACKET
-    cdef vf products = splat_f(0)
-    for j from 0 <= j < whole by PACKET:
+    cdef intp j, whole = m - m % (2 * PACKET)
+    cdef vf products = splat_f(0), others = splat_f(0)
+    for j from 0 <= j < whole by 2 * PACKET:
         products += load_f(u + j) * load_f(v + j)
+        others += load_f(u + j + PACKET) * load_f(v + j + PACKET)
+    products += others
     cdef vd sums = widen(<float*>&products) + widen(<float*>&products + LANES)
     for j from whole <= j < m by LANES:
         sums += widen_part(u + j, m - j) * widen_part(v + j, m - j)

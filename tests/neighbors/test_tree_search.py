@@ -52,11 +52,13 @@ def test_equals_brute_force(name, n, d, m, k, rng):
 @every_divergence
 @pytest.mark.parametrize("d", [32, 49])
 def test_wide_rows_and_many_queries(name, d, rng):
-    """These fill the widest tile, at an even width and an odd one."""
+    """These fill the widest tile, at an even width and an odd one. One query fills none."""
     divergence = MAKERS[name](d)
     for kind in KINDS[d % 2 :: 2]:
         X, Q = np.split(nasty_rows(kind, divergence, 290, d, rng), [150])
-        check_searches(BallTree(X, divergence), Q, brute_force(Q, X, divergence), 9)
+        tree, D = BallTree(X, divergence), brute_force(Q, X, divergence)
+        check_searches(tree, Q, D, 9)
+        check_searches(tree, Q[:1], D[:1], 9)
 
 
 @pytest.mark.parametrize("rank", [2, 32])

@@ -79,8 +79,8 @@ class DaskRows(Rows):
     def take(self, indices: ArrayLike) -> Array:
         indices = np.asarray(indices)
         flat = indices.ravel()
-        if flat.size and all(i in self._at_hand for i in flat):
-            return np.array([self._at_hand[i] for i in flat]).reshape(*indices.shape, -1)
+        if flat.size and self._at_hand.keys() >= set(listed := flat.tolist()):
+            return np.array([self._at_hand[i] for i in listed]).reshape(*indices.shape, -1)
         owners = np.searchsorted([span.stop for span in self.spans], flat, side="right")
         parts = {
             int(i): [_Parcel(flat[owners == i])] for i in (np.unique(owners) if flat.size else [0])
@@ -108,8 +108,6 @@ class DaskRows(Rows):
         """One trip to the scheduler, which runs the function on the blocks that have arguments."""
         from dask import compute, delayed, persist
 
-        if self._resident and not self._loaded:
-            self.parcels, self._loaded = list(persist(*self.parcels)), True
         # Dask takes a large group of tasks on few inputs for one that may run anywhere, and moves
         # the blocks. So each trip is a group of its own.
         task, group = delayed(_run), f"pass-{uuid4().hex}"
@@ -117,6 +115,9 @@ class DaskRows(Rows):
         for i, args in arguments.items():
             call = _Parcel((function, self.spans[i].start, number, _caller()))
             tasks.append(task(self.parcels[i], call, *args, dask_key_name=(group, i)))
+        if self._resident and not self._loaded:  # together, so that the tasks need not wait
+            held = list(persist(*tasks, *self.parcels, optimize_graph=False))
+            tasks, self.parcels, self._loaded = held[: len(tasks)], held[len(tasks) :], True
         return [parcel.value for parcel in compute(*tasks, optimize_graph=False)]
 
     def whole(self) -> Any:

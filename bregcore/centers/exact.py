@@ -150,12 +150,15 @@ class _CoreSet(NamedTuple):
 def _own_core_set(
     block: Block, divergence: Divergence, mean: Barycenter, radii: Array, sparse: bool, n: int
 ) -> _CoreSet:
-    """The block's core-set after one round, and its share of a pool of the furthest rows."""
+    """The block's core-set after two passes, and its share of the next furthest rows."""
     problem = Problem(PreparedRows(block.data, divergence), mean, radii, sparse=sparse)
     with single_threaded_blas(), np.errstate(all="ignore"):
         working, state, found = _search(problem, _ROUGH, 1)[0]
-    pool = found.indices[: _LEAST_POOL + 2 * _POOL * problem.rows.n // n]
-    return _CoreSet(block.start + union(working.indices[state.weights > 0], pool))
+        indices, weights = _joined(*working.solution(state), found.indices)
+        working = working_set(problem, indices, working.unit)
+        state = ascend(working, working.state(weights), _ROUGH)
+    pool = np.argsort(-state.values, kind="stable")[: _LEAST_POOL + 2 * _POOL * problem.rows.n // n]
+    return _CoreSet(block.start + union(indices[state.weights > 0], indices[pool]))
 
 
 def _first_weights(problem: Problem, found: Furthest, sample: Indices) -> tuple[Indices, Array]:

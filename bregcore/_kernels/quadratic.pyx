@@ -162,11 +162,16 @@ cdef class QuadraticForm(Form):
 
     cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
                      const double* pivot, double* out) noexcept nogil:
-        cdef intp d = self.columns(width)
+        cdef intp j, d = self.columns(width)
+        cdef double high = 1 if self.base is None else self.base.high
         cdef Offset offset = Offset(0, 0, 0)
         cdef double* gap = out + self.lifted_width(width)
         if self.base is not None:
             offset = self.base.lift(row, width, second, mass, pivot, out)
+            # The base's lift leaves out its constant factor, which here applies to it alone.
+            offset = Offset(high * offset.value, high * offset.weight, high * offset.noise)
+            for j in range(self.base.lifted_width(width) if second and high != 1 else 0):
+                out[j] *= high
             out += self.base.lifted_width(width)
         self.R.lift(row, as_row(pivot), d, second, out, &offset)
         if self.S is not None:

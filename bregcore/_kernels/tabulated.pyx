@@ -51,7 +51,7 @@ cdef class TabulatedForm(Form):
         cdef intp v, d = _columns(width)
         out[0] = splat(0)
         out[1] = splat(0)
-        for v in range(n_vectors):
+        for v in range(n_vectors if self.bounded else 0):
             if self.forward:
                 out[v] += _least_in_box(packet + v, lower, upper, d, False)
             if self.backward:

@@ -106,7 +106,7 @@ cdef inline vd polynomial(vd x, vd y, double p, double step) noexcept nogil:
     for k in range(1, <int>p - 1):
         power *= y
         value = value * x + (1 + k * step) * power
-    return value
+    return vmin(value, splat(INFINITY))  # an overflow that met x = 0 has left NaN
 
 
 cdef inline vd bregman(int kind, vd x, vd y, vd gap, double p) noexcept nogil:

@@ -147,6 +147,7 @@ def test_a_long_product_of_am_gm_ratios(spread, rng):
         (bc.Power(3.5), bregman(power(3.5)), [0, 2, 0], [2, 0, 0]),
         (bc.Power(5), bregman(power(5)), [0, 2, 1e300], [2, 0, 1e300]),
         (bc.Power(5), bregman(power(5)), [1e300], [0]),
+        (bc.Power(5), bregman(power(5)), [0], [1e200]),
         (bc.JensenBregman("exponential"), jensen(EXPONENTIAL), [730, -900], [730 + 1e-9, 3]),
         (bc.Power(3), bregman(power(3)), [1.79e308], [1e-308]),
         (bc.Power(1.0001), bregman(power(1.0001)), [1e307], [1e-300]),

@@ -74,7 +74,9 @@ def test_cdist_and_knn(metric, rng):
     X[150:] = X[:50] * (1 + 1e-9)
     expected = all_pairs(X[:90], X, metric)
     assert_allclose(bc.cdist(X[:90], X, metric), expected, rtol=1e-10)
-    assert_array_equal(bc.knn(X, X[:90], 5, metric)[1], np.argsort(expected, kind="stable")[:, :5])
+    nearest = np.argsort(expected, kind="stable")[:, :5]
+    assert_array_equal(bc.knn(X, X[:90], 5, metric)[1], nearest)
+    assert_array_equal(bc.BallTree(X, metric, leaf_size=4).query(X[:90], 5)[1], nearest)
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -69,3 +69,11 @@ def test_nothing_unproved_is_claimed():
         short.embed(np.ones((1, 3)))
     with pytest.raises(ValueError, match=r"X\[0, 1\] is 0.0.*smoothing="):
         bc.SymmetrizedBregman("kl").embed([[1, 0]])
+
+
+@pytest.mark.parametrize("base", ["sqeuclidean", bc.SquaredMahalanobis(np.eye(8))])
+def test_the_lift_of_a_weighted_quadratic_base(base, rng):
+    X, divergence = rng.random((400, 8)), bc.SymmetrizedBregman(base, A=1, B=2)
+    expected = 6.5 * np.square(X[:, None] - X).sum(axis=2)  # 2 + A/2 + 4B/2
+    np.testing.assert_allclose(bc.cdist(X, X, divergence), expected, rtol=1e-10)
+    assert (bc.knn(X, X, 4, divergence)[1] == np.argsort(expected)[:, :4]).all()

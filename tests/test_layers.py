@@ -13,7 +13,7 @@ RANK = {
     for rank, modules in enumerate(re.findall(r"^\| (`.*?) \|", TABLE, re.MULTILINE))
     for name in re.findall(r"`(\w+)", modules)
 }
-MODULES = [path for path in (ROOT / "bregcore").iterdir() if not re.match(r"__|\.|py\.typed", path.name)]
+MODULES = [p for p in (ROOT / "bregcore").iterdir() if re.match(r"_?[a-z]+(\.py)?$", p.name)]
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda path: path.name)

@@ -17,6 +17,8 @@ _PATIENCE = 4
 _STEPS_PER_LOOK = 12
 # Beyond this multiple of the level, a row is where a quadratic model is of no use.
 _FAR = 8
+# Newton's method is stuck if it gives up at a gap of this share of the level.
+_STUCK = 1e-6
 # Step lengths. The first leaves every weight positive, and so every value finite.
 _LENGTHS = (0.9, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-12)
 
@@ -25,11 +27,12 @@ def ascend(working: WorkingSet, state: State, tol: float) -> State:
     """Raise the level until the gap is within `tol` of it, or rounding hides any further gain."""
     highest, closest, idle = state.level, state.gap, 0
     for step in range(1, _MOST_STEPS):
-        if idle > _PATIENCE or not state.gap > max(tol, working.rounding) * state.level:
+        if not state.gap > max(tol, working.rounding) * state.level:
             break
         if step % _STEPS_PER_LOOK == 0 and state.gap <= working.resolution(state):
             break
-        better = _trade(working, state) or _step(working, state)
+        better = None if idle > _PATIENCE else _trade(working, state) or _step(working, state)
+        better = better or _unstick(working, state)
         if better is None:
             break
         state, idle = better, idle + 1
@@ -44,6 +47,16 @@ def _step(working: WorkingSet, state: State) -> State | None:
     if far.any() and not working.quadratic and (better := _admit(working, state, chosen, far)):
         return better
     return _newton(working, state, chosen[np.isfinite(state.values[chosen])])
+
+
+def _unstick(working: WorkingSet, state: State) -> State | None:
+    """Go without the model, which is too stiff to move if F has no curvature at the centre."""
+    if working.quadratic or not _STUCK * state.level < state.gap < np.inf:
+        return None
+    chosen = _movable(working, state)
+    values = np.where(state.weights[chosen] < working.problem.cap, state.values[chosen], -np.inf)
+    trial = _admit(working, state, chosen, values >= values.max() - state.gap / 2)
+    return trial if trial and trial.level > state.level * (1 + working.rounding) else None
 
 
 def _movable(working: WorkingSet, state: State) -> Indices:
@@ -121,7 +134,7 @@ def _admit(working: WorkingSet, state: State, chosen: Indices, far: np.ndarray) 
     weights = state.weights[chosen]
     share = weights.sum() / np.count_nonzero(far | (weights > 0))
     for shrink in (1, 2.0**-3, 2.0**-6, 2.0**-12, 2.0**-24, 2.0**-48, 2.0**-96):
-        trial = _moved(working, state, chosen, np.where(far, share * shrink, weights))
+        trial = _moved(working, state, chosen, np.maximum(far * share * shrink, weights))
         if np.inf > trial.level >= state.level * (1 - working.rounding):
             return trial
     return None

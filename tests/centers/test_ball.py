@@ -119,6 +119,12 @@ def test_rows_in_the_corners_of_the_simplex(name, n, d, nu, rng):
         check_proof(enclosing_ball(X, MAKERS[name](d), nu=nu), X, nu=nu)
 
 
+@pytest.mark.parametrize("p", [2.5, 4, 8])
+def test_a_generator_with_no_curvature_at_zero(p, rng):
+    X = np.eye(40)[rng.integers(40, size=300)]
+    check_proof(enclosing_ball(X, bc.Power(p).reversed()), X)
+
+
 @every_ball
 @pytest.mark.parametrize("n", [1, 9])
 def test_copies_have_radius_zero(name, n):

@@ -27,6 +27,8 @@ from bregcore.divergences import (
     SymmetrizedBregman,
     get_divergence,
 )
+from bregcore.divergences.base import Derived
+from bregcore.divergences.logdet import LogDet
 from bregcore.neighbors.balls import BallDistance, depths_of
 from bregcore.neighbors.constructions import CONSTRUCTIONS
 from bregcore.neighbors.lists import Indices
@@ -79,7 +81,12 @@ class State:
         nodes["parent"][0] = -1
         inner = np.flatnonzero(nodes["left"] >= 0)
         nodes["parent"][self.nodes[inner, :2]] = inner[:, None]
-        return Tree.fitted(nodes, self.rows, self.ids, self.divergence.points(self.rows).shape[1])
+        rows, points = self.rows, self.divergence.points(self.rows)
+        # An earlier release's table may be less exact than searches now take it to be.
+        if isinstance(_innermost(self.divergence), LogDet):
+            table = self.divergence.tabulate(points, "rows")
+            rows = rows if np.array_equal(table, rows) else table
+        return Tree.fitted(nodes, rows, self.ids, points.shape[1])
 
 
 def save(state: State, path: Path) -> None:
@@ -219,12 +226,15 @@ def _check_rows(rows: Array, divergence: Divergence) -> None:
     step = max(1, len(rows) // _CHECKED_ROWS)
     saved, again = rows[::step], divergence.tabulate(as_floats(points[::step]), "rows")
     same = again.shape == saved.shape and again.dtype == saved.dtype
-    # A built-in divergence's table may become more exact from one release to the next.
-    if same and not isinstance(_describe(divergence), str):
+    if same and not isinstance(_innermost(divergence), LogDet):  # whose table is made anew
         scale = np.abs(saved).max(axis=1, keepdims=True)
         same = not (np.abs(again - saved) > _SAME_GENERATOR * scale).any()
     if not same:
         raise _RefusalError("was saved with another generator. Pass the same one as metric.")
+
+
+def _innermost(divergence: Divergence) -> Divergence:
+    return _innermost(divergence.base) if isinstance(divergence, Derived) else divergence
 
 
 def _describe(divergence: Divergence) -> Any:

@@ -72,6 +72,22 @@ def test_version_1_still_opens():
     assert (tree.construction, tree.leaf_size, tree.insert(GRID[:1])) == ("bottom_up", 2, 16)
 
 
+@pytest.mark.parametrize("family", [bc.get_divergence, bc.SymmetrizedBregman, bc.JensenBregman])
+def test_a_rougher_logdet_table_is_made_anew(family, tmp_path, rng):
+    """The first release's inverses and determinants lost digits on ill-conditioned matrices."""
+    factors, metric = rng.normal(size=(80, 3, 3)), family("logdet")
+    X = (factors @ factors.swapaxes(1, 2) + 1e-3 * np.eye(3)).reshape(80, 9)
+    tree = BallTree(X, metric, leaf_size=4)
+    tree.save(tmp_path / "tree")
+    assert not BallTree.load(tmp_path / "tree", mmap=True).__getstate__().rows.flags.writeable
+    table = tree.__getstate__().rows[:, 9:]
+    table *= 1 + 1e-4 * rng.normal(size=table.shape)
+    tree.save(tmp_path / "tree")
+    loaded = [BallTree.load(tmp_path / "tree", mmap) for mmap in (False, True)]
+    for other in [*loaded, pickle.loads(pickle.dumps(tree))]:
+        assert_array_equal(other.query(X, 4), brute_force_knn(X, X, 4, metric))
+
+
 def test_a_generator_must_be_given_again(tmp_path, rng):
     path = tmp_path / "tree"
     BallTree(rng.random((20, 2)), COUPLED).save(path)

@@ -29,7 +29,6 @@ cdef class Search(Job):
     cdef const intp* order
     cdef intp group_size, n_lanes, n_groups, block
     cdef bint needs_packets
-    cdef bint slow  # a pair takes so long to measure that Ctrl-C needs extra looks
 
     cdef int _start(self, Collector collector, Lifted lifted, object order, intp group_size,
                     double nanoseconds) except -1

@@ -34,6 +34,8 @@ cdef enum:
     CACHED_VALUES = 1 << 17
     GROUP_BYTES = 1 << 24  # the most that a group's slots may take, which matters for huge k
     GROUP_VALUES = 1 << 23  # and the most in its queries, which matters for very wide rows
+    # All slots of a group may measure their pending rows between two looks for Ctrl-C.
+    SETTLING_NANOSECONDS = 100_000_000
     SLOW_PAIR_NANOSECONDS = 20_000  # from which a block of pairs would delay Ctrl-C
     WIDE = TILE_STRIPS * PACKET  # the lanes of the widest tile
 
@@ -48,16 +50,17 @@ cdef class Search(Job):
         self.collector, self.form = collector, collector.form
         self.queries, self.rows = collector.queries, collector.rows
         self.queries.n, self.order_array, self.order = n_queries, order, indices(order)
-        group_size = min(group_size, max(GROUP_VALUES // self.rows.width, <intp>PACKET))
+        cdef double pair = 1 + self.form.cost * self.rows.width
+        group_size = min(group_size, max(GROUP_VALUES // self.rows.width, <intp>PACKET),
+                         <intp>(SETTLING_NANOSECONDS / (collector.capacity * pair)))
         self.group_size = max(1, min(group_size, n_queries, GROUP_BYTES // collector.slot_bytes))
         self.n_lanes = blocks_of(self.group_size, PACKET) * PACKET
         self.n_groups = blocks_of(n_queries, self.group_size)
         self.block = blocks_of(BLOCK_VALUES, self.rows.width * 24) * 24  # whole tiles
-        self.slow = self.rows.width * self.form.cost > SLOW_PAIR_NANOSECONDS
-        if self.slow and lifted is None:
-            self.block = 1
         if lifted is not None:
             self.sieve = Sieve(collector, lifted, self.n_lanes, self.block)
+        elif pair > SLOW_PAIR_NANOSECONDS:
+            self.block = 1
         return self.plan(self.n_groups * collector.n_parts, nanoseconds,
                          <intp>self._lay_out(&group, NULL) + self.group_size * collector.slot_bytes
                          + self.n_lanes // PACKET * collector.bundle_bytes)
@@ -98,10 +101,6 @@ cdef class Search(Job):
             self.collector.drain(&group.bundles[lane // PACKET])
         for lane in range(group.count):
             self.collector.close(&group.slots[lane])
-            if self.slow:
-                self.poll(thread)
-                if self.stopped:
-                    break
         return 0
 
     cdef void _open_bundle(self, Group* group, intp first, char* memory) noexcept nogil:

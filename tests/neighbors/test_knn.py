@@ -94,3 +94,8 @@ def test_no_queries():
 def test_refusals(queries, k, message):
     with pytest.raises(ValueError, match=message):
         bc.knn(np.ones((4, 2)), queries, k)
+
+
+def test_ctrl_c_is_heard_while_long_lists_are_measured(rng, assert_interruptible):
+    X = rng.random((3000, 2000), np.float32)
+    assert_interruptible(lambda: bc.knn(X, X[:2048], 2900, "js"))

@@ -69,7 +69,7 @@ def square_matrix(matrix: ArrayLike, argument: str) -> Array:
 
 
 def symmetric_part(matrix: Array) -> Array:
-    return matrix / 2 + matrix.T / 2
+    return matrix / 2 + matrix.T / 2 if matrix.ndim == 2 else matrix
 
 
 def diagonal_floor(W: Array, argument: str) -> Array:

@@ -174,7 +174,8 @@ class SymmetrizedBregman(Derived):
         return QuadraticForm(both_ways, Factor(A), S, diagonal_floor(A, "A"))
 
     def center_step(self) -> CenterStep:
-        return Mean(self) if self.base.symmetric else SymmetrizedStep(self.base, self.A, self.B)
+        A, B = symmetric_part(self.A), symmetric_part(self.B)
+        return Mean(self) if self.base.symmetric else SymmetrizedStep(self.base, A, B)
 
     def poles(self) -> Poles | None:
         poles = self.base.poles()
@@ -200,7 +201,7 @@ class SymmetrizedBregman(Derived):
         R = Factor(A).root
         with single_threaded_blas():
             # Rᵀ(B − A⁻¹)R is symmetric, which AB − I is not, and has the same eigenvalues.
-            excess, vectors = np.linalg.eigh(R.T @ B @ R - np.eye(len(A)))
+            excess, vectors = np.linalg.eigh(R.T @ symmetric_part(B) @ R - np.eye(len(A)))
             if excess[0] < -_INVERSE_ROUNDING:
                 return None
             inverse = scipy.linalg.solve_triangular(R, np.eye(len(A)), lower=True).T
@@ -262,7 +263,7 @@ def _weights(W: ArrayLike, argument: str) -> Array:
     """A checked scalar, diagonal or positive definite matrix."""
     W = real_array(W, argument).astype(np.float64)
     if W.ndim >= 2:
-        W = symmetric_part(square_matrix(W, argument))
+        W = square_matrix(W, argument)  # rounding its symmetric part could change the form
         diagonal_floor(W, argument)
     elif not (W.size and np.isfinite(W).all() and (W >= 0).all()):
         raise ValueError(f"{argument} must be finite and non-negative.")

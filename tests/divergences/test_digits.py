@@ -187,6 +187,18 @@ def test_ill_conditioned_mahalanobis(d, condition, rng):
     assert_allclose(bc.cdist(X, Y, divergence), brute_force(X, Y, divergence), rtol=1e-10)
 
 
+@pytest.mark.parametrize("condition", [1e8, 1e14])
+def test_ill_conditioned_weights_that_are_symmetric_only_to_rounding(condition, rng):
+    basis = np.linalg.qr(rng.normal(size=(4, 4)))[0]
+    W, zeros = basis * np.geomspace(1, condition, 4) @ basis.T, np.zeros((4, 4))
+    X, steps = rng.uniform(1, 2, (5, 4)), rng.uniform(0, 0.1, (5, 1)) * basis[:, 0]
+    expected = exact(symmetrized(KL, W, zeros), X, X + steps)
+    assert_allclose(bc.paired(X, X + steps, bc.SymmetrizedBregman("kl", W, 0)), expected, 1e-11)
+    Y = X * np.exp(steps)
+    expected = exact(symmetrized(KL, zeros, W), X, Y)
+    assert_allclose(bc.paired(X, Y, bc.SymmetrizedBregman("kl", 0, W)), expected, 1e-11)
+
+
 def test_symmetrized_form_of_an_ill_conditioned_mahalanobis(rng):
     basis = np.linalg.qr(rng.normal(size=(3, 3)))[0]
     VI = basis * [1, 1e5, 1e12] @ basis.T

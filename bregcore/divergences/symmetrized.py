@@ -134,6 +134,7 @@ class SymmetrizedBregman(Derived):
         Gives D and its generator F. Its smoothing and scaling of rows carry over.
     A, B : float, array of shape (d,), or array of shape (d, d)
         Non-negative weights, or a positive definite matrix. Zeros with "kl" give "jeffreys".
+        Only a matrix's symmetric part counts.
 
     References
     ----------

@@ -8,15 +8,13 @@ from numpy.typing import ArrayLike
 
 from bregcore._checks import check_fits
 from bregcore._kernels.estimate import estimate_all, estimate_sparse
-from bregcore._kernels.pairwise import choose_way, measure_all, measure_pairs, tile_all
+from bregcore._kernels.pairwise import TOLERANCE, measure_all, measure_pairs, quickest_way, tile_all
 from bregcore._rows import as_rows, result_type
 from bregcore._rows.dask import DaskRows, lazy_grid
 from bregcore._rows.inverted import can_index, index_pays, inverted_index
 from bregcore._rows.sparse import SparseRows, alike, both_sparse
 from bregcore.divergences import Array, Divergence, Metric, get_divergence, symmetric_divergence
 
-# The relative error allowed to an estimate, by bytes per result: a little under what is promised.
-_TOLERANCE = {8: 9e-11, 4: 9e-6}
 # With fewer columns than this in the output, most lanes would be empty, so it is filled transposed.
 _FEWEST_COLUMNS = 16
 
@@ -134,14 +132,14 @@ def fill(out: Array, X: Any, Y: Any, divergence: Divergence) -> Array:
         X, Y = both_sparse(X, Y, divergence)
         way = "index" if can_index(divergence) and min(len(X), len(Y)) > 2 else "measure"
     else:
-        way, time = choose_way(divergence.form, len(X), len(Y), X.shape[1], out.size)
+        way, time = quickest_way(divergence.form, len(X), len(Y), X.shape[1], out.size)
         if index_pays(X, Y, divergence, time / (X.size * len(Y))):
             way = "index"
     view = out
     if len(Y) < _FEWEST_COLUMNS and len(Y) < len(X) and way != "index":
         view, X, Y, divergence = out.T, Y, X, divergence.reversed()
 
-    form, tolerance = divergence.form, _TOLERANCE[out.itemsize]
+    form, tolerance = divergence.form, TOLERANCE[out.itemsize]
     if way == "measure":
         measure_all(form, X, Y, view)
     elif way == "tiles":

@@ -73,6 +73,13 @@ cdef inline Row row_of(const Matrix* matrix, intp i) noexcept nogil:
     return Row(matrix.data + i * matrix.stride, matrix.single)
 
 
+cdef inline Matrix rectangle(const Matrix* matrix, intp top, intp bottom, intp left,
+                             intp right) noexcept nogil:
+    """A view of these rows and columns of a dense matrix."""
+    return Matrix(row_of(matrix, top).data + left * (4 if matrix.single else 8), bottom - top,
+                  right - left, matrix.stride, matrix.single, NULL)
+
+
 cdef inline Row pick(const Picks* picks, intp t) noexcept nogil:
     return row_of(picks.matrix, picked(picks, t))
 
@@ -106,3 +113,16 @@ cdef inline void transposed(const Picks* rows, intp t, intp count, intp j, vd* o
     for lane in range(LANES):
         out[lane] = entries(pick(rows, min(t + lane, count - 1)), j, rows.matrix.width)
     transpose(out)
+
+
+cdef inline void transpose_into(Matrix source, Matrix out) noexcept nogil:
+    """out[i, j] = source[j, i]. If `out` is wider than that, the last row of `source` repeats."""
+    cdef Picks rows = rows_from(&source, 0)
+    cdef vd square[LANES]
+    cdef intp i, j, r
+    for j from 0 <= j < out.width by LANES:
+        for i from 0 <= i < out.n by LANES:
+            transposed(&rows, j, source.n, i, square)
+            for r in range(LANES):
+                if i + r < out.n:
+                    set_entries(row_of(&out, i + r), j, out.width, square[r])

@@ -61,10 +61,10 @@ cdef class Direct:
         return self.form.columnwise and as_source(X, x) and as_source(Y, y) and x.width == y.width
 
     cdef bint _pays(self, const Source* x, const Source* y, double n_pairs) except -1:
-        cdef double other, d = x.width
+        cdef double d = x.width
         if min(x.n, y.n) * d > MOST_SHORT_VALUES or n_pairs > max(MOST_PAIRS, x.n * d, y.n * d):
             return False
-        quickest_way(self.form, x.n, y.n, d, n_pairs, &other)
+        cdef double other = quickest_way(self.form, x.n, y.n, d, n_pairs)[1]
         other += GENERAL_NANOSECONDS + 0.2 * (x.n + y.n) * d  # and its own pass over the input
         return measuring_time(self.form, d, n_pairs) < other
 
@@ -96,8 +96,9 @@ cdef class _Blocks(Job):
         job.block = min(blocks_of(TASK_VALUES, Y.width * unit) * unit, Y.n)
         cdef intp n_left = job.block if paired else X.n
         cdef bint copies = rule.norm or rule.smoothing or by_columns
-        job.plan(blocks_of(Y.n, job.block),
-                 measuring_time(form, Y.width, Y.n * (1 + (1 if paired else X.n))),
+        cdef double row = measuring_time(form, Y.width, 1 + (1 if paired else X.n))
+        row += copies * (1 + paired) * (3 + 0.35 * Y.width)
+        job.plan(blocks_of(Y.n, job.block), Y.n * row,
                  copies * (job.block + n_left) * Y.width * sizeof(double))
         if not (paired or take(&X, &rule, 0, X.n, job.left_scratch(0), &job.whole)):
             return False

@@ -10,8 +10,8 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Picks, Row, address, aligned, as_matrix, entries, intp, row_of, rows_from, set_entries,
-    transposed, wrap)
+    Matrix, Row, address, aligned, as_matrix, entries, intp, row_of, rows_from, set_entries,
+    transpose_into, wrap)
 from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.inverted cimport InvertedIndex
 from bregcore._kernels.lift cimport Estimate, Frame
@@ -111,22 +111,16 @@ cdef class _Side(Job):
 
     cdef inline void _store(self, Matrix rows, intp i) noexcept nogil:
         """Put these vectors in the places from i on."""
-        cdef Picks picks = rows_from(&rows, 0)
-        cdef vd square[LANES]
         cdef bint single = self.single
-        cdef intp j, c, size = 4 if single else 8, lanes = LANES * (1 + single)
+        cdef intp j, size = 4 if single else 8, lanes = LANES * (1 + single)
         cdef char* out = <char*>self.vectors + i * rows.width * size
-        if not self.second:
-            for j from 0 <= j < rows.n * rows.width by LANES:
-                set_entries(Row(out, single), j, rows.n * rows.width,
-                            entries(row_of(&rows, 0), j, rows.n * rows.width))
+        if self.second:
+            out -= i % lanes * (rows.width - 1) * size  # a strip of float32 is filled in two halves
+            transpose_into(rows, Matrix(out, rows.width, LANES, lanes * size, single, NULL))
             return
-        out -= i % lanes * (rows.width - 1) * size  # a strip of float32 is filled in two halves
-        for j from 0 <= j < rows.width by LANES:
-            transposed(&picks, 0, LANES, j, square)
-            for c in range(LANES):
-                if j + c < rows.width:
-                    set_entries(Row(out + (j + c) * lanes * size, single), 0, LANES, square[c])
+        for j from 0 <= j < rows.n * rows.width by LANES:
+            set_entries(Row(out, single), j, rows.n * rows.width,
+                        entries(row_of(&rows, 0), j, rows.n * rows.width))
 
     cdef Estimate _encode(self, intp i, double* buffer) noexcept nogil:
         if self.frame is None:

@@ -6,6 +6,7 @@ cdef extern from "simd.h":
     enum:
         PACKET "FLOAT_LANES"  # the queries that travel together: one vf, or two vd
     const double UNIT_ROUNDOFF "0x1p-53"
+    const double LEAST_SAFE_SUM "1e-290"  # a smaller sum may have lost terms to underflow
 
 cdef enum:
     SUM_BLOCK = 64  # `midpoints` adds this many columns at a time, so its error grows slowly

@@ -82,32 +82,35 @@ cdef inline void _runs(int family, bint single, const Call* call) noexcept nogil
     cdef Row x = pick(&call.x, 0)
     cdef const char* rows = pick(&call.y, 0).data
     cdef intp start, t, j, r, width = call.width, stride = call.y.matrix.stride
-    cdef double* out = <double*>call.out
     cdef vd sums[LANES]
-    cdef vd a, b
     for start from 0 <= start < call.count by LANES:
         t = min(start, call.count - LANES)
         for r in range(LANES):
             sums[r] = splat(0)
-        for j from 0 <= j < width by LANES:
-            a = entries(x, j, width)
-            for r in range(LANES):
-                b = entries(Row(rows + (t + r) * stride, single), j, width)
-                sums[r] = _combine(family, sums[r], term(family, SQUARE, a, b, 2))
-        store(out + t, _across(family, sums))
+        for j from 0 <= j < width - LANES by LANES:  # without masks, which cost more than the terms
+            _add_columns(family, sums, x, Row(rows + t * stride, single), stride, j, j + LANES)
+        _add_columns(family, sums, x, Row(rows + t * stride, single), stride, j, width)
+        store(<double*>call.out + t, _across(family, sums))
 
 
-cdef inline vd _across(int family, const vd* sums) noexcept nogil:
-    """Lane r is the total or maximum of sums[r], with halves joined as `total` joins them."""
-    cdef vd lanes[LANES]
-    cdef int r, half
+cdef inline void _add_columns(int family, vd* sums, Row x, Row y, intp stride, intp j,
+                              intp stop) noexcept nogil:
+    """sums[r] takes in the terms of one vector of columns, between x and the r-th row from y."""
+    cdef vd b, a = entries(x, j, stop)
+    cdef intp r
     for r in range(LANES):
-        lanes[r] = sums[r]
-    transpose(lanes)
+        b = entries(Row(y.data + r * stride, y.single), j, stop)
+        sums[r] = _combine(family, sums[r], term(family, SQUARE, a, b, 2))
+
+
+cdef inline vd _across(int family, vd* sums) noexcept nogil:
+    """Lane r is the total or maximum of sums[r], with halves joined as `total` joins them."""
+    cdef int r, half
+    transpose(sums)
     for r in range(LANES - 1, 0, -1):
         half = 4 if r >= 4 else 2 if r >= 2 else 1
-        lanes[r - half] = _combine(family, lanes[r - half], lanes[r])
-    return lanes[0]
+        sums[r - half] = _combine(family, sums[r - half], sums[r])
+    return sums[0]
 
 
 cdef inline void run_loop(int loop, int family, int kind, const Call* arguments) noexcept nogil:

@@ -32,11 +32,12 @@ cdef class Grid(Job):
 
 
 cdef Output as_output(object out, intp n_columns) except *
-cdef str quickest_way(Form form, double n, double m, double d, double n_pairs, double* time)
+cpdef tuple quickest_way(Form form, double n, double m, double d, double n_pairs)
 
 
 cdef inline double measuring_time(Form form, double d, double n_pairs) noexcept nogil:
-    return n_pairs * (1 + form.cost * (d + 7))
+    # Sums over columns save a load per term here, since they take one row against many.
+    return n_pairs * (1 + form.cost * (d + 7) - 0.05 * d * form.columnwise)
 
 
 cdef inline intp first_column(const Output* out, intp i, intp left) noexcept nogil:

@@ -10,8 +10,9 @@ from libc.math cimport INFINITY
 from libc.string cimport memcmp
 
 from bregcore._kernels.arrays cimport (
-    Picks, as_matrix, doubles, entries, repeated, row_of, rows_at, rows_from, transposed)
-from bregcore._kernels.form cimport PACKET
+    as_matrix, doubles, entries, rectangle, repeated, row_of, rows_at, rows_from, transpose_into,
+    wrap)
+from bregcore._kernels.form cimport LEAST_SAFE_SUM, PACKET
 from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_STRIPS
 from bregcore._kernels.simd cimport at_most, bits, less, lowest_bit, mask, splat, vabs, vsqrt
@@ -28,9 +29,10 @@ cdef enum:
     LEAST_NANOSECONDS = 100_000
     MOST_NANOSECONDS = 10_000_000
 
-# A sum under a root may have lost terms to underflow if it is below the first. It cannot have if no
-# entry lies between 0 and the second, since every term is then 0 or at least 1e-273.
-cdef double LEAST_SAFE_SUM = 1e-290, LEAST_SAFE_ENTRY = 1e-120
+# The relative error allowed to an estimate, by bytes per result: a little under what is promised.
+TOLERANCE = {8: 9e-11, 4: 9e-6}
+# If no entry lies between 0 and this, every term is 0 or at least 1e-273, so none underflows.
+cdef double LEAST_SAFE_ENTRY = 1e-120
 
 
 def measure_pairs(Form form, X, Y):
@@ -50,15 +52,11 @@ def tile_all(Form form, Form mirror, X, Y, out):
     _Tiles(form, mirror, X, Y, out).run()
 
 
-def choose_way(Form form, intp n, intp m, intp d, intp n_pairs):
-    """The quickest of "measure", "tiles", "midpoints" and "lift", and its time."""
-    cdef double time
-    way = quickest_way(form, n, m, d, n_pairs, &time)
-    return way, time
+cpdef tuple quickest_way(Form form, double n, double m, double d, double n_pairs):
+    """The quickest of "measure", "tiles", "midpoints" and "lift", and its time.
 
-
-cdef str quickest_way(Form form, double n, double m, double d, double n_pairs, double* time):
-    """Each way's rough nanoseconds on one core come per call, per row and per pair."""
+    Each way's rough nanoseconds on one core come per call, per row and per pair.
+    """
     cdef double column, tiles = INFINITY, estimates = INFINITY, cost = form.cost
     if form.columnwise and d <= WIDEST_TILE:
         tiles = 300 + (n + m) * (2 + 0.25 * d) + n_pairs * (0.3 + (cost - 0.04) * d)
@@ -67,10 +65,10 @@ cdef str quickest_way(Form form, double n, double m, double d, double n_pairs, d
     elif form.liftable:
         column = 1.2 * cost + (0.6 if (n + m) * d < CACHED_VALUES else 2)
         estimates = 15_000 + (n + m + 20) * (35 + column * d) + n_pairs * (0.3 + 0.016 * d)
-    time[0] = min(measuring_time(form, d, n_pairs), tiles, estimates)
-    if time[0] == estimates:
-        return "midpoints" if form.has_midpoints else "lift"
-    return "tiles" if time[0] == tiles else "measure"
+    cdef double time = min(measuring_time(form, d, n_pairs), tiles, estimates)
+    if time == estimates:
+        return "midpoints" if form.has_midpoints else "lift", time
+    return "tiles" if time == tiles else "measure", time
 
 
 cdef Output as_output(object out, intp n_columns) except *:
@@ -194,8 +192,7 @@ cdef class _Tiles(Grid):
         self.mirror = mirror
         self.divide(form, X, Y, out, as_matrix(X).width)
         self.share_out(0.5 + form.cost * self.X.width,
-                       (min(self.block, self.Y.n + PACKET) * self.X.width + PACKET * LANES)
-                       * sizeof(double))
+                       min(self.block, self.Y.n + PACKET) * self.X.width * sizeof(double))
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
         cdef Output out = self.out
@@ -203,9 +200,12 @@ cdef class _Tiles(Grid):
         cdef vd* packets = <vd*>self.scratch(thread)
         cdef intp i, j, r, n_rows, width = self.X.width
         cdef uint64_t doubtful
-        cdef double least = LEAST_SAFE_SUM
-        cdef bint looked = False
-        _pack(&self.Y, left, right, packets)
+        # Most small sums are the exact zeros of equal rows, which need no second look.
+        cdef double least = LEAST_SAFE_SUM if self.form.rooted and (
+            _has_tiny(&self.X, top, bottom) or _has_tiny(&self.Y, left, right)) else 0
+        for j from left <= j < right by PACKET:
+            transpose_into(rectangle(&self.Y, j, right, 0, width),
+                           wrap(<double*>packets + (j - left) * width, width, PACKET))
         for i from top <= i < bottom by TILE_RUN:
             n_rows = min(TILE_RUN, bottom - i)
             for j from first_column(&out, i, left) // PACKET * PACKET <= j < right by PACKET:
@@ -214,34 +214,14 @@ cdef class _Tiles(Grid):
                 for r in range(n_rows):
                     doubtful = _take_roots(values + 2 * r, least) if self.form.rooted else 0
                     doubtful &= write_lanes(&out, i + r, j, values + 2 * r, 2)
-                    if not doubtful:
-                        continue
-                    self.measure_lanes(i + r, j, doubtful)
-                    if not looked:  # most small sums are the exact zeros of equal rows
-                        looked = True
-                        if not (_has_tiny(&self.X, top, bottom) or _has_tiny(&self.Y, left, right)):
-                            least = 0
+                    if doubtful:
+                        self.measure_lanes(i + r, j, doubtful)
         return 0
 
 
 cdef inline bint _are_copies(const Matrix* X, intp i, const Matrix* Y, intp j) noexcept nogil:
     return (not X.sparse and X.stride == Y.stride
             and memcmp(row_of(X, i).data, row_of(Y, j).data, X.stride) == 0)
-
-
-cdef void _pack(const Matrix* matrix, intp start, intp stop, vd* packets) noexcept nogil:
-    """Make packets of these rows. This writes up to LANES columns past the last one."""
-    cdef Matrix local = matrix[0]
-    cdef Picks rows = rows_from(&local, 0)
-    cdef vd square[LANES]
-    cdef intp i, j, half, c
-    for i from start <= i < stop by PACKET:
-        for j from 0 <= j < local.width by LANES:
-            for half in range(2):
-                transposed(&rows, i + half * LANES, stop, j, square)
-                for c in range(LANES):
-                    packets[2 * (j + c) + half] = square[c]
-        packets += 2 * local.width
 
 
 cdef inline uint64_t _take_roots(vd* sums, double least) noexcept nogil:

@@ -7,10 +7,10 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, frexp, ldexp, sqrt
 
 from bregcore._kernels.arrays cimport (
-    Row, as_matrix, as_row, entries, entry, row_of, set_entries, wrap)
+    Row, as_matrix, as_row, doubles, entries, entry, rectangle, row_of, transpose_into, wrap)
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, first_lanes, largest, splat, store_part, total, transpose, vabs, vd, vmax, vmin, where)
+    LANES, first_lanes, largest, splat, store, store_part, total, vabs, vd, vmax, vmin, where)
 
 cdef enum:
     TASK_VALUES = 1 << 16
@@ -37,16 +37,10 @@ def least_and_greatest(X):
     """The extremes of a non-empty matrix, or two NaNs if any entry is not finite."""
     cdef Matrix matrix = as_matrix(X)
     cdef Range found = Range(INFINITY, -INFINITY, 0)
-    cdef Range* part
-    cdef _Extremes job
     if matrix.n * matrix.width <= TASK_VALUES:
         _widen(&found, row_of(&matrix, 0), 0, matrix.n * matrix.width)
     else:
-        job = _Extremes(X)
-        for thread in range(job.n_threads):
-            part = <Range*>job.scratch(thread)
-            found = Range(min(found.least, part.least), max(found.greatest, part.greatest),
-                          found.faults + part.faults)
+        found = _Extremes(X).found
     return found.least + found.faults, found.greatest + found.faults
 
 
@@ -88,8 +82,8 @@ cdef bint take(const Source* source, const Rule* rule, intp start, intp stop, do
     cdef Matrix copy = wrap(scratch, stop - start, source.width)
     cdef Range found = Range(INFINITY, -INFINITY, 0)
     if source.by_columns:
-        _from_columns(source.matrix, start, copy)
-    rows[0] = copy if source.by_columns else _part(&source.matrix, start, stop)
+        _from_columns(&source.matrix, start, copy)
+    rows[0] = copy if source.by_columns else rectangle(&source.matrix, start, stop, 0, source.width)
     _widen(&found, row_of(rows, 0), 0, rows.n * rows.width)
     if not (rule.least <= found.least + found.faults and found.greatest <= rule.greatest):
         return False
@@ -100,46 +94,41 @@ cdef bint take(const Source* source, const Rule* rule, intp start, intp stop, do
     return scaled
 
 
-cdef inline Matrix _part(const Matrix* matrix, intp start, intp stop) noexcept nogil:
-    cdef Matrix part = matrix[0]
-    part.data, part.n = row_of(matrix, start).data, stop - start
-    return part
-
-
-cdef void _from_columns(Matrix source, intp start, Matrix rows) noexcept nogil:
-    """Fill the rows a square of registers at a time. NumPy would go an entry at a time."""
-    cdef vd square[LANES]
-    cdef intp i, j, r, top, left
+cdef void _from_columns(const Matrix* columns, intp start, Matrix rows) noexcept nogil:
+    """Fill the rows, in whole squares if they are large enough, since those need no masks."""
+    cdef Matrix source = rectangle(columns, 0, rows.width, start, start + rows.n)
+    cdef intp i, j, top, left
     if min(rows.n, rows.width) < LANES:
-        for j in range(rows.width):
-            for i in range(rows.n):
-                set_entries(row_of(&rows, i), j, j + 1, splat(entry(row_of(&source, j), start + i)))
+        transpose_into(source, rows)
         return
     for j from 0 <= j < rows.width by LANES:
         left = min(j, rows.width - LANES)  # the last squares overlap the ones before
         for i from 0 <= i < rows.n by LANES:
             top = min(i, rows.n - LANES)
-            for r in range(LANES):
-                square[r] = entries(row_of(&source, left + r), start + top, start + top + LANES)
-            transpose(square)
-            for r in range(LANES):
-                set_entries(row_of(&rows, top + r), left, left + LANES, square[r])
+            transpose_into(rectangle(&source, left, left + LANES, top, top + LANES),
+                           rectangle(&rows, top, top + LANES, left, left + LANES))
 
 
 cdef class _Extremes(Job):
+    """Each task leaves its least and greatest value in `ends`, whose range is that of X."""
+
     cdef Matrix X
+    cdef double* ends
+    cdef Range found
 
     def __init__(self, X):
-        self.X = as_matrix(X)
-        self.plan(blocks_of(self.X.n * self.X.width, TASK_VALUES), 0.2 * self.X.n * self.X.width,
-                  sizeof(Range))
-        for thread in range(self.n_threads):
-            (<Range*>self.scratch(thread))[0] = Range(INFINITY, -INFINITY, 0)
+        self.X, self.found = as_matrix(X), Range(INFINITY, -INFINITY, 0)
+        self.plan(blocks_of(X.size, TASK_VALUES), 0.2 * X.size, 0)
+        ends = np.empty(2 * self.n_tasks)
+        self.ends = doubles(ends)
         self.run()
+        _widen(&self.found, as_row(self.ends), 0, len(ends))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        _widen(<Range*>self.scratch(thread), row_of(&self.X, 0), index * TASK_VALUES,
+        cdef Range part = self.found
+        _widen(&part, row_of(&self.X, 0), index * TASK_VALUES,
                min((index + 1) * TASK_VALUES, self.X.n * self.X.width))
+        self.ends[2 * index], self.ends[2 * index + 1] = part.least + part.faults, part.greatest
         return 0
 
 
@@ -182,10 +171,11 @@ cdef class _Copy(Job):
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp start = index * self.block, stop = min(start + self.block, self.rows.n)
+        cdef Matrix rows = rectangle(&self.rows, start, stop, 0, self.rows.width)
         if self.source.by_columns:
-            _from_columns(self.source.matrix, start, _part(&self.rows, start, stop))
-        elif not _scale(_part(&self.source.matrix, start, stop), self.smoothing, self.norm,
-                        <double*>row_of(&self.rows, start).data):
+            _from_columns(&self.source.matrix, start, rows)
+        elif not _scale(rectangle(&self.source.matrix, start, stop, 0, rows.width), self.smoothing,
+                        self.norm, <double*>rows.data):
             self.met_zero_row = True
         return 0
 
@@ -196,10 +186,11 @@ cdef bint _scale(Matrix X, double smoothing, int norm, double* out) noexcept nog
     cdef intp i, j, r, count, d = X.width
     cdef bint scaled = True
     cdef double added
+    cdef vd size
     cdef Row row
     for i from 0 <= i < X.n by LANES:
         count = min(LANES, X.n - i)
-        for r in range(count):  # apart from the divisions, which would wait for each
+        for r in range(count):  # all sizes first, so that no division has to wait for one
             sizes[r] = _size(row_of(&X, i + r), smoothing, d, norm) if norm else 1
         for r in range(count):
             row, added = row_of(&X, i + r), smoothing
@@ -208,8 +199,10 @@ cdef bint _scale(Matrix X, double smoothing, int norm, double* out) noexcept nog
                 row, added = as_row(out), 0
                 sizes[r] = _size(row, 0, d, norm)
             scaled &= sizes[r] > 0
-            for j from 0 <= j < (d if sizes[r] else 0) by LANES:
-                store_part(out + j, (entries(row, j, d) + added) / splat(sizes[r]), d - j)
+            size = splat(sizes[r] or 1)
+            for j from 0 <= j < d - LANES by LANES:
+                store(out + j, (entries(row, j, j + LANES) + added) / size)
+            store_part(out + j, (entries(row, j, d) + added) / size, d - j)
             out += d
     return scaled
 

@@ -7,9 +7,9 @@ from libc.float cimport DBL_MAX
 from libc.math cimport M_LN2, frexp, ldexp, sqrt
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Picks, Row, as_row, entries, entry, intp, pick, repeated)
+    Matrix, Picks, Row, as_row, entries, entry, intp, pick, picked, rectangle, repeated)
 from bregcore._kernels.elementary cimport log
-from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
+from bregcore._kernels.form cimport LEAST_SAFE_SUM, SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.loops cimport BOUND, MEASURE, TILE, Call, run_loop
 from bregcore._kernels.merge cimport measure_sparse
 from bregcore._kernels.simd cimport (
@@ -30,9 +30,6 @@ RATIO_SHAPES = {
     (BREGMAN, ENTROPY): Shape.ENTROPY_OF_RATIO, (REVERSED, ENTROPY): Shape.BURG_OF_RATIO,
     (JENSEN, ENTROPY): Shape.JENSEN_OF_RATIO, (BREGMAN, BURG): Shape.BURG_OF_RATIO,
     (REVERSED, BURG): Shape.BURG_OF_INVERSE}
-
-# Below this a sum of squares may have lost terms to underflow, although its root is in range.
-cdef double SMALLEST_SAFE_SQUARE = 1e-290
 
 cdef enum:
     LONGEST_SUM = 1 << 15  # columns added in one run, which keeps its rounding under 2e-12
@@ -101,7 +98,7 @@ cdef class SeparableForm(Form):
                 t += LANES
             for t in range(t, count):
                 raw = self.factor * out[t]
-                if SMALLEST_SAFE_SQUARE <= raw <= DBL_MAX:
+                if LEAST_SAFE_SUM <= raw <= DBL_MAX:
                     out[t] = sqrt(raw)
                 else:
                     out[t] = sqrt(self.factor) * _scaled_root(self.family, pick(&x, t),
@@ -183,9 +180,8 @@ cdef class SeparableForm(Form):
                 out[s] += part
 
 
-cdef inline bint _all_safe(vd squares) noexcept nogil:
-    return bits(at_most(splat(SMALLEST_SAFE_SQUARE), squares)
-                & at_most(squares, splat(DBL_MAX))) == ALL_LANES
+cdef inline bint _all_safe(vd sums) noexcept nogil:
+    return bits(at_most(splat(LEAST_SAFE_SUM), sums) & at_most(sums, splat(DBL_MAX))) == ALL_LANES
 
 
 cdef inline vd _x_log_x(vd x) noexcept nogil:
@@ -228,18 +224,15 @@ cdef void _sums(SeparableForm form, Picks x, Picks y, intp count, double* out) n
         _dispatch(MEASURE, form, &call)
         return
     cdef Matrix a, b
-    cdef intp t, side, half = call.width // 2
+    cdef intp t, side, i, j, half = call.width // 2
     cdef double parts[2]
     for t in range(count):
+        i, j = picked(&x, t), picked(&y, t)
         for side in range(2):
-            a = _columns(pick(&x, t), side * half, call.width if side else half)
-            b = _columns(pick(&y, t), side * half, call.width if side else half)
+            a = rectangle(x.matrix, i, i + 1, side * half, call.width if side else half)
+            b = rectangle(y.matrix, j, j + 1, side * half, call.width if side else half)
             _sums(form, repeated(&a, 0), repeated(&b, 0), 1, parts + side)
         out[t] = parts[0] + parts[1]
-
-
-cdef inline Matrix _columns(Row row, intp start, intp stop) noexcept nogil:
-    return Matrix(row.data + start * (4 if row.single else 8), 1, stop - start, 0, row.single, NULL)
 
 
 cdef double _scaled_root(int family, Row x, Row y, intp width) noexcept nogil:
@@ -266,6 +259,7 @@ cdef double _scaled_root(int family, Row x, Row y, intp width) noexcept nogil:
 
 cdef Offset _lift(int kind, double p, Row row, intp width, bint second, const double* mass,
                   const double* pivot, double* out) noexcept nogil:
+    """Each call inlines a copy of the loop without the branches on its kind."""
     if kind == SQUARE:
         return _lift_bregman(SQUARE, p, row, width, second, mass, pivot, out)
     if kind == ENTROPY:
@@ -297,10 +291,10 @@ cdef inline Offset _lift_bregman(int kind, double p, Row row, intp width, bint s
         if not second:
             value, vector = bregman(kind, x, c, x - c, p), x - m
         else:
-            # With the mass at the pivot, the compiler takes the slope's logarithm for both.
+            # Where m = c, writing c for it lets the value share the slope's logarithm.
             vector = -slope(kind, c, x, c - x, p)
             if kind == ENTROPY and bits(equal(m, c) | is_zero(m)) == ALL_LANES:
-                value = where(is_zero(m), x, bregman(kind, c, x, c - x, p))
+                value = where(is_zero(m), x, bregman(kind, c, x, c - x, p))  # D(0, x) is x
             elif bits(equal(m, c)) == ALL_LANES:
                 value = bregman(kind, c, x, c - x, p)
             else:

@@ -220,7 +220,6 @@ INLINE vf narrow_both(vd low, vd high) {
 typedef vf_bits vi;
 typedef VECTOR(uint32_t, VECTOR_BYTES) vi_unsigned;
 INLINE vi splat_i(int32_t x) { return x + (vi){0}; }
-INLINE void store_i(int32_t *p, vi x) { *(vi *)p = x; }
 INLINE vf to_floats(vi x) { return __builtin_convertvector(x, vf); }
 INLINE vi round_to_pairs(vf low, vf high) {
     return (vi)(((vi_unsigned)(low + 0x1.8p23f) & 0xffff) | (vi_unsigned)(high + 0x1.8p23f) << 16);

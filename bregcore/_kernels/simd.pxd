@@ -65,7 +65,6 @@ cdef extern from "simd.h" nogil:
     vf narrow_both(vd low, vd high)
 
     vi splat_i(int32_t x)
-    void store_i(int32_t* p, vi x)
     vf to_floats(vi x)
     vi round_to_pairs(vf low, vf high)  # to the nearest int16, which must be in range
     vi add_pair_products(vi sum, vi a, vi b)  # sum + a.low · b.low + a.high · b.high

@@ -17,8 +17,9 @@ _PATIENCE = 4
 _STEPS_PER_LOOK = 12
 # Beyond this multiple of the level, a row is where a quadratic model is of no use.
 _FAR = 8
-# Newton's method is stuck if it gives up at a gap of this share of the level.
-_STUCK = 1e-6
+# A tiny weight that rises goes at most halfway, in logarithms, to this share of the relative gap.
+# The other rows give that weight up, and must hardly notice.
+_SMALL_WEIGHT = 1e-3
 # Step lengths. The first leaves every weight positive, and so every value finite.
 _LENGTHS = (0.9, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-12)
 
@@ -31,11 +32,12 @@ def ascend(working: WorkingSet, state: State, tol: float) -> State:
             break
         if step % _STEPS_PER_LOOK == 0 and state.gap <= working.resolution(state):
             break
-        better = None if idle > _PATIENCE else _trade(working, state) or _step(working, state)
-        better = better or _unstick(working, state)
-        if better is None:
+        if idle <= _PATIENCE and (better := _trade(working, state) or _step(working, state)):
+            state, idle = better, idle + 1
+        elif better := _exchange(working, state):
+            state, idle = better, 1
+        else:
             break
-        state, idle = better, idle + 1
         if state.level > highest * (1 + working.rounding) or not closest <= state.gap < np.inf:
             highest, closest, idle = max(highest, state.level), state.gap, 0
     return state
@@ -49,14 +51,25 @@ def _step(working: WorkingSet, state: State) -> State | None:
     return _newton(working, state, chosen[np.isfinite(state.values[chosen])])
 
 
-def _unstick(working: WorkingSet, state: State) -> State | None:
-    """Go without the model, which is too stiff to move if F has no curvature at the centre."""
-    if working.quadratic or not _STUCK * state.level < state.gap < np.inf:
+def _exchange(working: WorkingSet, state: State) -> State | None:
+    """Move weight between two rows without the model, which is too stiff where F is flat.
+
+    The dual is concave, so the level has risen as long as the taker still has the greater slope.
+    """
+    if working.quadratic or not working.resolution(state) < state.gap < np.inf:
         return None
-    chosen = _movable(working, state)
-    values = np.where(state.weights[chosen] < working.problem.cap, state.values[chosen], -np.inf)
-    trial = _admit(working, state, chosen, values >= values.max() - state.gap / 2)
-    return trial if trial and trial.level > state.level * (1 + working.rounding) else None
+    weights, slopes, cap = state.weights, state.slopes, working.problem.cap
+    taker = np.where(weights < cap, slopes, -np.inf).argmax()
+    giver = np.where(weights > 0, weights * (slopes[taker] - slopes), 0).argmax()
+    amount = min(weights[giver], cap - weights[taker])
+    least = max(LEAST_WEIGHT, min(amount, weights[taker]) / 8)  # Newton's method can do the rest
+    while amount > least:
+        moved = weights.copy()
+        moved[giver], moved[taker] = weights[giver] - amount, min(weights[taker] + amount, cap)
+        trial, amount = working.state(moved), amount / 8
+        if trial.slopes[taker] >= trial.slopes[giver] or amount <= LEAST_WEIGHT:
+            return trial
+    return None
 
 
 def _movable(working: WorkingSet, state: State) -> Indices:
@@ -80,10 +93,8 @@ def _improves(working: WorkingSet, old: State, new: State) -> bool:
     if not np.isfinite(new.level):
         return False
     # A weight that is cut too far costs the level little, but takes many steps to grow back.
-    furthest = new.values[new.weights > 0].max()
-    if not working.quadratic and furthest > _FAR * max(
-        new.level, old.values[old.weights > 0].max()
-    ):
+    before, after = (each.values[each.weights > 0].max() for each in (old, new))
+    if not working.quadratic and after > _FAR * max(new.level, before):
         return False
     if new.level > old.level + noise:
         return True
@@ -143,17 +154,24 @@ def _admit(working: WorkingSet, state: State, chosen: Indices, far: np.ndarray) 
 def _newton(working: WorkingSet, state: State, chosen: Indices) -> State | None:
     weights = state.weights[chosen]
     factor = working.factor(state, chosen)
-    target, gentle = model_optimum(factor, state.slopes[chosen], weights, working.problem.cap)
+    target, by_logs = model_optimum(factor, state.slopes[chosen], weights, working.problem.cap)
+    if working.quadratic:  # the model is the dual itself
+        trial = _moved(working, state, chosen, target)
+        return trial if _improves(working, state, trial) else None
+    if not working.problem.outside:  # in a soft ball, the extra weight would come off capped rows
+        small = _SMALL_WEIGHT * state.gap / max(state.gap, state.level)
+        highest = np.minimum(by_logs, np.sqrt(target * small))
+        target = np.where(target > 2 * weights, np.fmax(target, highest), target)
     trial = _moved(working, state, chosen, target)
     # Under KL the only row that uses a column may need a weight too small for the model to see.
     stranded = (target < weights / 2) & ~(trial.values[chosen] <= state.level + state.gap)
-    if stranded.any() and not working.quadratic:
-        kept = np.maximum(gentle, np.minimum(weights, LEAST_WEIGHT))
+    if stranded.any():
+        kept = np.fmax(by_logs, np.minimum(weights, LEAST_WEIGHT))
         trial = _moved(working, state, chosen, np.where(stranded, kept, target))
     if _improves(working, state, trial):
         return trial
     gain = abs(state.slopes[chosen] @ (target - weights))
-    for length in () if working.quadratic else _LENGTHS:
+    for length in _LENGTHS:
         trial = _moved(working, state, chosen, weights + length * (target - weights))
         if _improves(working, state, trial):
             return trial

@@ -25,9 +25,8 @@ _FIRST_ROWS = 24
 # A soft ball with more rows outside than this has four times as many as are in its `_band`.
 _MANY_OUTSIDE = 4096
 # Newton's last step is cheap, so a working set is solved this much more closely than was asked.
-# Not so on sparse rows, where the token weights that keep rows off poles settle a bit per step.
-_INNER_SHARE, _SPARSE_INNER_SHARE = 1e-2, 0.1
-# The gap that is close enough while a core-set is still growing, or for a ball that is a start.
+_INNER_SHARE = 1e-2
+# The gap that is close enough for a ball that is only the start of another.
 _ROUGH = 1e-3
 # The gap that rounding excuses, as a multiple of what one last place of the centre does.
 _LAST_PLACES = 16
@@ -83,23 +82,18 @@ def _search(problem: Problem, tol: float, max_iter: int) -> tuple[_Round, Trace]
     indices, weights = _first_weights(problem, found, sample)
     unit = min(found.distances[0], np.finfo(float).max)
 
-    aim = final_aim = (_SPARSE_INNER_SHARE if problem.sparse else _INNER_SHARE) * tol
     while True:
         working, weights = _gather(problem, indices, weights, unit, center, found)
-        state = ascend(working, _warm_start(working, weights), aim)
+        state = ascend(working, _warm_start(working, weights), _INNER_SHARE * tol)
         free = (0 < state.weights) & (state.weights < working.problem.cap)
-        center, n_free = state.center, int(np.count_nonzero(free))
-        found = _scan(problem, center, pool + 2 * n_free)
+        center = state.center
+        found = _scan(problem, center, pool + 2 * int(free.sum()))
         centers.append(center)
         leaders.append(found.first())
         gap = problem.objective(working.to_values(found.distances)) - state.level
         more_outside = gap > state.gap + working.rounding * state.level
-        stuck = aim == final_aim and not more_outside
-        if gap <= tol / 2 * state.level or stuck or len(centers) > max_iter:
+        if gap <= tol / 2 * state.level or not more_outside or len(centers) > max_iter:
             return _Round(working, state, found), Trace.of(centers, leaders)
-        # While a large core-set is still growing, its last digits would be wasted.
-        growing = more_outside and n_free > pool / 2 and gap > _ROUGH * state.level
-        aim = max(final_aim, growing * _ROUGH)
         indices, weights = _joined(*working.solution(state), found.indices)
 
 

@@ -8,7 +8,7 @@ where a first-order method needs few products with A.
 from collections.abc import Iterator
 from itertools import islice
 from math import sqrt
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -31,31 +31,27 @@ _MOST_PRODUCTS = 2000
 _GRAM_ROWS = 512
 
 
-class Optimum(NamedTuple):
-    weights: Array
-    # For a weight that falls, the one that brings its row to the new level if the row's value is
-    # linear in the logarithm of its weight, as it is near a pole.
-    gentle: Array
+def model_optimum(factor: Factor, slopes: Array, weights: Array, cap: float) -> tuple[Array, Array]:
+    """The best weights under the model, and the same for rows near a pole.
 
-
-def model_optimum(factor: Factor, slopes: Array, weights: Array, cap: float) -> Optimum:
-    """The best weights under the model. A dense factor is overwritten."""
+    There a row's value is linear in the logarithm of its weight, so a step that is linear in the
+    weight falls too far and rises too slowly. A dense factor is overwritten.
+    """
     slopes = slopes - slopes[np.argmax(weights)]
     # Rows that keep a token weight can be far inside, and must not set the scale.
     steepest = _violation(slopes, weights * (weights > 2 * LEAST_WEIGHT), cap)
     if not steepest > 0:
-        return Optimum(weights, weights)
+        return weights, weights
 
     # Both methods want a typical curvature of about 1.
     factor = _divided(factor, sqrt(steepest))
-    is_sparse = isinstance(factor, SparseFactor)
-    squares = factor.squares() if isinstance(factor, SparseFactor) else _squares(factor)
+    squares = _squares(factor)
     curvature = float(weights @ squares / weights.sum()) or 1.0
     factor, squares = _divided(factor, sqrt(curvature)), squares / curvature
     slopes = slopes / steepest / curvature
 
     m, solved = len(weights), False
-    if m > (_FEWEST_FOR_PRODUCTS if is_sparse else _MOST_FOR_GRAM):
+    if m > (_FEWEST_FOR_PRODUCTS if isinstance(factor, SparseFactor) else _MOST_FOR_GRAM):
         budget = _MOST_PRODUCTS if m > _MOST_FOR_GRAM else m // 8  # which cost about what pivots do
         goal = _ROUGHLY_FLAT / curvature
         steps = islice(_by_products(factor, squares, slopes, weights, cap), budget)
@@ -67,8 +63,7 @@ def model_optimum(factor: Factor, slopes: Array, weights: Array, cap: float) -> 
         target, rest = best_weights(_gram(factor), slopes, weights, cap, _FLAT / curvature), slopes
 
     slack = np.maximum(rest[target > 0].min() - rest, 0)
-    logs = np.fmin(target / weights - 1 - slack / (weights * squares), 0)
-    return Optimum(target, weights * np.exp(logs))
+    return target, weights * np.exp(target / weights - 1 - slack / (weights * squares))
 
 
 def _violation(slopes: Array, weights: Array, cap: float) -> float:
@@ -86,7 +81,10 @@ def _divided(factor: Factor, divisor: float) -> Factor:
     return factor
 
 
-def _squares(factor: Array) -> Array:
+def _squares(factor: Factor) -> Array:
+    """The diagonal of AAᵀ."""
+    if isinstance(factor, SparseFactor):
+        return factor.squares()
     return np.einsum("ij,ij->i", factor, factor)
 
 
@@ -100,6 +98,9 @@ def _gram(factor: Factor) -> Array:
             gram[part, others] = product if rows is factor else product.toarray()
         gram[:start, part] = gram[part, :start].T
     if isinstance(factor, SparseFactor):
+        # The parts cancel for rows near the centre. Their rounding must not make it indefinite.
+        sizes = np.diag(gram) + (np.abs(factor.left) @ np.linalg.norm(factor.right, axis=1)) ** 2
+        gram.flat[:: len(gram) + 1] += len(gram) * np.finfo(float).eps * sizes
         crossed = factor.crossed()
         gram += np.hstack([crossed, factor.left]) @ np.hstack([factor.left, crossed]).T
     return gram

@@ -101,7 +101,10 @@ class SparseMean(ColumnMean):
             stored[np.isin(points.columns, full)], right[:, full] = gaps.ravel(), 0
 
         stored = points.with_values(finite(stored * scales[points.columns]))
-        factor = SparseFactor(stored, np.column_stack([fills, np.ones_like(fills)]), right)
+        # Only `left` is ever rescaled, so it takes the sizes, whose squares may be out of range.
+        sizes = np.abs(right).max(axis=1)
+        left = np.column_stack([fills, np.ones_like(fills)]) * sizes
+        factor = SparseFactor(stored, left, finite(right / sizes[:, None]))
         on_simplex = divergence.is_reversed and divergence.norm
         return factor.along_simplex(np.sqrt(center)) if on_simplex else factor
 

@@ -101,8 +101,6 @@ def test_hard_rows(name, kind, nu, rng):
         with pytest.raises(ValueError, match="Scale the data down"):
             enclosing_ball(X, divergence, nu=nu)
         return
-    if kind == "offset" and "user" in name:
-        X -= 1e8 - 1e4  # a user's generator cancels, and at 1e8 would leave no digits at all
     poles = name in ("reverse_kl_simplex", "reverse_logistic") and kind == "zeros"
     if poles:
         X[:, 0] += 0.1
@@ -119,10 +117,12 @@ def test_rows_in_the_corners_of_the_simplex(name, n, d, nu, rng):
         check_proof(enclosing_ball(X, MAKERS[name](d), nu=nu), X, nu=nu)
 
 
-@pytest.mark.parametrize("p", [2.5, 4, 8])
-def test_a_generator_with_no_curvature_at_zero(p, rng):
-    X = np.eye(40)[rng.integers(40, size=300)]
-    check_proof(enclosing_ball(X, bc.Power(p).reversed()), X)
+@pytest.mark.parametrize("p", [2.5, 4, 8, 16])
+@pytest.mark.parametrize("nu", [0, 0.1])
+def test_a_generator_with_no_curvature_at_zero(p, nu, rng):
+    counts = rng.poisson(0.1, (200, 24))
+    for X in np.eye(40)[rng.integers(40, size=300)], counts, counts * rng.random((200, 24)):
+        check_proof(enclosing_ball(X, bc.Power(p).reversed(), nu=nu), X, nu=nu)
 
 
 @every_ball

@@ -90,6 +90,19 @@ def test_sparse(metric, nu, rng):
         assert enclosing_ball(same, metric, nu=nu).objective == pytest.approx(ball.objective, 2e-9)
 
 
+@pytest.mark.parametrize("nu", [0, 0.3])
+def test_sparse_rows_whose_squares_underflow(nu, rng):
+    X = np.eye(3, 600)[rng.integers(3, size=200)]
+    ball = enclosing_ball(sparse.csr_array(1e-170 * X), nu=nu)
+    assert ball.objective * 1e170 == pytest.approx(enclosing_ball(X[:, :3], nu=nu).objective, 1e-9)
+
+
+def test_many_copies_of_a_sparse_row(rng):
+    X = np.eye(60, 600)[np.append(np.zeros(200, int), rng.integers(60, size=80))]
+    radius = jensenshannon(X[0], X.any(axis=0))
+    assert enclosing_ball(sparse.csr_array(X), "jensenshannon").radius == pytest.approx(radius)
+
+
 def test_sparse_column_with_an_offset(rng):
     X = (rng.random((700, 600)) < 0.01) * 1.0
     X[:, 7] = rng.integers(0, 3, 700)

@@ -1,7 +1,8 @@
 """One pass of the geometric median: what the rows' unit vectors add up to, seen from a centre.
 
-Each task writes one row of sums, [Σ w‖x − c‖, Σ w/‖x − c‖, weight at c, Σ w (x − c)/‖x − c‖], and
-its nearest row. Distances are in units of `scale`, so the sums stay in range.
+Each task writes one row of results: the distance and position of its nearest row, and then the sums
+[Σ w‖x − c‖, Σ w/‖x − c‖, weight at c, Σ w (x − c)/‖x − c‖]. Distances are in units of `scale`, so
+the sums stay in range.
 """
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from libc.math cimport INFINITY
 
 from bregcore._kernels.arrays cimport (
-    Matrix, as_matrix, doubles, entries, indices, intp, repeated, row_of, rows_from)
+    Matrix, as_matrix, doubles, entries, intp, repeated, row_of, rows_from)
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
@@ -28,8 +29,8 @@ def pull_of_rows(Form euclidean, rows, center, weights, double scale):
     """The sums, and the distance and position of the nearest row that has weight."""
     cdef _Pull job = _Pull(euclidean, rows, center, weights, scale)
     job.run()
-    best = job.least.argmin()
-    return job.sums.sum(axis=0), job.least[best], job.nearest[best]
+    distance, nearest = job.results[job.results[:, 0].argmin(), :2]
+    return job.results[:, 2:].sum(axis=0), distance, int(nearest)
 
 
 cdef class _Pull(Job):
@@ -38,20 +39,16 @@ cdef class _Pull(Job):
     cdef const double* weights
     cdef double per_scale
     cdef intp block
-    cdef object sums, least, nearest
-    cdef double* out_sums
-    cdef double* out_least
-    cdef intp* out_nearest
+    cdef object results
+    cdef double* out
 
     def __init__(self, Form form, rows, center, weights, double scale):
         self.form, self.rows, self.center = form, as_matrix(rows), as_matrix(center)
         self.weights, self.per_scale = doubles(weights), 1 / scale
         self.block = blocks_of(TASK_VALUES, self.rows.width * CHUNK) * CHUNK
         cdef intp n_tasks = blocks_of(self.rows.n, self.block)
-        self.sums = np.empty((n_tasks, 3 + self.rows.width))
-        self.least, self.nearest = np.empty(n_tasks), np.empty(n_tasks, np.int64)
-        self.out_sums, self.out_least = doubles(self.sums), doubles(self.least)
-        self.out_nearest = indices(self.nearest)
+        self.results = np.empty((n_tasks, 5 + self.rows.width))
+        self.out = doubles(self.results)
         self.plan(n_tasks, self.rows.n * (4 + 0.3 * self.rows.width),
                   (self.rows.width + LANES) * sizeof(double))
 
@@ -86,11 +83,10 @@ cdef class _Pull(Job):
                 store_part(pull + j, load_part(pull + j, d - j) + self._pull(start, n, j, shares),
                            d - j)
 
-        cdef double* sums = self.out_sums + index * (3 + d)
-        sums[0], sums[1], sums[2] = total(cost), total(stiffness), total(held)
+        cdef double* out = self.out + index * (5 + d)
+        out[:5] = [least, nearest, total(cost), total(stiffness), total(held)]
         for j in range(d):
-            sums[3 + j] = pull[j]
-        self.out_least[index], self.out_nearest[index] = least, nearest
+            out[5 + j] = pull[j]
         return 0
 
     cdef inline vd _pull(self, intp start, intp n, intp j, const double* shares) noexcept nogil:

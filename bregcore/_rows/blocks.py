@@ -50,6 +50,7 @@ class Rows(ABC):
 
     default_init = "k-means++"  # the seeding that suits what a pass costs
     remote = False  # each pass and each `take` is a round trip to other processes
+    sparse = False  # the blocks hold `SparseRows`
     sample_shape: tuple[int, ...] = (-1,)  # as given, before any flattening
 
     def __init__(self, X: Any, divergence: Divergence, argument: str) -> None:
@@ -93,7 +94,7 @@ def prepared(X: Any, divergence: Divergence, argument: str, first_row: int = 0) 
 def take(block: Block, indices: ArrayLike) -> Array:
     """The block's rows with these overall indices, dense."""
     rows, places = block.data, np.asarray(indices) - block.start
-    return rows[places].toarray() if isinstance(rows, SparseRows) else rows.take(places, axis=0)
+    return rows.toarray(places) if isinstance(rows, SparseRows) else rows.take(places, axis=0)
 
 
 class PreparedRows(Rows):
@@ -102,10 +103,7 @@ class PreparedRows(Rows):
     def __init__(self, X: Any, divergence: Divergence, argument: str = "X") -> None:
         super().__init__(X, divergence, argument)
         self._block = Block(X, 0, {})
-
-    @property
-    def sparse(self) -> bool:
-        return isinstance(self._block.data, SparseRows)
+        self.sparse = not isinstance(X, np.ndarray)
 
     def blocks(self) -> Iterator[Block]:
         yield self._block

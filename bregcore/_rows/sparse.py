@@ -104,9 +104,13 @@ class SparseRows(SparseStorage):
         """A matrix with these values in place of the stored ones."""
         return scipy.sparse.csr_array((values, self.stored.indices, self.stored.indptr), self.shape)
 
-    def toarray(self) -> Array:
-        dense = np.repeat(self.fills[:, None], self.shape[1], axis=1)
-        dense[self.row_of_entry, self.columns] = self.values
+    def toarray(self, rows: slice | NDArray[Any] = slice(None)) -> Array:
+        """These rows, dense. SciPy's indexing would take far longer than a few of them do."""
+        counts = self.counts[rows]
+        owners = np.repeat(np.arange(len(counts)), counts)
+        entries = np.arange(len(owners)) + (self.starts[1:][rows] - counts.cumsum())[owners]
+        dense = np.full((len(counts), self.shape[1]), self.fills[rows, None])
+        dense[owners, self.columns[entries]] = self.values[entries]
         return dense
 
 

@@ -13,24 +13,20 @@ _BATCH, _SOFT_BATCH = 32, 128
 _MOST_STEPS = 1000
 # Steps in a row that set no record, after which they are only following the noise.
 _PATIENCE = 4
-# A long ascent checks this often whether rounding the centre is all that is left of the gap.
-_STEPS_PER_LOOK = 12
 # Beyond this multiple of the level, a row is where a quadratic model is of no use.
 _FAR = 8
 # A tiny weight that rises goes at most halfway, in logarithms, to this share of the relative gap.
 # The other rows give that weight up, and must hardly notice.
 _SMALL_WEIGHT = 1e-3
 # Step lengths. The first leaves every weight positive, and so every value finite.
-_LENGTHS = (0.9, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-12)
+_LENGTHS = (0.9, 0.5, 0.2, 0.05, 0.01)
 
 
 def ascend(working: WorkingSet, state: State, tol: float) -> State:
     """Raise the level until the gap is within `tol` of it, or rounding hides any further gain."""
     highest, closest, idle = state.level, state.gap, 0
-    for step in range(1, _MOST_STEPS):
+    for _ in range(_MOST_STEPS):
         if not state.gap > max(tol, working.rounding) * state.level:
-            break
-        if step % _STEPS_PER_LOOK == 0 and state.gap <= working.resolution(state):
             break
         if idle <= _PATIENCE and (better := _trade(working, state) or _step(working, state)):
             state, idle = better, idle + 1
@@ -170,11 +166,8 @@ def _newton(working: WorkingSet, state: State, chosen: Indices) -> State | None:
         trial = _moved(working, state, chosen, np.where(stranded, kept, target))
     if _improves(working, state, trial):
         return trial
-    gain = abs(state.slopes[chosen] @ (target - weights))
     for length in _LENGTHS:
         trial = _moved(working, state, chosen, weights + length * (target - weights))
         if _improves(working, state, trial):
             return trial
-        if length < 0.1 and length * gain < working.rounding * state.level:
-            break
     return None

@@ -137,13 +137,9 @@ def _start_in_blocks(problem: Problem) -> tuple[Array, Furthest, Indices]:
     return center, Furthest(sample[first], distances[first]), sample
 
 
-class _CoreSet(NamedTuple):
-    indices: Indices
-
-
 def _own_core_set(
     block: Block, divergence: Divergence, mean: Barycenter, radii: Array, sparse: bool, n: int
-) -> _CoreSet:
+) -> Furthest:
     """The block's core-set after two passes, and its share of the next furthest rows."""
     problem = Problem(PreparedRows(block.data, divergence), mean, radii, sparse=sparse)
     with single_threaded_blas(), np.errstate(all="ignore"):
@@ -151,8 +147,10 @@ def _own_core_set(
         indices, weights = _joined(*working.solution(state), found.indices)
         working = working_set(problem, indices, working.unit)
         state = ascend(working, working.state(weights), _ROUGH)
-    pool = np.argsort(-state.values, kind="stable")[: _LEAST_POOL + 2 * _POOL * problem.rows.n // n]
-    return _CoreSet(block.start + union(indices[state.weights > 0], indices[pool]))
+    order = np.argsort(-state.values, kind="stable")
+    pooled = np.arange(len(order)) < _LEAST_POOL + 2 * _POOL * problem.rows.n // n
+    kept = order[pooled | (state.weights[order] > 0)]
+    return Furthest(block.start + indices[kept], state.values[kept])
 
 
 def _first_weights(problem: Problem, found: Furthest, sample: Indices) -> tuple[Indices, Array]:

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from bregcore._checks import check_fits, per_row
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._rows import Block, Rows, as_rows
-from bregcore._rows.blocks import PreparedRows
 from bregcore._rows.sparse import SparseRows
 from bregcore.centers.furthest import Indices
 from bregcore.centers.sparse_barycenters import mostly_zeros, sparse_form_of
@@ -33,7 +32,7 @@ class Problem:
 
     def take(self, indices: Indices) -> Any:
         """These prepared rows, in the layout that the barycentre reads."""
-        if self.sparse and isinstance(self.rows, PreparedRows) and self.rows.sparse:
+        if self.sparse and self.rows.sparse:
             return self.rows.whole()[indices]
         shape = _COPIES, len(indices), self.rows.n_columns
         check_fits(shape, np.float64, "That is the core-set. Lower nu, or drop unused columns.")

@@ -92,10 +92,9 @@ def _gram(factor: Factor) -> Array:
     rows: Any = factor.stored if isinstance(factor, SparseFactor) else factor
     gram = np.empty((rows.shape[0], rows.shape[0]))
     for start in range(0, len(gram), _GRAM_ROWS):
-        part = slice(start, start + _GRAM_ROWS)
-        for others in part, slice(start):
-            product = rows[part] @ rows[others].T
-            gram[part, others] = product if rows is factor else product.toarray()
+        part, so_far = slice(start, start + _GRAM_ROWS), slice(start + _GRAM_ROWS)
+        product = rows[part] @ rows[so_far].T
+        gram[part, so_far] = product if rows is factor else product.toarray()
         gram[:start, part] = gram[part, :start].T
     if isinstance(factor, SparseFactor):
         # The parts cancel for rows near the centre. Their rounding must not make it indefinite.

@@ -11,7 +11,6 @@ import numpy as np
 
 from bregcore._kernels.gradients import gradient_gaps
 from bregcore._rows import Rows
-from bregcore._rows.blocks import SparseMatrixRows
 from bregcore._rows.sparse import SparseRows, fills_of
 from bregcore.centers.furthest import spread_sample
 from bregcore.divergences import Array
@@ -147,7 +146,7 @@ def mostly_zeros(rows: Rows) -> bool:
     """Whether a working set of these rows is quicker in sparse form, however they came."""
     if rows.n_columns < _FEWEST_COLUMNS or rows.divergence.domain.least > 0:
         return False
-    if isinstance(rows, SparseMatrixRows):
+    if rows.sparse:
         return len(rows.whole().values) <= _DENSEST * rows.n * rows.n_columns
     sample = rows.take(spread_sample(rows.n, _SAMPLE))
     return bool((sample != fills_of(sample, rows.divergence)[:, None]).mean() <= _DENSEST)

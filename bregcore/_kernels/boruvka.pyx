@@ -18,13 +18,14 @@ from libc.math cimport INFINITY, nextafter
 from libc.stdint cimport int32_t
 
 from bregcore._kernels.arrays cimport Matrix, as_matrix, doubles, indices, int32s, intp, rows_at
-from bregcore._kernels.edges cimport Ends, find_root
+from bregcore._kernels.edges cimport Ends, ends_of, find_root
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport prefetch
 
 cdef extern from * nogil:
     bint replace_if "__sync_bool_compare_and_swap" (int32_t* place, int32_t held, int32_t new)
+    intp fetch_and_add "__sync_fetch_and_add" (intp* counter, intp amount)
 
 cdef enum:
     TASK_ROWS = 1 << 12
@@ -46,11 +47,11 @@ cdef class Forest(Job):
 
     cdef readonly intp n_components
     cdef readonly object labels, weights, edges
-    cdef object arrays, counts
+    cdef object arrays
     cdef Form form
     cdef Matrix rows
     cdef Pass current
-    cdef intp n, k
+    cdef intp n, k, total
     cdef const int32_t* neighbors
     cdef const intp* ids
     cdef int32_t* positions  # of the ids
@@ -72,29 +73,28 @@ cdef class Forest(Job):
         leads, exits, parents, found, positions = state = np.empty((5, self.n + 1), np.int32)
         self.leads, self.exits, self.parents = int32s(leads), int32s(exits), int32s(parents)
         self.found, self.positions = int32s(found), int32s(positions)
-        self.labels, self.counts = np.empty(self.n, np.int64), np.empty(self.n_tasks, np.int64)
-        self.label, self.count = indices(self.labels), indices(self.counts)
+        self.labels, counts = np.empty(self.n, np.int64), np.empty(self.n_tasks, np.int64)
+        self.label, self.count = indices(self.labels), indices(counts)
         self.weights, self.edges = np.empty(self.n), np.empty((self.n, 2), np.int64)
         self.out_weights, self.out_edges = doubles(self.weights), <Ends*>indices(self.edges)
-        self._make(START)
+        self._pass(START)
 
         self.positions[self.n] = -1  # so that −1 stays −1
         neighbors, lengths = positions[neighbors] if by_id else neighbors, np.empty(self.n)
         self.neighbors, self.k = int32s(neighbors), neighbors.shape[1]
         self.floors, self.lengths = doubles(floors), doubles(lengths)
-        self.arrays = rows, ids, state, neighbors, floors, lengths
-        self._make(PROPOSE)
+        self.arrays = rows, ids, state, neighbors, floors, lengths, counts
+        self._pass(PROPOSE)
 
     def doubtful(self, intp resting):
         """The rows that may have a lighter edge than their component's, and that edge's weight.
 
         Those of the component labelled `resting`, if any, are left out.
         """
-        self._make(DOUBT)
-        rows, reaches = np.empty(self.counts.sum(), np.int64), np.empty(self.counts.sum())
+        cdef intp block, row, count = 0, most = self._pass(DOUBT)
+        rows, reaches = np.empty(most, np.int64), np.empty(most)
         cdef intp* out = indices(rows)
         cdef double* reach = doubles(reaches)
-        cdef intp block, row, count = 0
         for block in range(self.n_tasks):
             for row in (self.found + block * TASK_ROWS)[:self.count[block]]:
                 out[count], reach[count] = row, self._reach(row)
@@ -125,17 +125,18 @@ cdef class Forest(Job):
         """
         if resting >= 0:
             self.exits[resting] = -1
-        self._make(JOIN)
-        cdef intp n_joined = self.counts.sum()
+        cdef intp n_joined = self._pass(JOIN)
         self.n_components -= n_joined
-        self._make(RELABEL)
+        self._pass(RELABEL)
         if self.n_components > 1:
-            self._make(PROPOSE)
+            self._pass(PROPOSE)
         return n_joined > 0
 
-    cdef int _make(self, Pass current) except -1:
-        self.current = current
-        return self.run()
+    cdef intp _pass(self, Pass current) except -1:
+        """Make one pass over all rows, and return the sum of its blocks' counts."""
+        self.current, self.total = current, 0
+        self.run()
+        return self.total
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp row, start = index * TASK_ROWS, stop = min(start + TASK_ROWS, self.n), count = 0
@@ -165,6 +166,7 @@ cdef class Forest(Job):
                 self.label[row] = find_root(parents, parents[parents[self.label[row]]])
                 self.exits[row] = -1
         self.count[index] = count
+        fetch_and_add(&self.total, count)
         return 0
 
     cdef int _propose(self, intp start, intp stop) except -1 nogil:
@@ -231,8 +233,7 @@ cdef class Forest(Job):
         return not stays
 
     cdef inline Ends _ends(self, intp row) noexcept nogil:
-        cdef intp a = self.ids[row], b = self.ids[self.leads[row]]
-        return Ends(min(a, b), max(a, b))
+        return ends_of(self.ids[row], self.ids[self.leads[row]])
 
 
 cdef inline intp _not_negative(const int32_t* values, intp start, intp stop,

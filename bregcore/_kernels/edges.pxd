@@ -17,6 +17,10 @@ cdef struct Ends:
     intp low, high
 
 
+cdef inline Ends ends_of(intp a, intp b) noexcept nogil:
+    return Ends(min(a, b), max(a, b))
+
+
 cdef inline intp find_root(node_t* parents, intp node) noexcept nogil:
     """The root of a node in a union-find forest, halving the path on the way."""
     while parents[node] != node:

@@ -1,8 +1,7 @@
 """Spanning trees, transitive distance, and clustering by it."""
 
 from bregcore.transitive.clustering import TransitiveClustering, transitive_clustering
-from bregcore.transitive.distance import transitive_distance, ultrametric_embedding
-from bregcore.transitive.graphs import octd
+from bregcore.transitive.distance import octd, transitive_distance, ultrametric_embedding
 from bregcore.transitive.spanning import linkage, minimum_spanning_tree
 
 __all__ = [

@@ -9,10 +9,12 @@ from bregcore._kernels.boruvka import Forest
 from bregcore._kernels.collect import Nearest
 from bregcore._kernels.nearby import nearby
 from bregcore._kernels.walk import walk
+from bregcore._rows.copies import find_copies
 from bregcore.divergences import Array, Divergence
 from bregcore.neighbors.index import Index
+from bregcore.neighbors.lists import Indices, Neighbors
 from bregcore.neighbors.plans import uses_index
-from bregcore.neighbors.scan import Indices, Neighbors, scan_rows
+from bregcore.neighbors.scan import scan_rows
 
 Tree = tuple[Array, Indices]  # weights (n − 1,) and edges (n − 1, 2), lower row first
 Lists = tuple[Indices, Array]  # neighbours and floors, as a `Forest` takes them
@@ -24,27 +26,29 @@ _LIST_LENGTH, _LIST_LENGTH_IN_PLANE = 5, 9
 # `nearby` beats the general search up to these widths, as measured: for any form with tiles, for
 # one that is as cheap as Euclid's, and for one that has no lift to filter with.
 _NARROW, _NARROW_IF_CHEAP, _NARROW_IF_UNFILTERED, _CHEAP_COLUMN = 2, 7, 16, 0.1
-# Its leaves, and the nodes that it visits whole: bounds prune less as columns are added.
+# The rows of a leaf, and of a node that `nearby` visits whole: with more columns, boxes prune less.
 _NARROW_LEAF_SIZE, _GRAIN_PER_COLUMN = 32, 16
 # Among narrow rows a wider search costs little more, and the floor that it leaves lasts longer.
 _NARROW_OVERREACH = 2
 # Of many doubtful rows, one in this many goes first. What those find limits the others' searches.
 _SCOUT_STRIDE, _FEWEST_FOR_SCOUTS = 32, 1024
+_FEW_DOUBTS = 32  # rows that are quicker to search from than to choose among
 # Among this many times √n rows, those with several copies each make dozens of equal pairs.
 _COPY_SAMPLE, _FEWEST_COPIES = 4, 16
+_SMALLEST_SAMPLED = 4096  # entries: fewer are quicker to hash than to sample
 
 
 def spanning_tree(rows: Array, divergence: Divergence) -> Tree:
     """The tree of prepared rows, in no order.
 
-    Copies of a row would fill each other's lists, so where there are many they are set aside. Each
-    hangs on its first, which wins all ties, unless distinct rows are at distance 0 too.
+    Copies of a row would fill each other's lists, so where there are many they are set aside, and
+    each is joined to the first of its kind. That is the right edge, since ties go to the lowest
+    row, unless distinct rows are at distance 0 too.
     """
-    n, on_tree = len(rows), wants_tree(rows, divergence)
-    sample = np.random.default_rng(0).choice(n, min(_COPY_SAMPLE * isqrt(n), n), replace=False)
-    if isinstance(rows, np.ndarray) and len(_copies(rows[sample])[0]) >= _FEWEST_COPIES:
-        copies, firsts = _copies(rows)
-        distinct = np.delete(np.arange(n), copies)
+    on_tree = wants_tree(rows, divergence)
+    if isinstance(rows, np.ndarray) and _has_many_copies(rows):
+        copies, firsts = find_copies(rows)
+        distinct = np.delete(np.arange(len(rows)), copies)
         weights, edges = Boruvka(rows[distinct], divergence, on_tree).tree()
         if weights.all():
             edges = np.vstack([distinct[edges], np.column_stack([firsts, copies])])
@@ -52,19 +56,15 @@ def spanning_tree(rows: Array, divergence: Divergence) -> Tree:
     return Boruvka(rows, divergence, on_tree).tree()
 
 
-def _copies(rows: Array) -> tuple[Indices, Indices]:
-    """Rows that repeat an earlier one, and the first that each repeats. A rare one is missed."""
-    words = rows.view(f"u{rows.itemsize}")
-    multipliers = np.random.default_rng(0).integers(2**64, size=rows.shape[1], dtype=np.uint64)
-    hashes = (words ^ words >> 29) @ (multipliers | 1)  # a product alone would lose the high bits
-    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
-    copies = np.flatnonzero(firsts[kinds] != np.arange(len(rows)))
-    copies = copies[(rows[copies] == rows[firsts[kinds[copies]]]).all(axis=1)]
-    return copies, firsts[kinds[copies]]
+def _has_many_copies(rows: Array) -> bool:
+    if rows.size >= _SMALLEST_SAMPLED:
+        size = min(_COPY_SAMPLE * isqrt(len(rows)), len(rows))
+        rows = rows[np.random.default_rng(0).choice(len(rows), size, replace=False)]
+    return len(find_copies(rows)[0]) >= _FEWEST_COPIES
 
 
 def wants_tree(rows: Array, divergence: Divergence) -> bool:
-    """Even where boxes prune nothing, a tree passes over whole nodes of a row's own component."""
+    """Whether to search on a tree, which skips a row's own component even if no box prunes."""
     return isinstance(rows, np.ndarray) and not uses_index(rows, rows, divergence)
 
 
@@ -117,9 +117,13 @@ class Boruvka:
         return start(neighbors, distances[:, -1].copy(), by_id=True)
 
     def _settle_doubts(self, forest: Forest) -> int:
-        """Search from the doubtful rows, but for the component with the most. Returns its label."""
+        """Search from the doubtful rows. Returns the label of a component that rests, or −1.
+
+        The one with the most doubts may rest, since the others can still join it.
+        """
         asked, reaches = forest.doubtful(-1)
-        if not len(asked):
+        if len(asked) <= _FEW_DOUBTS:
+            self._search(forest, asked, reaches)
             return -1
         labels, counts = np.unique(forest.labels[asked], return_counts=True)
         resting = int(labels[counts.argmax()])

@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bregcore._checks import RandomState, as_choice, as_count, as_generator, check_fits
 from bregcore._progress import Progress
-from bregcore._rows.checks import RandomState, as_choice, as_count, as_generator, check_fits
 from bregcore.divergences import Array, Metric
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 from bregcore.pairwise import rounded
-from bregcore.transitive.graphs import POOLINGS, as_rate, draw_samples
+from bregcore.transitive.checks import POOLINGS, as_rate
+from bregcore.transitive.graphs import draw_samples
 from bregcore.transitive.space import Space, as_space
 from bregcore.transitive.trials import Options, Trials, automatic_rates
 

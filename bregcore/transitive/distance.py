@@ -1,16 +1,17 @@
-"""Exact transitive distance, with or without a limit on the order of its paths."""
+"""All transitive distances: exact, approximated by spanning graphs, or as an embedding."""
 
 from math import sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bregcore._checks import RandomState, as_choice, as_count, as_generator, check_fits
 from bregcore._kernels.dendrogram import line_up, merges
 from bregcore._kernels.minimax import minimax_product
-from bregcore._rows.checks import as_count
 from bregcore.divergences import Array, Metric
 from bregcore.pairwise import rounded
-from bregcore.transitive.graphs import Graphs, check_square_fits
+from bregcore.transitive.checks import POOLINGS, as_rate
+from bregcore.transitive.graphs import Graphs, draw_samples, list_length, sample_size
 from bregcore.transitive.space import as_space
 
 
@@ -49,9 +50,9 @@ def transitive_distance(
     order = None if max_order is None else as_count(max_order, "max_order", 2)
     space = as_space(X, metric, "transitive_distance")
     if order is not None and order < space.n:
-        check_square_fits(space.n, np.float64, copies=1 if order == 2 else 3)
+        _check_square_fits(space.n, np.float64, copies=1 if order == 2 else 3)
         return rounded(_minimax_power(space.square(), order - 1), space.dtype)
-    check_square_fits(space.n, space.dtype)
+    _check_square_fits(space.n, space.dtype)
     return Graphs.of_tree(space.tree()).square("min", space.dtype)
 
 
@@ -66,6 +67,62 @@ def _minimax_power(distances: Array, n_steps: int) -> Array:
         if digit == "1":
             power = minimax_product(power, distances)
     return power
+
+
+def octd(
+    X: ArrayLike,
+    metric: Metric = "euclidean",
+    *,
+    sampling_rate: float = 0.06,
+    n_graphs: int = 500,
+    pooling: str = "min",
+    random_state: RandomState = None,
+) -> Array:
+    """Order-constrained transitive distance, approximated by random spanning graphs.
+
+    Each graph joins a sample S of the rows in a clique, and hangs every other row on its nearest
+    sample, so that no path has more than ``len(S) + 2`` nodes. The result pools the graphs'
+    transitive distances.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+    metric : str or Divergence
+        It must be symmetric, or "precomputed".
+    sampling_rate : float
+        S has ``round(sampling_rate * n)`` rows, and at least one. 1 gives `transitive_distance`.
+    n_graphs : int
+    pooling : {"min", "mean"}
+        The least is closer to the exact distance at that order; the mean is a metric.
+    random_state : int, Generator or None
+
+    Returns
+    -------
+    array of shape (n, n)
+
+    Notes
+    -----
+    O(n² n_graphs) time after one neighbour search, and O(n n_graphs) memory beyond the result.
+
+    References
+    ----------
+    Yu, Liu, Liu, Yang, Li and Kumar, "On Order-Constrained Transitive Distance Clustering".
+
+    Examples
+    --------
+    >>> from bregcore import octd
+    >>> octd([[0], [1], [2], [3], [4], [5]], sampling_rate=0.3, random_state=0)[0]
+    array([0., 1., 1., 1., 2., 2.])
+    """
+    rate, n_graphs = as_rate(sampling_rate), as_count(n_graphs, "n_graphs")
+    pooling, rng = as_choice(pooling, "pooling", POOLINGS), as_generator(random_state)
+    space = as_space(X, metric, "octd")
+    _check_square_fits(space.n, space.dtype)
+    check_fits((n_graphs, space.n), np.complex128, "Use fewer graphs.")
+    size, points = sample_size(rate, space.n), space.points(np.arange(space.n))
+    lists = space.nearest(points, list_length(size, space.n, n_graphs))
+    samples = draw_samples(space.n, size, n_graphs, rng)
+    return Graphs.on_samples(space, samples, lists).square(pooling, space.dtype)
 
 
 def ultrametric_embedding(X: ArrayLike, metric: Metric = "euclidean") -> Array:
@@ -96,7 +153,7 @@ def ultrametric_embedding(X: ArrayLike, metric: Metric = "euclidean") -> Array:
     """
     space = as_space(X, metric, "ultrametric_embedding")
     n = space.n
-    check_square_fits(n, space.dtype)
+    _check_square_fits(n, space.dtype)
     weights, edges = space.tree()
     if n > 1 and weights[-1] == np.inf:
         raise ValueError(
@@ -115,6 +172,11 @@ def ultrametric_embedding(X: ArrayLike, metric: Metric = "euclidean") -> Array:
         out[leaves[middle:stop], n - 2 - t] = to_right * height
         spheres.append((start, stop, np.hypot(a, to_left * height)))
     return out
+
+
+def _check_square_fits(n: int, dtype: type, copies: int = 1) -> None:
+    shape = (n, n) if copies == 1 else (copies, n, n)
+    check_fits(shape, dtype, "Use linkage or transitive_clustering, which need no such matrix.")
 
 
 def _offsets(a: float, b: float) -> tuple[float, float]:

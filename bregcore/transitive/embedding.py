@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 
 from bregcore.divergences import Array
-from bregcore.neighbors.scan import Indices, Neighbors
+from bregcore.neighbors.lists import Indices, Neighbors
 from bregcore.transitive.graphs import Graphs
 from bregcore.transitive.threads import algebra
 
@@ -13,7 +13,7 @@ _ITERATIONS = 4
 _SPARE_VECTORS = 8
 _NEGLIGIBLE = 1e-6  # a singular value this far below the first is the rounding of float32
 # A link that only one of its rows lists weighs this much, which was chosen on the benchmarks. It is
-# dropped if it is this many times as long as any of the other row's, so a few remote rows stay apart.
+# dropped if it is this many times as long as all of the other row's, so remote rows stay apart.
 _ONE_WAY_WEIGHT, _ONE_WAY_REACH = 0.2, 3
 _SMOOTHING_STEPS = 3
 # Weights fall steeply below the median, as chosen on the benchmarks. The rows of a very large

@@ -2,41 +2,39 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from math import isqrt
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from bregcore._checks import as_floats, as_matrix, float_type, real_array
 from bregcore._kernels.boruvka import lists_within
 from bregcore._kernels.dendrogram import ascending, line_up, merges
 from bregcore._kernels.form import Form
 from bregcore._kernels.pairwise import measure_all
 from bregcore._kernels.prim import prim
 from bregcore._rows import Block, as_rows, check_columns
-from bregcore._rows.checks import as_floats, as_matrix, float_type, real_array
 from bregcore.divergences import Array, Divergence, Metric, symmetric_divergence
 from bregcore.neighbors.index import Index
+from bregcore.neighbors.lists import Indices, Neighbors
 from bregcore.neighbors.plans import tree_pays
-from bregcore.neighbors.scan import Indices, Neighbors, scan_block
+from bregcore.neighbors.scan import scan_block
 from bregcore.transitive.boruvka import Boruvka, Tree, spanning_tree, wants_tree
+from bregcore.transitive.checks import check_condensed, check_distances, check_square
 from bregcore.transitive.threads import side_by_side
 
 Lines = tuple[Indices, Array]  # each sample's points in line (T, m), and the gaps between them
 
-# Rough times, which choose the algorithm: of Prim's per pair, besides measuring it; of Borůvka's
-# for small inputs, which is mostly that of setting its searches up; and the pairs that Borůvka's
-# measures per row.
+# Rough times, which choose the algorithm. Prim's takes this long per pair, besides measuring it.
 _PRIM_NANOSECONDS = 1
+# Borůvka's takes this long to start and per row, and measures this many pairs per row.
 _BORUVKA_NANOSECONDS, _BORUVKA_NANOSECONDS_PER_ROW, _BORUVKA_PAIRS_PER_ROW = 150_000, 250, 16
 # A table of all distances takes this long to start, but several threads share the rest.
 _TABLE_NANOSECONDS, _TABLE_THREADS = 30_000, 2
 _LARGEST_TABLE = 4000  # points whose distances may be held all at once, in 64 MB
 _LARGEST_SIDE_BY_SIDE = 10_000  # a larger sample keeps all threads busy by itself
 _KNOWN_LENGTH = 16  # entries of a list at hand that a sample keeps, which cost only a copy
-# How far a matrix may be from symmetric, by bytes per entry: ten times the rounding of `cdist`.
-_ASYMMETRY = {8: 1e-9, 4: 1e-4}
-_BLOCK = 256  # rows of a matrix handled at a time, so that a tile's transpose stays in the cache
+_BLOCK = 256  # queries whose rows of a matrix are copied at a time
 
 
 class Space(ABC):
@@ -186,7 +184,7 @@ class Precomputed(Space):
     def admit(self, X: ArrayLike, argument: str) -> Array:
         distances = as_matrix(X, argument)
         check_columns(distances.shape[1], argument, self.matrix.shape[1], "the fitted X")
-        return _check_distances(distances, argument)
+        return check_distances(distances, argument)
 
     def subset(self, indices: Indices) -> "Precomputed":
         return Precomputed(self.points(indices), self.members[indices])
@@ -227,55 +225,5 @@ def as_space(X: ArrayLike, metric: Metric, needed_by: str) -> Space:
         rows = as_rows(X, divergence, sparse=True)
         return Measured(rows.whole(), divergence, rows.dtype, rows.n_columns)
     matrix = as_floats(real_array(X, "X"))
-    n = _check_condensed(matrix) if matrix.ndim == 1 else _check_square(matrix, needed_by)
+    n = check_condensed(matrix) if matrix.ndim == 1 else check_square(matrix, needed_by)
     return Precomputed(matrix, np.arange(n))
-
-
-def _check_condensed(distances: Array) -> int:
-    """The number of points between which these are the condensed distances."""
-    n = isqrt(2 * len(distances)) + 1
-    if n * (n - 1) != 2 * len(distances):
-        raise ValueError(
-            f"a 1-D X holds condensed distances, n (n − 1) / 2 of them, but it has "
-            f"{len(distances)}. Use reshape(-1, 1) if it is one column of data."
-        )
-    _check_distances(distances, "X")
-    return n
-
-
-def _check_distances(distances: Array, argument: str) -> Array:
-    if not distances.min(initial=0) >= 0:
-        place = np.unravel_index(np.argmin(distances >= 0), distances.shape)
-        raise ValueError(
-            f"distances must not be negative or NaN, but {argument}[{', '.join(map(str, place))}] "
-            f"is {distances[place]}. Use inf for a missing edge."
-        )
-    return distances
-
-
-def _check_square(matrix: Array, needed_by: str) -> int:
-    """The number of points between which these are the square distances."""
-    if matrix.ndim != 2 or not 0 < len(matrix) == matrix.shape[1]:
-        raise ValueError(
-            f'with "precomputed", X must be a square or condensed matrix of distances, but its '
-            f"shape is {matrix.shape}."
-        )
-    _check_distances(matrix, "X")
-    tolerance = _ASYMMETRY[matrix.itemsize]
-    for i in np.flatnonzero(matrix.diagonal()):
-        if matrix[i, i] > tolerance * matrix[i].max(initial=0, where=matrix[i] < np.inf):
-            raise ValueError(
-                f"a row is at distance 0 from itself, but X[{i}, {i}] is {matrix[i, i]}. If these "
-                "are similarities, turn them into distances."
-            )
-    for top in range(0, len(matrix), _BLOCK):
-        upper, lower = matrix[top : top + _BLOCK, top:], matrix[top:, top : top + _BLOCK].T
-        if np.array_equal(upper, lower) or (close := np.isclose(upper, lower, tolerance, 0)).all():
-            continue
-        i, j = np.argwhere(~close)[0] + top
-        raise ValueError(
-            f"{needed_by} needs a symmetric matrix, but X[{i}, {j}] is {matrix[i, j]} and "
-            f"X[{j}, {i}] is {matrix[j, i]}. Pass (X + X.T) / 2, or use a symmetric metric such as "
-            '"jeffreys", "js" or "jensenshannon".'
-        )
-    return len(matrix)

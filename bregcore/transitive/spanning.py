@@ -2,8 +2,8 @@
 
 from numpy.typing import ArrayLike
 
+from bregcore._checks import real_array
 from bregcore._kernels.dendrogram import merges
-from bregcore._rows.checks import real_array
 from bregcore.divergences import Array, Metric, symmetric_divergence
 from bregcore.pairwise import rounded
 from bregcore.transitive.boruvka import Tree

@@ -21,7 +21,7 @@ def side_by_side(function: Callable[[Any], T], items: Collection[Any]) -> Iterat
 
 
 def algebra(function: Callable[..., Any], *matrices: Array, **options: Any) -> Any:
-    """A call of BLAS or LAPACK, on one thread. Ctrl-C leaves a long one to finish unheard."""
+    """A call of BLAS or LAPACK, on one thread. A long one runs aside, so that Ctrl-C is heard."""
 
     def call(_: None) -> Any:
         with single_threaded_blas():

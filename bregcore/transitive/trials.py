@@ -6,10 +6,10 @@ from math import ceil, inf
 
 import numpy as np
 
-from bregcore._rows.checks import check_fits
+from bregcore._checks import check_fits
 from bregcore.cluster import kmeans
 from bregcore.divergences import Array
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 from bregcore.transitive.embedding import (
     Neighborhood,
     confidence,
@@ -43,7 +43,7 @@ _EVIDENT_GAP = 2.5
 
 @dataclass(frozen=True)
 class Options:
-    """Those of `transitive_clustering`, checked."""
+    """The options of `transitive_clustering`, checked."""
 
     k: int
     n_graphs: int | None
@@ -73,7 +73,7 @@ class Trial:
 
 
 def automatic_rates(n: int, k: int) -> list[float]:
-    """Those that can sample a row of each cluster."""
+    """The rates that can sample a row of each cluster."""
     return [rate for rate in _RATES if rate * n >= k or rate == 1]
 
 

@@ -14,7 +14,8 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
-    address, aligned, doubles, entry, int32s, intp, repeated, row_of, rows_at, rows_from)
+    Picks, address, aligned, doubles, entry, int32s, intp, repeated, row_of, rows_at,
+    rows_from)
 from bregcore._kernels.entries cimport Entry, precedes
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
 from bregcore._kernels.parallel cimport Job, blocks_of
@@ -196,11 +197,12 @@ cdef class _Nearby(Job):
         while lanes:
             rows[count], lanes = own + lowest_bit(lanes), lanes & (lanes - 1)
             count += 1
+        cdef Picks reaching = rows_at(&self.tree.rows, rows)
         for start from first & -PACKET <= start < stop by PACKET:
             if walker.home_start <= start < walker.home_stop:
                 continue
             inside = _lanes_before(stop - start) - _lanes_before(max(first - start, 0))
-            self.form.tile(self._packet(start), 2, rows_at(&self.tree.rows, rows), count, values)
+            self.form.tile(self._packet(start), 2, reaching, count, values)
             for t in range(count):
                 lane = rows[t] - own
                 limit = splat(walker.limits[lane])

@@ -1,13 +1,14 @@
 """Borůvka's algorithm: every component takes its lightest edge, until one is left."""
 
 from functools import partial
-from math import isqrt
+from math import frexp, isqrt
 
 import numpy as np
 
 from bregcore._kernels.boruvka import Forest
 from bregcore._kernels.collect import Nearest
 from bregcore._kernels.nearby import nearby
+from bregcore._kernels.pairwise import measure_pairs
 from bregcore._kernels.walk import walk
 from bregcore._rows.copies import find_copies
 from bregcore.divergences import Array, Divergence
@@ -36,6 +37,7 @@ _FEW_DOUBTS = 32  # rows that are quicker to search from than to choose among
 # Among this many times √n rows, those with several copies each make dozens of equal pairs.
 _COPY_SAMPLE, _FEWEST_COPIES = 4, 16
 _SMALLEST_SAMPLED = 4096  # entries: fewer are quicker to hash than to sample
+_EXTREME_EXPONENT = 400  # distances of 2^±400 leave their squares little room on one side
 
 
 def spanning_tree(rows: Array, divergence: Divergence) -> Tree:
@@ -45,6 +47,9 @@ def spanning_tree(rows: Array, divergence: Divergence) -> Tree:
     each is joined to the first of its kind. That is the right edge, since ties go to the lowest
     row, unless distinct rows are at distance 0 too.
     """
+    if (scaled := _rescaled(rows, divergence)) is not None:
+        edges = spanning_tree(scaled, divergence)[1]
+        return measure_pairs(divergence.form, rows[edges[:, 0]], rows[edges[:, 1]]), edges
     on_tree = wants_tree(rows, divergence)
     if isinstance(rows, np.ndarray) and _has_many_copies(rows):
         copies, firsts = find_copies(rows)
@@ -54,6 +59,19 @@ def spanning_tree(rows: Array, divergence: Divergence) -> Tree:
             edges = np.vstack([distinct[edges], np.column_stack([firsts, copies])])
             return np.append(weights, np.zeros(len(copies))), edges
     return Boruvka(rows, divergence, on_tree).tree()
+
+
+def _rescaled(rows: Array, divergence: Divergence) -> Array | None:
+    """The rows times a power of two, if Euclid's squares, by which searches prune, are 0 or inf."""
+    if isinstance(rows, np.ndarray) and divergence.form.rooted and divergence.squared().is_squares:
+        distances = sorted(measure_pairs(divergence.form, rows[:9], rows[-9:]))
+        exponent = frexp(distances[len(distances) // 2])[1]
+        if abs(exponent) > _EXTREME_EXPONENT:
+            with np.errstate(over="ignore", under="ignore"):
+                scaled = np.ldexp(rows, -exponent)
+                is_exact = np.array_equal(np.ldexp(scaled, exponent), rows)
+            return scaled if is_exact and np.abs(scaled).max() < 1e300 else None
+    return None
 
 
 def _has_many_copies(rows: Array) -> bool:

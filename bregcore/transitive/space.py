@@ -28,7 +28,7 @@ Lines = tuple[Indices, Array]  # each sample's points in line (T, m), and the ga
 # Rough times, which choose the algorithm. Prim's takes this long per pair, besides measuring it.
 _PRIM_NANOSECONDS = 1
 # Borůvka's takes this long to start and per row, and measures this many pairs per row.
-_BORUVKA_NANOSECONDS, _BORUVKA_NANOSECONDS_PER_ROW, _BORUVKA_PAIRS_PER_ROW = 150_000, 250, 16
+_BORUVKA_NANOSECONDS, _BORUVKA_NANOSECONDS_PER_ROW, _BORUVKA_PAIRS_PER_ROW = 80_000, 250, 16
 # A table of all distances takes this long to start, but several threads share the rest.
 _TABLE_NANOSECONDS, _TABLE_THREADS = 30_000, 2
 _LARGEST_TABLE = 4000  # points whose distances may be held all at once, in 64 MB

@@ -100,6 +100,16 @@ def test_many_copies_and_distinct_rows_at_distance_zero(values, dtype, method, r
     assert_same_tree(minimum_spanning_tree(X, "sqeuclidean"), (weights.astype(dtype), edges))
 
 
+@pytest.mark.parametrize("scale", [2.0**-700, 2.0**700])
+@pytest.mark.parametrize("outlier", [0.5, 2.0**300])
+def test_rows_whose_squares_are_out_of_range_are_still_pruned(scale, outlier, rng):
+    """Without pruning, this many rows would take minutes."""
+    X = np.vstack([[outlier, 0], rng.random((30_000, 2))])
+    weights, edges = minimum_spanning_tree(X * scale)
+    np.testing.assert_allclose(weights / scale, minimum_spanning_tree(X)[0], rtol=1e-14)
+    np.testing.assert_array_equal(weights, bc.paired(*(X * scale)[edges.T]))
+
+
 def test_one_row():
     weights, edges = minimum_spanning_tree([[1.0, 2.0]])
     assert weights.shape == (0,) and edges.shape == (0, 2)

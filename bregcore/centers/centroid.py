@@ -10,7 +10,7 @@ from bregcore._checks import as_weights
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows import Block, PerRow, Rows, as_rows, shaped
 from bregcore._rows.sparse import SparseRows
-from bregcore.centers.summary import Labels, summarize
+from bregcore.centers.summary import Labels, chunks, summarize
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 from bregcore.divergences.means import CenterStep, Mean, Summary
 
@@ -126,17 +126,15 @@ def _relative_summary(
     undo: np.ufunc,
     units: Array,
 ) -> Summary:
-    data = block.data
-    with np.errstate(over="ignore"):  # only rows of weight 0 exceed the peaks
-        if not isinstance(data, SparseRows):
-            data = undo(data, units)
-        elif undo(0, units).any():  # the rows would become dense
-            raise overflow(divergence)
-        else:
-            data = SparseRows(
-                data.with_values(undo(data.values, units[0, data.columns])), data.fills
-            )
-    return summarize(Block(data, block.start), divergence, weights, step, center, None)
+    """The summary of the rows in other units, a few dense rows at a time."""
+
+    def summary(part: slice) -> Summary:
+        rows, own = block.data[part], None if weights is None else weights[part]
+        with np.errstate(over="ignore"):  # only rows of weight 0 exceed the peaks
+            rows = undo(rows.toarray() if isinstance(rows, SparseRows) else rows, units)
+        return summarize(Block(rows, 0), divergence, own, step, center, None)
+
+    return reduce(add, map(summary, chunks(len(block.data), center)))
 
 
 def _any_unreached(
@@ -164,7 +162,7 @@ def unit_weights(sample_weight: ArrayLike | None, n_rows: int) -> tuple[Array | 
 
 def as_result(centers: Array, divergence: Divergence, dtype: type[np.floating]) -> Array:
     """Centres in the type that is returned, none rounded onto an edge of the domain."""
-    rounded = centers.astype(dtype)
+    rounded = centers.astype(dtype, copy=False)
     if dtype is np.float64:
         return rounded
     for edge, inward in (divergence.domain.least, np.inf), (divergence.domain.greatest, -np.inf):
@@ -174,7 +172,9 @@ def as_result(centers: Array, divergence: Divergence, dtype: type[np.floating]) 
 
 
 def overflow(divergence: Divergence) -> ValueError:
-    return ValueError(f"the objective under {divergence.name} overflows. Scale X down.")
+    return ValueError(
+        f"the objective under {divergence.name} overflows. Scale X down, or move it towards 0."
+    )
 
 
 def no_finite_center(divergence: Divergence) -> ValueError:

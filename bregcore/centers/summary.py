@@ -15,7 +15,7 @@ from bregcore.divergences.means import CenterStep, Summary
 
 Labels = NDArray[np.int32]
 
-# Entries per call of a gradient that only Python can evaluate: the call is hidden, the copy small.
+# Entries in a dense copy of some rows: enough to hide the cost of Python, and small in memory.
 _CHUNK_VALUES = 1 << 18
 
 
@@ -61,9 +61,8 @@ class Summarizer:
     def _gradients(self, centers: Array, labels: Labels | None) -> Array:
         """The sums of gradients that only Python can evaluate, a few dense rows at a time."""
         assert self.step.generator is not None
-        sums, size = np.zeros_like(centers), max(len(centers), _CHUNK_VALUES // centers.shape[1])
-        for start in range(0, len(self.rows), size):
-            part = slice(start, start + size)
+        sums = np.zeros_like(centers)
+        for part in chunks(len(self.rows), centers):
             rows, own = self.rows[part], None if labels is None else labels[part]
             weights = None if self.weights is None else self.weights[part]
             at = rows.toarray() if isinstance(rows, SparseRows) else self.divergence.points(rows)
@@ -84,6 +83,12 @@ def summarize(
     labels: Labels | None,
 ) -> Summary:
     return Summarizer(block.data, divergence, step, weights, len(centers))(centers, labels)
+
+
+def chunks(n_rows: int, centers: Array) -> list[slice]:
+    """Runs of rows that are few enough to copy, yet no fewer than the centres."""
+    size = max(len(centers), _CHUNK_VALUES // centers.shape[1])
+    return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
 def _filled_sums(

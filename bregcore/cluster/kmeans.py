@@ -19,6 +19,7 @@ from bregcore._checks import (
     is_sparse,
     real_array,
 )
+from bregcore._kernels.pairwise import measure_pairs
 from bregcore._progress import Progress
 from bregcore._rows import Block, as_rows
 from bregcore.centers.centroid import no_finite_center, overflow, points_at
@@ -27,7 +28,7 @@ from bregcore.cluster.assignment import nearest
 from bregcore.cluster.hartigan import can_move, hartigan
 from bregcore.cluster.kernel import kernel_kmeans
 from bregcore.cluster.lloyd import Limits, Run, lloyd
-from bregcore.cluster.problem import Problem, as_problem
+from bregcore.cluster.problem import Problem, as_problem, underflow
 from bregcore.cluster.rescaled import in_range, shifted
 from bregcore.divergences import Array, Divergence, JensenBregman, Metric
 from bregcore.divergences.means import scaled
@@ -37,11 +38,13 @@ _SEEDINGS = {
     "k-means||": seeding.parallel,
     "random": seeding.at_random,
 }
-# Where zeros shut rows out, seeds are little better than random, and one start is a gamble. So
-# there are more while they are cheap: while non-zeros × clusters × starts stays under this work.
-_STARTS_AMONG_ZEROS, _WORK_AMONG_ZEROS = 10, 8_000_000
+# Where zeros shut rows out, seeds are little better than random, and one start is a gamble. There
+# are this many up to this size, in non-zeros × clusters, and then fewer, by the size's square root.
+_STARTS_AMONG_ZEROS, _SMALL_AMONG_ZEROS = 10, 800_000
 # A start this close to unit size is a float32 centre from an earlier run, and is left as it is.
 _UNIT_SIZE = 1e-6
+# A float below this has fewer than six digits.
+_FEW_DIGITS = 5e-318
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,8 +183,7 @@ def kmeans(
         n_init = _default_starts(problem, best)
     for number in range(2, n_init + 1):
         best = min(best, run(number), key=lambda result: result.inertia)
-    if best.inertia == inf:
-        raise (no_finite_center if divergence.poles() else overflow)(divergence)
+    _check_range(problem, best)
     centers, inertia = problem.users_centers(best.centers), problem.users_inertia(best.inertia)
     labels = best.labels.astype(np.int64)
     return Clustering(centers, labels, inertia, best.n_iter, best.converged, divergence)
@@ -202,8 +204,19 @@ def _default_starts(problem: Problem, first: Run) -> int:
         return 1
     if first.inertia == inf:  # the alternative is a refusal
         return _STARTS_AMONG_ZEROS
-    work = problem.k * max(problem.rows.n, problem.n_nonzero())
-    return min(_STARTS_AMONG_ZEROS, _WORK_AMONG_ZEROS // work)
+    size = problem.k * max(problem.rows.n, problem.n_nonzero())
+    return int(_STARTS_AMONG_ZEROS * min(1, _SMALL_AMONG_ZEROS / size) ** 0.5)
+
+
+def _check_range(problem: Problem, run: Run) -> None:
+    """Refuse an infinite objective, and one too small to have told good clusters from bad."""
+    divergence = problem.divergence
+    if run.inertia == inf:
+        raise (no_finite_center if divergence.poles() else overflow)(divergence)
+    if problem.k > 1 and run.inertia < _FEW_DIGITS * problem.rows.n:
+        centers = divergence.tabulate(run.centers)
+        if measure_pairs(divergence.form, centers, centers[:1]).max() < _FEW_DIGITS:
+            raise ValueError(underflow(divergence))
 
 
 def _shut_out(problem: Problem, run: Run) -> bool:

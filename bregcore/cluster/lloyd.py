@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import count
 from math import inf
 from operator import add
 
@@ -76,13 +77,13 @@ def lloyd(problem: Problem, centers: Array, limits: Limits) -> Run:
 
 def finish(problem: Problem, centers: Array, n_iter: int, *, converged: bool) -> Run:
     """Round the centres as they will be returned, then label and measure the rows by those."""
-    for _ in range(problem.k + 1):
+    for attempt in count():
         centers = rounded(problem, centers)
         labels, inertia = measure(problem, centers)
         if (filled := np.bincount(labels, problem.weights, problem.k) > 0).all():
-            return Run(centers, labels, inertia, n_iter, converged)
-        centers = _refill(problem, centers, filled)
-    raise problem.too_few_rows(int(filled.sum()))  # they differ by less than the rounding
+            break
+        centers = _refill(problem, centers, filled, attempt)
+    return Run(centers, labels, inertia, n_iter, converged)
 
 
 def rounded(problem: Problem, centers: Array) -> Array:
@@ -100,12 +101,12 @@ def _occupied(
     problem: Problem, step: CenterStep, centers: Array, *, afresh: bool
 ) -> tuple[Array, Summary]:
     """The centres, with any that attract no row moved, and the summary of their clusters."""
-    for _ in range(problem.k + 1):
+    for attempt in count():
         summary = _summary(problem, step, centers, centers, afresh=afresh)
         if summary.weights.all():
-            return centers, summary
-        centers = _refill(problem, centers, summary.weights > 0)
-    raise problem.too_few_rows(int(np.count_nonzero(summary.weights)))
+            break
+        centers = _refill(problem, centers, summary.weights > 0, attempt)
+    return centers, summary
 
 
 def _summary(
@@ -116,16 +117,17 @@ def _summary(
     return reduce(add, problem.map(_block_summary, step, prepared, centers, afresh))
 
 
-def _refill(problem: Problem, centers: Array, filled: NDArray[np.bool_]) -> Array:
+def _refill(problem: Problem, centers: Array, filled: NDArray[np.bool_], attempt: int) -> Array:
     """Move the empty clusters' centres onto the rows that are furthest from their own.
 
-    The first of them keeps its row from then on, so k rounds of this are always enough.
+    The first of them keeps its row from then on, so k attempts are enough, unless the rows differ
+    by less than the centres' rounding.
     """
-    empty = np.flatnonzero(~filled)
-    found = problem.map(_furthest, problem.divergence.tabulate(centers), len(empty))
+    empty, prepared = np.flatnonzero(~filled), problem.divergence.tabulate(centers)
+    found = problem.map(_furthest, prepared, len(empty))
     indices, values = map(np.concatenate, zip(*found, strict=True))
-    if not len(indices):
-        raise problem.too_few_rows(int(filled.sum()))
+    if not len(indices) or attempt > problem.k:
+        raise problem.too_few_rows(int(filled.sum()), prepared)
     furthest = indices[np.argsort(-values, kind="stable")[: len(empty)]]
     centers = centers.copy()
     centers[empty[: len(furthest)]] = points_at(problem.rows, furthest)
@@ -163,15 +165,15 @@ def _inertia(block: Block, divergence: Divergence, weights: Array | None, center
 
 
 def _furthest(
-    block: Block, divergence: Divergence, weights: Array | None, centers: Array, count: int
+    block: Block, divergence: Divergence, weights: Array | None, centers: Array, most: int
 ) -> tuple[NDArray[np.intp], Array]:
-    """Up to `count` rows that count and are not on a centre, furthest first."""
+    """Up to `most` rows that count and are not on a centre, furthest first."""
     values = nearest_with_values(block, divergence, centers)[1]
     if weights is not None:
         values[weights == 0] = 0
-    least = np.partition(values, -count)[-count] if count < len(values) else 0
+    least = np.partition(values, -most)[-most] if most < len(values) else 0
     rows = np.flatnonzero((values >= least) & (values > 0))
-    rows = rows[np.argsort(-values[rows], kind="stable")[:count]]
+    rows = rows[np.argsort(-values[rows], kind="stable")[:most]]
     return block.start + rows, values[rows]
 
 

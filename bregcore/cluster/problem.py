@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 
 from bregcore._checks import as_count, check_fits
 from bregcore._kernels.assign import MOST_CENTERS
+from bregcore._kernels.own import measure_own
 from bregcore._rows import Block, PerRow, Rows, as_rows, shaped
 from bregcore._rows.sparse import SparseRows, fills_of
 from bregcore.centers.centroid import as_result, unit_weights
+from bregcore.cluster.assignment import nearest
 from bregcore.cluster.rescaled import in_range
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 
@@ -20,7 +22,7 @@ T = TypeVar("T")
 
 
 class TooFewRowsError(ValueError):
-    """There are more clusters than distinct rows."""
+    """There are more clusters than rows that the divergence tells apart."""
 
     n_distinct: int
 
@@ -61,14 +63,24 @@ class Problem:
         with np.errstate(over="ignore"):
             return float(np.ldexp(inertia * 2 ** (power % 1), floor(power)))
 
-    def too_few_rows(self, n_distinct: int) -> TooFewRowsError:
-        error = TooFewRowsError(
+    def too_few_rows(self, n_distinct: int, centers: Array) -> TooFewRowsError:
+        """The refusal for rows that are all at a divergence of 0 from these prepared centres."""
+        message = (
             f"n_clusters is {self.k}, but X has only {n_distinct} distinct rows"
             + " of positive weight" * (self.weights is not None)
             + f" under {self.divergence.name}. Ask for fewer."
         )
+        differ = any(self.map(_any_off_center, centers))
+        error = TooFewRowsError(underflow(self.divergence) if differ else message)
         error.n_distinct = n_distinct
         return error
+
+
+def underflow(divergence: Divergence) -> str:
+    return (
+        f"distinct rows of X are too close for {divergence.name}, which underflows to 0 between "
+        "them. Move each column of X towards 0 and scale it up, or ask for fewer clusters."
+    )
 
 
 def as_problem(
@@ -92,3 +104,12 @@ def _n_nonzero(block: Block, divergence: Divergence) -> int:
     points = divergence.points(block.data)
     fills = fills_of(points, divergence)[:, None] if divergence.smoothing else 0
     return int(np.count_nonzero(points != fills))
+
+
+def _any_off_center(
+    block: Block, divergence: Divergence, weights: Array | None, centers: Array
+) -> bool:
+    """Whether a row that counts differs from its nearest centre, however slightly."""
+    labels = nearest(block, divergence, centers)
+    gaps = measure_own(get_divergence("chebyshev").form, block.data, centers, labels)
+    return bool(gaps.any(where=weights is None or weights > 0))

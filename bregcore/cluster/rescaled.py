@@ -5,7 +5,8 @@ clusters stay the same, and a power of two costs no digits.
 """
 
 from collections.abc import Callable, Iterator
-from math import frexp
+from math import frexp, inf
+from sys import float_info
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,10 @@ from bregcore._rows.sparse import SparseRows
 from bregcore.cluster.assignment import kept
 from bregcore.divergences import Array
 
-# The greatest divergence may lie between these powers of two. Above, there is room to add up 2^100
-# of them; below, for rows that differ only in the last places of much smaller entries.
-_LOWEST, _HIGHEST = -400, 900
+# Divergences should lie between these powers of two. Above, there is room to add up 2^100 of them;
+# below, for rows that are far closer than any that were sampled.
+_LOWEST, _HIGHEST = -600, 900
+_SAMPLED_ROWS = 16  # of each block, to see how close its rows are
 
 
 def in_range(rows: Rows, centers: Array | None = None) -> tuple[Rows, int]:
@@ -27,11 +29,13 @@ def in_range(rows: Rows, centers: Array | None = None) -> tuple[Rows, int]:
     degree = rows.divergence.degree
     if degree is None or degree <= 1:  # the divergence is then in range wherever the rows are
         return rows, 0
-    exponent = frexp(max(rows.map(_peak)) if centers is None else np.abs(centers).max())[1]
-    if _LOWEST <= exponent * degree <= _HIGHEST:
-        return rows, 0
-    shift = (int(_HIGHEST / degree) if exponent > 0 else 0) - exponent
-    return _Rescaled(rows, shift), shift
+    blocks = rows.map(_extent) if centers is None else [_extent(Block(centers, 0))]
+    gaps, peaks = zip(*blocks, strict=True)
+    least = int(_LOWEST / degree) - frexp(min(*gaps, max(peaks)))[1]
+    most = int(_HIGHEST / degree) - frexp(max(peaks))[1]
+    # The shift nearest to 0 that suits both ends. If none does, neither is pushed out of range.
+    shift = sorted([least, 0, most])[1]
+    return _Rescaled(rows, shift) if shift else rows, shift
 
 
 def shifted(data: Any, shift: int) -> Any:
@@ -41,13 +45,18 @@ def shifted(data: Any, shift: int) -> Any:
     if not shift:
         return data
     with np.errstate(over="ignore"):
-        return np.ldexp(data, shift, dtype=np.float64).clip(-1e300, 1e300)
+        return np.ldexp(data, shift, dtype=np.float64).clip(-float_info.max, float_info.max)
 
 
-def _peak(block: Block) -> float:
-    if isinstance(block.data, SparseRows):
-        return np.abs(block.data.values).max(initial=0)
-    return max(map(abs, least_and_greatest(block.data)))
+def _extent(block: Block) -> tuple[float, float]:
+    """A small gap between rows, or from a row to 0, and the greatest magnitude of an entry."""
+    rows = block.data
+    if isinstance(rows, SparseRows):
+        sizes = np.abs(rows.values)
+        return sizes.min(initial=inf), sizes.max(initial=0)
+    halves = rows[:: 1 + len(rows) // _SAMPLED_ROWS] / 2  # whose differences cannot overflow
+    gaps = np.abs(np.concatenate([halves, halves[1:] - halves[:-1]])).max(axis=1).tolist()
+    return min(filter(None, gaps), default=inf), max(map(abs, least_and_greatest(rows)))
 
 
 class _Rescaled(Rows):

@@ -86,7 +86,7 @@ def plusplus(problem: Problem, rng: np.random.Generator, n_trials: int | None = 
     while len(chosen) < problem.k:
         kind, totals = _potentials(problem, seeds)
         if not totals:
-            raise problem.too_few_rows(len(chosen))
+            raise problem.too_few_rows(len(chosen), seeds.centers)
         places = _places(totals, rng.random(n_trials).tolist())
         drawn = list(chain(*seeds.ask(problem, Share.draw, kind, places)))
         candidates = np.asarray(problem.rows.take(drawn), np.float64)
@@ -143,7 +143,7 @@ def parallel(problem: Problem, rng: np.random.Generator) -> Indices:
             )
             return chosen[plusplus(among, rng)]
         if not totals:
-            raise problem.too_few_rows(n_distinct)
+            raise problem.too_few_rows(n_distinct, seeds.centers)
 
 
 def at_random(problem: Problem, rng: np.random.Generator) -> Indices:

@@ -58,13 +58,16 @@ def test_the_table_of_means(metric, mean, scale, rng):
 
 
 @pytest.mark.parametrize("offset", [-2000, 0, 900])
-def test_exponential_means_keep_their_range(offset, rng):
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_exponential_means_keep_their_range(offset, layout, rng, monkeypatch):
+    monkeypatch.setattr("bregcore.centers.summary._CHUNK_VALUES", 60)
     X = rng.normal(offset, 3, (50, 3))
     X[0, 0] = -1e6
     expected = logsumexp(X, axis=0) - np.log(50)
-    np.testing.assert_allclose(centroid(X, "reverse_exponential"), expected, rtol=1e-12)
+    np.testing.assert_allclose(centroid(layout(X), "reverse_exponential"), expected, rtol=1e-12)
     expected = 2 * (logsumexp(X / 2, axis=0) - np.log(50))
-    np.testing.assert_allclose(centroid(X, bc.JensenBregman("exponential")), expected, rtol=1e-10)
+    result = centroid(layout(X), bc.JensenBregman("exponential"))
+    np.testing.assert_allclose(result, expected, rtol=1e-10)
 
 
 @pytest.mark.parametrize(

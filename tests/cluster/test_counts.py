@@ -36,6 +36,15 @@ def test_defaults_match_the_true_classes(name, of_the_classes, seed, dataset):
     assert set(result.labels) == {0, 1}
 
 
+@pytest.mark.parametrize(
+    ("name", "copies", "starts"), [("bow_pcmac", 1, 10), ("hmp_otu", 1, 10), ("hmp_otu", 5, 5)]
+)
+def test_default_starts_among_zeros(name, copies, starts, dataset, capsys):
+    X = sparse.vstack([real_counts(dataset(name))] * copies)
+    kmeans(X, 2, "kl_simplex", max_iter=1, random_state=0, progress=True)
+    assert f"start {starts} " in capsys.readouterr().err.splitlines()[-1]
+
+
 @pytest.mark.parametrize("metric", ["kl", "kl_simplex", "logistic"])
 @pytest.mark.parametrize(("k", "kind"), [(2, "plain"), (18, "plain"), (4, "offset"), (4, "wide")])
 def test_no_single_move_gains(metric, k, kind, rng, monkeypatch):

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import bregcore as bc
 from bregcore._kernels.pairwise import measure_all
 from bregcore.centers import centroid
-from bregcore.cluster import kmeans
+from bregcore.cluster import kmeans, silhouette_score
 
 with_centers = pytest.mark.parametrize("name", [name for name in MAKERS if name != "chebyshev"])
 
@@ -85,6 +85,45 @@ def test_units_change_nothing(name, power, layout, rng):
 def test_one_row_whose_square_overflows():
     result = kmeans([[1], [2], [9], [1e200]], 3, init=[[0], [8], [1e199]])
     assert (result.centers.ravel().tolist(), result.inertia) == ([1.5, 9, 1e200], 0.5)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", bc.Power(3)])
+@pytest.mark.parametrize("huge", [1e250, 1e295, np.finfo(float).max])
+def test_a_huge_row_leaves_the_others_their_digits(metric, huge, rng):
+    X = blobs(rng, 60, 2)
+    expected = kmeans(X, 2, metric, init=X[:2])
+    result = kmeans([*X, [huge, 0]], 3, metric, init=[*X[:2], [huge, 0]])
+    np.testing.assert_allclose(result.centers, [*expected.centers, [huge, 0]], rtol=1e-12)
+    assert result.inertia == pytest.approx(expected.inertia, rel=1e-12)
+    np.testing.assert_array_equal(result.predict(X), expected.labels)
+
+
+@pytest.mark.parametrize(("unit", "constant"), [(1e-200, 1), (1, 1e300)])
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_a_constant_column_changes_nothing(unit, constant, layout, rng):
+    X = blobs(rng, 60, 2)
+    rows = layout(np.column_stack([X * unit, np.full(60, constant)]))
+    labels = kmeans(X, 3, random_state=0).labels
+    result = kmeans(rows, 3, random_state=0)
+    np.testing.assert_array_equal(result.labels, labels)
+    np.testing.assert_array_equal(result.predict(rows), labels)
+    score = silhouette_score(X, labels, "sqeuclidean")
+    assert silhouette_score(rows, labels, "sqeuclidean") == pytest.approx(score)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
+@pytest.mark.parametrize(
+    ("metric", "unit", "offset", "cause"),
+    [
+        ("sqeuclidean", [1e-300, 0], [0, 1], "underflows"),
+        ("exponential", 1, -800, "underflows"),
+        ("exponential", 1, -738, "underflows"),
+        ("exponential", 1, 800, "overflows"),
+    ],
+)
+def test_rows_out_of_range_are_refused_for_that(init, metric, unit, offset, cause, rng):
+    with pytest.raises(ValueError, match=cause):
+        kmeans(rng.normal(size=(40, 2)) * unit + offset, 3, metric, init=init, random_state=0)
 
 
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array])

@@ -10,15 +10,12 @@ pole or an overflow makes a score NaN, the pair is measured.
 
 import numpy as np
 
-from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, fabs
 from libc.stdint cimport int32_t
-from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
-    Matrix, address, aligned, as_matrix, as_row, doubles, int32s, intp, row_of)
-from bregcore._kernels.doubts cimport (
-    MOST_PAIRS, Doubts, doubt_pair, doubt_row, open_doubts, settle)
+    Matrix, address, aligned, as_matrix, as_row, doubles, intp, row_of)
+from bregcore._kernels.assign_table cimport Labeller
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport LANES, load, prefetch, splat, store, vd
@@ -26,6 +23,7 @@ from bregcore._kernels.simd cimport LANES, load, prefetch, splat, store, vd
 cdef enum:
     LEAST_TASKS = 8  # so that a few long rows are still shared among threads
     GROUP = 8  # vectors of sums held in registers
+    PIVOT_SAMPLE = 1024  # entries
     AHEAD = 8  # entries between a line's prefetch and its use
 
 
@@ -89,75 +87,38 @@ cdef class _Table(Job):
         return 0
 
 
-cdef class SparseAssignment(Job):
-    """`Assignment`, for `SparseRows`."""
+def label_sparse(Form form not None, rows, centers, labels):
+    """Write the labels, and return whether any is −1, for a row at inf from every centre."""
+    cdef _Lifted job = _Lifted(form, rows, centers)
+    cdef intp n = job.rows.n, d = job.rows.width, k = job.centers.n, n_stored = len(rows.values)
+    if form.liftable and form.columnwise:
+        # Any pivot off the poles is right, and one near the mean entry rounds least.
+        sample = rows.values[:PIVOT_SAMPLE]
+        mean = (sample / len(sample)).sum() * (<double>n_stored / n / d)
+        job.table = _Table(form, centers, (mean or 0.5) if form.poles else 0)
+    return job.label(labels, blocks_of(n, LEAST_TASKS), (3 + 0.2 * k) * n_stored,
+                     3 * d + 2 * (k + LANES))
 
-    cdef Form form
-    cdef object data
-    cdef Matrix rows, centers
-    cdef _Table table
-    cdef int32_t* labels
-    cdef double pivot
-    cdef intp task_rows
-    cdef readonly bint any_unreached
 
-    def __init__(self, Form form not None, data):
-        self.form, self.data, self.rows = form, data, as_matrix(data)
-        self.task_rows = min(blocks_of(self.rows.n, LEAST_TASKS), <intp>MOST_PAIRS)
-        if form.poles:  # the mean entry, or any other value off the poles
-            self.pivot = (data.values / (self.rows.n * self.rows.width)).sum() or 0.5
+cdef class _Lifted(Labeller):
+    cdef _Table table  # None if the form has no lift by columns, so that every pair is measured
 
-    def update(self, centers):
-        self.centers = as_matrix(centers)
-        cdef intp k = self.centers.n
-        if self.form.liftable and self.form.columnwise:
-            self.table = _Table(self.form, centers, self.pivot)
-        labels = np.empty(self.rows.n, np.int32)
-        self.labels = int32s(labels)
-        self.plan(blocks_of(self.rows.n, self.task_rows), (3 + 0.2 * k) * len(self.data.values),
-                  (3 * self.rows.width + 2 * (k + LANES)) * sizeof(double) + k * self.task_rows)
-        self.run()
-        self.table, self.any_unreached = None, labels.min() < 0
-        return labels
-
-    cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp t, c, k = self.centers.n, start = index * self.task_rows
-        cdef intp count = min(self.task_rows, self.rows.n - start)
-        cdef double* buffer = <double*>self.scratch(thread)
-        cdef char* marks = <char*>(buffer + 3 * self.rows.width + 2 * (k + LANES))
-        cdef Doubts doubts
-        open_doubts(&doubts, &self.rows, &self.centers, self.labels, start)
-        memset(marks, self.table is None, k * count)
-        for t in range(count):
-            if self.table is None or not self._filter(start + t, buffer, marks + t, count):
-                doubt_row(&doubts, start + t)
-        for c in range(k if doubts.n_unreached else 0):  # each change of centre costs O(d)
-            for t in range(count):
-                if marks[c * count + t] and doubt_pair(&doubts, start + t, c):
-                    settle(&doubts, self.form)
-                    if self.poll(thread):
-                        return 0
-        return settle(&doubts, self.form)
-
-    cdef bint _filter(self, intp i, double* buffer, char* marks, intp stride) noexcept nogil:
-        """Label row i if only one centre can be nearest, or else mark those that can."""
-        cdef intp c, label = -1, n_possible = 0, k = self.centers.n
-        cdef double* scores = buffer
-        cdef double* slacks = scores + self.table.stride
-        cdef double upper = INFINITY, gamma = self.table.gamma
-        _score(self.table, &self.rows, i, scores, slacks, slacks + self.table.stride)
+    cdef const double* scores(self, intp i, double* lowers, double* limit) noexcept nogil:
+        cdef intp c, k = self.centers.n
+        cdef double* slacks = lowers + k + LANES
+        cdef double upper = INFINITY
+        if self.table is None:
+            limit[0] = INFINITY
+            for c in range(k):
+                lowers[c] = NAN
+            return lowers
+        _score(self.table, &self.rows, i, lowers, slacks, slacks + k + LANES)
         for c in range(k):
-            if scores[c] + slacks[c] < upper:
-                upper, label = scores[c] + slacks[c], c
-        upper = min(max(upper, 0) * self.form.high / self.form.low * (1 + 8 * gamma), DBL_MAX)
-        for c in range(k):
-            n_possible += not scores[c] - slacks[c] > upper
-        if n_possible == 1 and label >= 0:
-            self.labels[i] = label
-            return True
-        for c in range(k):
-            marks[c * stride] = not scores[c] - slacks[c] > upper
-        return False
+            if lowers[c] + slacks[c] < upper:
+                upper = lowers[c] + slacks[c]
+            lowers[c] -= slacks[c]
+        limit[0] = max(upper, 0) * self.form.high / self.form.low * (1 + 8 * self.table.gamma)
+        return lowers
 
 
 cdef void _score(_Table table, const Matrix* rows, intp i, double* scores, double* slacks,

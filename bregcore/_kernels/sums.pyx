@@ -1,4 +1,4 @@
-"""What a centre step needs of each cluster of dense rows: its weight, its box and its sums.
+"""What a centre step needs of each cluster of dense rows: its weight, its box and its means.
 
 Rows are split into parts whose number depends only on the shapes. Each part has its own table, and
 the tables are added in order. A cluster's line holds, for every LANES columns, the box, the rows'
@@ -79,7 +79,7 @@ cdef class Sums(Job):
         self.counted, self.tables = int32s(counted), <vd*>address(tables)
 
     def update(self, labels, centers=None, bint afresh=False):
-        """Each cluster's weight (k,), its least and greatest entries, and its sums of each sort.
+        """Each cluster's weight (k,), its least and greatest entries, and its means of each sort.
 
         Given `centers`, gradients are taken halfway from each row to its own. Unless the sums start
         afresh, a box holds every row that its cluster has had. One cluster needs no labels.
@@ -149,14 +149,16 @@ cdef class Sums(Job):
         return count
 
     cdef bint _combine(self, double* weights, double* out) noexcept:
-        """Write the totals, and return whether they have kept their digits."""
+        """Write the results, and return whether the sums have kept their digits."""
         cdef intp c, j, part, d = self.rows.width, size = self.k * self.stride
         cdef const vd* cell
         cdef double* place
-        cdef vd least, greatest
+        cdef vd least, greatest, weight
         cdef unsigned lost = 0
         for c in range(self.k):
             cell = self.tables + c * self.stride
+            weights[c] = lane_of(_total(self, cell + self.stride - 3, &lost), 0)
+            weight = splat(weights[c] or 1)  # an empty cluster has means of 0
             for j from 0 <= j < d by LANES:
                 least, greatest, place = cell[LEAST], cell[GREATEST], out + c * d + j
                 for part from size <= part < self.n_tasks * size by size:
@@ -164,11 +166,11 @@ cdef class Sums(Job):
                     greatest = vmax(greatest, cell[part + GREATEST])
                 store_part(place, least, d - j)
                 store_part(place + self.k * d, greatest, d - j)
-                store_part(place + 2 * self.k * d, _total(self, cell + ROWS, &lost), d - j)
+                store_part(place + 2 * self.k * d, _total(self, cell + ROWS, &lost) / weight, d - j)
                 if self.kind != NO_GRADIENT:
-                    store_part(place + 3 * self.k * d, _total(self, cell + GRADIENTS, &lost), d - j)
+                    store_part(place + 3 * self.k * d,
+                               _total(self, cell + GRADIENTS, &lost) / weight, d - j)
                 cell += _fields(self.kind)
-            weights[c] = lane_of(_total(self, cell, &lost), 0)
         return not lost
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bregcore._kernels.scatter import scattered_sums
+from bregcore._kernels.scatter import scattered_means
 from bregcore._kernels.sums import Sums
 from bregcore._rows import Block
 from bregcore._rows.sparse import SparseRows
@@ -44,24 +44,21 @@ class Summarizer:
             labels = np.zeros(len(rows), np.int32) if labels is None else labels
             weights = self.scale * (np.ones(len(rows)) if self.weights is None else self.weights)
             totals, least, greatest = np.bincount(labels, weights, k), None, None
-            sums = _filled_sums(rows, rows.values, rows.fills, labels, weights, k)
+            means = _filled_means(rows, rows.values, rows.fills, labels, weights, k)
             gradients = _sparse_gradients(rows, step, centers, labels, weights)
         else:
             halfway = centers if self.kind and step.at_midpoints else None
             totals, *fields = self.sums.update(labels, halfway, afresh)
-            least, greatest, sums = map(self.divergence.points, fields[:3])
+            least, greatest, means = map(self.divergence.points, fields[:3])
             gradients = fields[3] if self.kind else None
         if step.generator and gradients is None:
-            gradients = self._gradients(centers, labels)
-        divisors = (totals + (totals == 0))[:, None]
-        sums /= divisors
-        gradients = None if gradients is None else gradients / divisors
-        return Summary(totals / self.scale, sums, least, greatest, gradients)
+            gradients = self._gradients(centers, labels, totals + (totals == 0))
+        return Summary(totals / self.scale, means, least, greatest, gradients)
 
-    def _gradients(self, centers: Array, labels: Labels | None) -> Array:
-        """The sums of gradients that only Python can evaluate, a few dense rows at a time."""
+    def _gradients(self, centers: Array, labels: Labels | None, totals: Array) -> Array:
+        """The means of gradients that only Python can evaluate, a few dense rows at a time."""
         assert self.step.generator is not None
-        sums = np.zeros_like(centers)
+        result = np.zeros_like(centers)
         for part in chunks(len(self.rows), centers):
             rows, own = self.rows[part], None if labels is None else labels[part]
             weights = None if self.weights is None else self.weights[part]
@@ -70,8 +67,9 @@ class Summarizer:
             if self.step.at_midpoints:
                 at = at / 2 + (centers if own is None else centers[own]) / 2
             gradients = np.ascontiguousarray(self.step.generator.grad(at))
-            sums += Sums(gradients, weights, self.scale, len(centers)).update(own)[3]
-        return sums
+            sizes, _, _, means = Sums(gradients, weights, self.scale, len(centers)).update(own)
+            result += (sizes / totals)[:, None] * means
+        return result
 
 
 def summarize(
@@ -91,36 +89,37 @@ def chunks(n_rows: int, centers: Array) -> list[slice]:
     return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
-def _filled_sums(
+def _filled_means(
     rows: SparseRows, values: Array, fills: Array, labels: Labels, weights: Array, k: int
 ) -> Array:
-    """The sums of rows that have these stored values and fills in place of their own."""
+    """The means of rows that have these stored values and fills in place of their own."""
     if not fills.any():
-        return scattered_sums(rows.with_values(values), labels, weights, k)
-    excess = rows.with_values(values - np.repeat(fills, np.diff(rows.starts)))
-    sums = scattered_sums(excess, labels, weights, k)
-    return sums + np.bincount(labels, weights * fills, k)[:, None]
+        return scattered_means(rows, values, labels, weights, k)
+    excess = scattered_means(rows, values - np.repeat(fills, rows.counts), labels, weights, k)
+    shares = weights / np.maximum(np.bincount(labels, weights), 5e-324)[labels]
+    return excess + np.bincount(labels, shares * fills, k)[:, None]
 
 
 def _sparse_gradients(
     rows: SparseRows, step: CenterStep, centers: Array, labels: Labels, weights: Array
 ) -> Array | None:
-    """The sums of gradients at the cost of the stored entries, if the absent ones allow that."""
+    """The means of gradients at the cost of the stored entries, if the absent ones allow that."""
     varied = (rows.fills != rows.fills[0]).any()
     if not (step.generator and step.generator.kind) or (varied and step.at_midpoints):
         return None
     grad, k = step.generator.grad, len(centers)
     if varied:
-        return _filled_sums(rows, grad(rows.values), grad(rows.fills), labels, weights, k)
+        return _filled_means(rows, grad(rows.values), grad(rows.fills), labels, weights, k)
 
     stored, absent = rows.values, np.full_like(centers, rows.fills[0])
     if step.at_midpoints:
         stored = stored / 2 + centers[labels[rows.row_of_entry], rows.columns] / 2
         absent = absent / 2 + centers / 2
     # The gradient of an absent entry may be a pole, so count exactly where there are none.
-    pattern, counted = rows.with_values(np.ones_like(stored)), (weights > 0) * 1.0
-    full = scattered_sums(pattern, labels, counted, k) == np.bincount(labels, counted, k)[:, None]
-    missing = np.bincount(labels, weights, k)[:, None] - scattered_sums(pattern, labels, weights, k)
+    ones, counted = np.ones_like(stored), (weights > 0) * 1.0
+    empty = np.bincount(labels, counted, k)[:, None] == 0
+    full = empty | (scattered_means(rows, ones, labels, counted, k) == 1)
+    missing = 1 - scattered_means(rows, ones, labels, weights, k)
     with np.errstate(all="ignore"):
-        sums = scattered_sums(rows.with_values(grad(stored)), labels, weights, k)
-        return sums + np.where(full, 0, np.maximum(missing, 5e-324) * grad(absent))
+        means = scattered_means(rows, grad(stored), labels, weights, k)
+        return means + np.where(full, 0, np.maximum(missing, 5e-324) * grad(absent))

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bregcore._kernels.assign import Assignment
-from bregcore._kernels.assign_sparse import SparseAssignment
+from bregcore._kernels.assign_sparse import label_sparse
 from bregcore._kernels.assign_table import label_by_table
 from bregcore._kernels.own import measure_own
 from bregcore._kernels.strips import Strips
+from bregcore._kernels.unreached import place_unreached
 from bregcore._rows import Block
 from bregcore._rows.sparse import SparseRows
 from bregcore.centers.summary import Labels
@@ -24,8 +25,6 @@ _FRAME_NANOSECONDS, _FRAME_ROWS = 30_000, 32
 _PASSES = 8
 # Entries in a table that ranks the centres for some rows, and the rows that repay preparing those.
 _CHUNK_VALUES, _CHUNK_ROWS = 1 << 18, 64
-# A sparse product costs about as much as a dense one with this many centres.
-_FEW_CENTERS = 16
 # Estimating a pair takes about this share of the time of measuring it.
 _ESTIMATE_COST = 0.25
 # Rows that show how sharp a loose lift is, if there are enough others to repay that.
@@ -63,10 +62,11 @@ def nearest(block: Block, divergence: Divergence, centers: Array) -> Labels:
     cache = {} if block.cache is None else block.cache
     last_centers, labels = cache.pop("nearest", (None, None))
     if labels is None or not np.array_equal(centers, last_centers):
-        label = _by_lift if _lift_serves(block, divergence, centers) else _by_table
-        labels, any_unreached = label(block, divergence, centers)
-        if any_unreached:
-            _place_unreached(block.data, divergence, centers, labels)
+        labels, any_unreached = _label(block, divergence, centers)
+        if any_unreached and (poles := divergence.poles()):
+            place_unreached(poles, block.data, centers, labels)
+        elif any_unreached:  # an overflow, which leaves nothing to rank by
+            labels[labels < 0] = 0
     cache["nearest"] = centers.copy(), labels
     return labels
 
@@ -98,45 +98,21 @@ def _lift_serves(block: Block, divergence: Divergence, centers: Array) -> bool:
     return bool(rivals[rivals > 1].sum() < _ESTIMATE_COST * values.size)
 
 
-def _by_lift(block: Block, divergence: Divergence, centers: Array) -> tuple[Labels, bool]:
-    def make() -> Any:
-        if isinstance(block.data, SparseRows):
-            return SparseAssignment(divergence.form, block.data)
-        return Assignment(lifted(block, divergence, centers))
-
-    assignment = kept(block, "assignment", make)
-    return assignment.update(centers), assignment.any_unreached
-
-
-def _by_table(block: Block, divergence: Divergence, centers: Array) -> tuple[Labels, bool]:
-    labels, any_unreached = np.empty(len(block.data), np.int32), False
+def _label(block: Block, divergence: Divergence, centers: Array) -> tuple[Labels, bool]:
+    """The labels, and whether any is −1, for a row at inf from every centre."""
+    rows, form, by_lift = block.data, divergence.form, _lift_serves(block, divergence, centers)
+    if by_lift and not isinstance(rows, SparseRows):
+        job = kept(block, "assignment", lambda: Assignment(lifted(block, divergence, centers)))
+        return job.update(centers), job.any_unreached
+    labels, any_unreached = np.empty(len(rows), np.int32), False
+    if by_lift:
+        return labels, label_sparse(form, rows, centers, labels)
     size = max(_CHUNK_ROWS, _CHUNK_VALUES // len(centers))
-    for start in range(0, len(labels), size):
-        rows, own = block.data[start : start + size], labels[start : start + size]
-        table = _table(rows, divergence, centers)
-        any_unreached |= label_by_table(divergence.form, rows, centers, table, own)
+    for start in range(0, len(rows), size):
+        part, own = rows[start : start + size], labels[start : start + size]
+        any_unreached |= label_by_table(form, part, centers, _table(part, divergence, centers), own)
     return labels, any_unreached
 
 
 def _table(rows: Any, divergence: Divergence, centers: Array) -> Array:
     return fill(np.empty((len(rows), len(centers))), rows, centers, divergence)
-
-
-def _place_unreached(rows: Any, divergence: Divergence, centers: Array, labels: Labels) -> None:
-    """Label the rows that are at inf from every centre."""
-    unreached, poles = np.flatnonzero(labels < 0), divergence.poles()
-    labels[unreached] = 0
-    if poles is None:  # an overflow, which leaves nothing to rank by
-        return
-    # Mirrored rows have no zeros to skip, and a few short rows are quicker dense.
-    is_large = len(unreached) * centers.shape[1] > _CHUNK_VALUES
-    stays_sparse = isinstance(rows, SparseRows) and is_large and not poles.mirrored
-    size = max(1, _CHUNK_VALUES // (len(centers) if stays_sparse else sum(centers.shape)))
-    targets = centers
-    if stays_sparse and len(centers) > _FEW_CENTERS:
-        targets = SparseRows.from_dense(centers, divergence).stored
-    for start in range(0, len(unreached), size):
-        part = rows[chunk := unreached[start : start + size]]
-        if isinstance(part, SparseRows):
-            part = part.stored if stays_sparse else part.toarray()
-        labels[chunk] = poles.least_infinite(part, targets)

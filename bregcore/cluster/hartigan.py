@@ -11,7 +11,6 @@ import scipy
 from numpy.typing import NDArray
 
 from bregcore._kernels.moves import Moves, Table
-from bregcore._kernels.scatter import scattered_sums
 from bregcore._rows import Block, PerRow
 from bregcore._rows.sparse import SparseRows
 from bregcore.centers.centroid import centroids
@@ -45,8 +44,12 @@ def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
     rows, k, poles = problem.rows, problem.k, problem.divergence.poles()
     assert poles is not None
     labels, n_iter, converged = run.labels.copy(), run.n_iter, False
-    weights, sums = problem.weights, sum(problem.map(_column_sums, PerRow(labels), k))
-    table = Table(np.bincount(labels, weights, k), sums, poles.mirrored)
+    weights, step = problem.weights, problem.divergence.center_step()
+    sizes, means = (
+        np.bincount(labels, weights, k),
+        centroids(rows, step, run.centers, labels, weights),
+    )
+    table = Table(sizes, means * sizes[:, None], poles.mirrored)
     enough, margin = limits.tol * min(run.inertia, 1e300), 0.0
     while n_iter < limits.max_iter and not converged:
         close = np.concatenate(list(problem.map(_close_rows, table, PerRow(labels), margin)))
@@ -62,7 +65,6 @@ def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
             labels[batch], gain, moved = own, gain + moves.gain, moved + moves.moved
         n_iter, converged, margin = n_iter + 1, gain <= enough, moved and _REACH * gain / moved
         limits.tick()
-    step = problem.divergence.center_step()
     centers = centroids(rows, step, run.centers, labels, weights)
     return finish(problem, centers, n_iter, converged=converged)
 
@@ -72,12 +74,6 @@ def _counts(block: Block, divergence: Divergence) -> Any:
     if isinstance(block.data, SparseRows):
         return block.data.stored
     return kept(block, "counts", lambda: SparseRows.from_dense(block.data, divergence).stored)
-
-
-def _column_sums(
-    block: Block, divergence: Divergence, weights: Array | None, labels: Labels, k: int
-) -> Array:
-    return scattered_sums(_counts(block, divergence), labels, weights, k)
 
 
 def _close_rows(

@@ -69,8 +69,11 @@ class Mean(Barycenter):
 
     def toward(self, center: Array, point: Array, share: float) -> Array:
         """The barycentre of two, with this weight on the second."""
-        if not self.divergence.is_reversed:
+        divergence = self.divergence
+        if not divergence.is_reversed:
             return interpolate(center, point, share)
+        if divergence.kind:
+            return self.pinned(interpolate(center, point, share, divergence.kind, divergence.p))
         return self.center(np.array([center, point]), np.array([1 - share, share]))
 
     def pinned(self, center: Array) -> Array:
@@ -139,12 +142,6 @@ class ColumnMean(Mean):
         root = self.root_curvature(points, center)
         step = finite(weights @ gradient_gaps(divergence.form, points, center) / root / root)
         return np.minimum(np.maximum(center + step, least), greatest)
-
-    def toward(self, center: Array, point: Array, share: float) -> Array:
-        divergence = self.divergence
-        if not divergence.is_reversed:
-            return super().toward(center, point, share)
-        return self.pinned(interpolate(center, point, share, divergence.kind, divergence.p))
 
     def pinned(self, center: Array) -> Array:
         """The centre with its pins in place, and on the simplex if it belongs there."""

@@ -37,7 +37,7 @@ class Summary:
 
         def mean(first: Array, second: Array) -> Array:
             with np.errstate(invalid="ignore"):  # opposite poles
-                return shares[0] * first + shares[1] * second
+                return np.where(first == second, first, shares[0] * first + shares[1] * second)
 
         def both(join: Callable[..., Array], *parts: Array | None) -> Array | None:
             return None if parts[0] is None else join(*parts)

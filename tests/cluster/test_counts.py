@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from catalog import MAKERS
-from scipy import sparse
+from scipy import sparse, special
 
 import bregcore as bc
 from bregcore.centers import centroid
@@ -84,13 +84,25 @@ def test_no_finite_objective(metric):
 
 
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
-@pytest.mark.parametrize("few", [0, 16])
-def test_rows_at_infinity_go_by_mass_then_by_the_finite_part(layout, few, monkeypatch):
-    monkeypatch.setattr("bregcore.cluster.assignment._FEW_CENTERS", few)
-    monkeypatch.setattr("bregcore.cluster.assignment._CHUNK_VALUES", 8)
+def test_rows_at_infinity_go_by_mass_then_by_the_finite_part(layout):
     centers = np.array([[0, 0, 1, 1.0], [9, 0, 9, 9], [1, 0, 1, 1], [0, 1, 1, 1]])
     result = Clustering(centers, np.arange(4), 0.0, 0, True, bc.get_divergence("kl"))
     assert result.predict(layout([[2, 1, 1, 1], [8, 1, 8, 8], [1, 2, 1, 1]])).tolist() == [2, 1, 3]
+
+
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("metric", ["kl", "reverse_kl", "jeffreys", "logistic"])
+def test_rows_at_infinity_go_as_if_zeros_were_tiny(layout, metric, rng):
+    X, centers = (rng.choice([0, 0.25, 0.5, 0.75, 1], (n, 6)) for n in (200, 11))
+    centers *= np.where(centers < 1, rng.choice([0.5, 1], centers.shape), 1)
+    result = Clustering(centers, np.arange(11), 0.0, 0, True, bc.get_divergence(metric))
+    x, c = X[:, None], centers[None]
+    if metric == "logistic":
+        x, c = np.dstack([x, 1 - x]), np.dstack([c, 1 - c])
+    sides = {"reverse_kl": [(c, x)], "jeffreys": [(x, c), (c, x)]}.get(metric, [(x, c)])
+    values = sum(np.where(b > 0, special.kl_div(a, b), 1e4 * a).sum(axis=2) for a, b in sides)
+    chosen = values[np.arange(200), result.predict(layout(X))]
+    np.testing.assert_allclose(chosen, values.min(axis=1), rtol=1e-12)
 
 
 @pytest.mark.parametrize("name", [*ALLOWING_ZEROS, "reverse_smoothed", "jensen_smoothed"])

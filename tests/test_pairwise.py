@@ -178,6 +178,15 @@ def test_one_row_against_many_has_the_bits_of_paired(metric, dtype, order, rng):
             function(other, X, metric)
 
 
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine", "chebyshev"])
+def test_every_width_around_the_ends_of_a_vector(metric, rng):
+    for d in range(1, 19):
+        X = rng.normal(size=(19, d))
+        expected = distance.cdist(X[:2], X, metric)
+        for rows in X, np.asfortranarray(X):
+            assert_allclose(bc.cdist(X[:2], rows, metric), expected, atol=1e-14)
+
+
 def test_roots_of_equal_rows_and_of_squares_that_underflow(rng):
     X = rng.integers(2, size=(200, 1)) * 1.0
     for small in 0, 1e-200:

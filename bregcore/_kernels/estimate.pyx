@@ -1,4 +1,4 @@
-"""The reduction that stores every value, from estimates.
+"""Every divergence between two sets of rows, from estimates.
 
 They come from the lift or from midpoints, with rows of Y in the lanes, or from an inverted index.
 An estimate is kept if it is at least the pair's *guard*, the value below which its rounding bound
@@ -129,8 +129,8 @@ cdef class _Side(Job):
         if not self.single:
             return share
         # For squares, Σ|uv| is at most the two offsets. Each product loses a unit of float32 to u,
-        # to v, to itself and to each addition. Offsets are typically near 1, and the two limits
-        # keep overflow and underflow out of it.
+        # to v, to itself and to each addition. The frame puts typical offsets near 1, so adding
+        # 1e-12 covers underflow, and rows past 1e30, which could overflow, are measured instead.
         share.slack += share.offset * (RUN + RUNS + 3) * 2.0 ** -24 / self.tolerance + 1e-12
         if share.offset > 1e30:
             memset(buffer, 0, self.width * sizeof(double))
@@ -205,7 +205,7 @@ cdef class _Estimate(_Guarded):
         self.share_out(0.5 + left.width * (0.02 if self.lifted else 0.3), 0)
 
     cdef double failing_share(self) except -1:
-        """The share that fail their guards, of pairs taken at steps of two irrational numbers."""
+        """The share of pairs that fail their guards. Irrational steps spread the sample evenly."""
         cdef intp t, i, j, failures = 0
         cdef double value
         for t in range(1, PROBES + 1):
@@ -254,7 +254,7 @@ cdef class _Estimate(_Guarded):
                           self.left.vectors + i * width, TILE_ROWS, width)
         if not (self._is_inside(i, j) and self._is_plain(i, j, sums)):
             for s in range(TILE_SIZE):
-                spilled[s] = sums[s] + 0.0  # a plain copy would go through memory on every path
+                spilled[s] = sums[s] + 0.0  # a plain copy would keep `sums` out of the registers
             return False
         cdef double scale = self.scale
         for s in range(TILE_SIZE):

@@ -1,4 +1,4 @@
-"""The reduction that stores every value, by the direct form. estimate.pyx is its quick twin.
+"""Every divergence between two sets of rows, by the direct form. estimate.pyx does it quicker.
 
 Runs and lanes go along the rows of the output. A caller with few columns transposes the problem.
 """
@@ -25,7 +25,7 @@ cdef enum:
     WIDEST_TILE = 128  # past this many columns, a row fills the lanes well enough by itself
     TILE_RUN = 12  # rows per call of a form's tile: few enough for their writes to be prefetched
     ENOUGH_TASKS = 16  # for the last one to keep other threads waiting only briefly
-    # A task is worth handing out, and is over before Ctrl-C would seem ignored.
+    # Of a task: long enough to be worth handing out, short enough for Ctrl-C to be heard soon.
     LEAST_NANOSECONDS = 100_000
     MOST_NANOSECONDS = 10_000_000
 
@@ -200,7 +200,7 @@ cdef class _Tiles(Grid):
         cdef vd* packets = <vd*>self.scratch(thread)
         cdef intp i, j, r, n_rows, width = self.X.width
         cdef uint64_t doubtful
-        # Most small sums are the exact zeros of equal rows, which need no second look.
+        # A small sum under a root is measured again, unless no term can have underflowed.
         cdef double least = LEAST_SAFE_SUM if self.form.rooted and (
             _has_tiny(&self.X, top, bottom) or _has_tiny(&self.Y, left, right)) else 0
         for j from left <= j < right by PACKET:

@@ -95,18 +95,8 @@ cdef bint take(const Source* source, const Rule* rule, intp start, intp stop, do
 
 
 cdef void _from_columns(const Matrix* columns, intp start, Matrix rows) noexcept nogil:
-    """Fill the rows, in whole squares if they are large enough, since those need no masks."""
-    cdef Matrix source = rectangle(columns, 0, rows.width, start, start + rows.n)
-    cdef intp i, j, top, left
-    if min(rows.n, rows.width) < LANES:
-        transpose_into(source, rows)
-        return
-    for j from 0 <= j < rows.width by LANES:
-        left = min(j, rows.width - LANES)  # the last squares overlap the ones before
-        for i from 0 <= i < rows.n by LANES:
-            top = min(i, rows.n - LANES)
-            transpose_into(rectangle(&source, left, left + LANES, top, top + LANES),
-                           rectangle(&rows, top, top + LANES, left, left + LANES))
+    """Fill the rows a square of registers at a time. NumPy would go an entry at a time."""
+    transpose_into(rectangle(columns, 0, rows.width, start, start + rows.n), rows)
 
 
 cdef class _Extremes(Job):

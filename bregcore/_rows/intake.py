@@ -30,9 +30,7 @@ def as_rows(
     """
     array: Any = X
     kind: Callable[[Any, Divergence, str], Rows]
-    if type(X) is np.ndarray:
-        array, kind = real_array(X, argument), ArrayRows
-    elif sparse and is_sparse(X):
+    if sparse and is_sparse(X):
         kind = SparseMatrixRows
     elif is_dask(X):
         check_dask_array(X, argument)

@@ -16,7 +16,7 @@ from bregcore.divergences.means import CenterStep
 from bregcore.divergences.poles import Poles
 
 # Where a frame samples each side. It needs only their rough place and spread, and steps of the
-# golden ratio fall in with no period in the order of the rows.
+# golden ratio spread evenly even over rows whose order repeats with some period.
 _SPREAD = np.arange(32) * 0.6180339887498949 % 1
 _SAMPLE_VALUES = 1 << 13  # per side, so that wide rows cost little
 _CACHED = "form", "direct", "_reverse"  # attributes that copies and pickles leave behind
@@ -131,7 +131,7 @@ class Divergence(ABC):
     def frame(self, *sides: Array, single: bool = True, tolerance: float = 0.0) -> Frame:
         """A frame for lifting these prepared rows, and others like them, in float32 or float64."""
         spread = _SPREAD[: max(4, _SAMPLE_VALUES // sides[0].shape[1])]
-        picks = [rows[(spread[: len(rows)] * len(rows)).astype(np.intp)] for rows in sides]
+        picks = [rows.take((spread[: len(rows)] * len(rows)).astype(np.intp), 0) for rows in sides]
         sample = np.concatenate(picks, dtype=np.float64)
         with np.errstate(all="ignore"):
             mass, pivot = self.anchors(sample, sides)

@@ -14,6 +14,8 @@ from bregcore.divergences.domain import Array
 from bregcore.divergences.means import CenterStep, GradientMean, Mean
 
 Function = Callable[[Array], ArrayLike]
+# Each family of a quadratic generator is this multiple of its Bregman divergence.
+QUADRATIC_FACTORS = {"bregman": 1.0, "reversed": 1.0, "symmetrized": 2.0, "jensen": 0.25}
 
 
 class Bregman(Divergence):

@@ -10,7 +10,7 @@ from bregcore._checks import real_array
 from bregcore._kernels.form import Form
 from bregcore._kernels.quadratic import Factor, QuadraticForm
 from bregcore._threads import single_threaded_blas
-from bregcore.divergences.bregman import BuiltIn
+from bregcore.divergences.bregman import QUADRATIC_FACTORS, BuiltIn
 from bregcore.divergences.domain import Array
 
 
@@ -54,7 +54,7 @@ class SquaredMahalanobis(BuiltIn):
             return scipy.linalg.cho_solve((self._root, True), gradients.T / 2).T
 
     def family_form(self, family: str) -> Form:
-        factor = {"symmetrized": 2.0, "jensen": 0.25}.get(family, 1.0)
+        factor = QUADRATIC_FACTORS[family]
         return QuadraticForm(None, Factor(self.VI * factor), None, self._floor * factor)
 
 

@@ -7,7 +7,7 @@ from bregcore._checks import as_number
 from bregcore._kernels.form import Form
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._kernels.separable import SeparableForm
-from bregcore.divergences.bregman import BuiltIn
+from bregcore.divergences.bregman import QUADRATIC_FACTORS, BuiltIn
 from bregcore.divergences.domain import NON_NEGATIVE, POSITIVE, UNIT_INTERVAL, Array
 from bregcore.divergences.poles import Poles
 
@@ -43,8 +43,7 @@ class SquaredEuclidean(Separable):
         return gradients / 2
 
     def family_form(self, family: str) -> Form:
-        factor = {"symmetrized": 2.0, "jensen": 0.25}.get(family, 1.0)
-        return SeparableForm("bregman", "square", factor=factor)
+        return SeparableForm("bregman", "square", factor=QUADRATIC_FACTORS[family])
 
 
 class KullbackLeibler(Separable):
@@ -96,7 +95,7 @@ class KullbackLeibler(Separable):
 
     def anchors(self, sample: Array, sides: tuple[Array, ...]) -> tuple[Array, Array]:
         mean = (sample / len(sample)).sum(axis=0)
-        pivot = np.where(mean > 0, mean, mean.mean() / len(sample) or 1.0)
+        pivot = np.where(mean > 0, mean, mean.sum() / sample.size or 1.0)
         # KL(mass, y) grows as y nears 0, and is infinite there, unless the mass is zero too.
         mass = pivot * (sample.min(axis=0) > _NEAR_ZERO * pivot)
         return mass if mass.any() and _extremes(sides)[0] > 0 else 0 * mass, pivot

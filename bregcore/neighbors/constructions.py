@@ -39,7 +39,10 @@ def build_tree(
         hierarchy = _BY_VOLUME[construction](balls, sizes, leaf_size).run_all()
         nodes, order = outline(hierarchy.nodes, hierarchy.root, leaf_size)
         order = members[order]
-    nodes, order = split_leaves(rows, columns, leaf_size, nodes, order)
+    # A divergence that needs positive values grows with their ratios rather than their gaps.
+    keys = np.log(rows[:, :columns]) if divergence.domain.least > 0 else rows
+    nodes, order = split_leaves(keys, columns, leaf_size, nodes, order)
+    del keys  # before the tree takes its own copy of the rows
     return Tree.fitted(nodes, rows, ids, columns, order)
 
 

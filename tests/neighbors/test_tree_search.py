@@ -254,3 +254,9 @@ ONES = np.ones((4, 2))
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_itakura_saito_prunes_whatever_the_units_of_the_columns(rng):
+    X = np.exp(rng.normal(size=(30_000, 3))) * [1e-8, 1, 1e8]
+    tree = BallTree(X, "itakura_saito", leaf_size=32)
+    assert tree.visits(X[:1], 5).rows < len(X) / 20

@@ -29,6 +29,8 @@ cdef enum:
     SPARE = 96  # pending rows beyond 2k: enough that a sharp filter settles only once
     LANE_LISTS = 64  # up to this k, sorted lists across the lanes beat a shortlist in each
     WAITING_ROWS = 128  # more than a packet meets in a search among a few columns
+    CACHE_LINE = 64
+    FETCHED_BYTES = 2048  # of a row, before it is measured; the CPU fetches the rest in time
     BATCH_NANOSECONDS = 500  # of measuring, which is worth another look at the limit
 
 
@@ -137,12 +139,14 @@ cdef inline int _measure(Collector collector, Slot* slot, intp n) except -1 nogi
     """Measure the first n pending rows."""
     cdef intp positions[BATCH]
     cdef double values[BATCH]
-    cdef intp t, start, count
+    cdef intp t, start, count, line
+    cdef intp fetched = min(collector.rows.stride, <intp>FETCHED_BYTES)
     for start from 0 <= start < n by BATCH:
         count = min(<intp>BATCH, n - start)
         for t in range(count):
             positions[t] = slot.pending[start + t].index
-            prefetch(row_of(&collector.rows, positions[t]).data)
+            for line from 0 <= line < fetched by CACHE_LINE:
+                prefetch(row_of(&collector.rows, positions[t]).data + line)
             if collector.ids:
                 prefetch(collector.ids + positions[t])
         collector.form.measure(repeated(&collector.queries, slot.query),
@@ -210,7 +214,7 @@ cdef class Nearest(Collector):
         return 0
 
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
-        if passed_over(self, slot, row) or _loses_ties(self, slot, row):
+        if _ruled_out(self, slot, row):
             return 0
         upper = max(upper, 0) * self.margin + 1e-290 if upper == upper else INFINITY
         if upper < slot.limit:
@@ -299,7 +303,7 @@ cdef class Nearest(Collector):
             lane, row = pairs[t] % PACKET, waiting.rows[pairs[t] // PACKET]
             slot = &bundle.slots[lane]
             slot.limit = min(slot.limit, bundle.limits[lane])
-            if not (passed_over(self, slot, row) or _loses_ties(self, slot, row)):
+            if not _ruled_out(self, slot, row):
                 _hold(self, slot, row, lowers[pairs[t]])
                 if slot.limit < bundle.limits[lane]:  # holding it set off a settling
                     bundle.limits[lane] = slot.limit
@@ -331,9 +335,10 @@ cdef class Nearest(Collector):
         return 0
 
 
-cdef inline bint _loses_ties(Collector collector, const Slot* slot, intp row) noexcept nogil:
-    """Whether copies of the query fill the list already, all with lower ids than this row."""
-    return slot.worst.value == 0 and id_of(collector, row) > slot.worst.index
+cdef inline bint _ruled_out(Collector collector, const Slot* slot, intp row) noexcept nogil:
+    """Whether the row is passed over, or copies of the query with lower ids fill the list."""
+    return passed_over(collector, slot, row) or (
+        slot.worst.value == 0 and id_of(collector, row) > slot.worst.index)
 
 
 cdef inline intp _length_due(intp k) noexcept nogil:

@@ -98,16 +98,16 @@ cdef inline vf round_strip(const vf* strip, intp m, float scale, vi* pairs) noex
 
 
 cdef inline void add_products(vi* sums, const vi* strips, int n_strips, const int16_t* rows,
-                              int n_rows, intp m, const float* ahead) noexcept nogil:
+                              int n_rows, intp m, const float* ahead, intp pace) noexcept nogil:
     """sums[r · n_strips + s] += ⟨strip s, row r⟩. Pass the two counts as constants.
 
-    Meanwhile it fetches n_rows float32 vectors from `ahead`, so that rounding them need not wait.
+    Meanwhile it fetches `pace` floats a pair from `ahead`, so that rounding them need not wait.
     """
     cdef intp j, h = (m + 1) // 2
     cdef int r, s
     cdef int32_t pair
     for j in range(h):
-        prefetch(ahead + 2 * n_rows * j)
+        prefetch(ahead + pace * j)
         for r in range(n_rows):
             memcpy(&pair, rows + r * m + 2 * j, sizeof(pair))
             for s in range(n_strips):

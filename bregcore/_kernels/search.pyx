@@ -27,11 +27,7 @@ cdef enum:
     BLOCK_VALUES = 1 << 13  # of stored rows, which stay in the L1 cache for all strips of a group
     POLL_VALUES = 1 << 17  # visited between two looks for Ctrl-C
     SUM_NANOSECONDS = 3  # to add up a vector, take the root and look at the result
-    # Queries in a group: enough to make reading the rows cheap beside the arithmetic, and more of
-    # narrow ones, while their values stay in the L2 cache.
-    FULL_GROUP = 256
-    LARGEST_GROUP = 512
-    CACHED_VALUES = 1 << 17
+    FULL_GROUP = 512  # queries: enough to make reading the rows cheap beside the arithmetic
     GROUP_BYTES = 1 << 24  # the most that a group's slots may take, which matters for huge k
     GROUP_VALUES = 1 << 23  # and the most in its queries, which matters for very wide rows
     # All slots of a group may measure their pending rows between two looks for Ctrl-C.
@@ -200,8 +196,7 @@ def scan(Collector collector, Lifted lifted):
     """Offer every stored row to every query. `lifted` holds the stored rows' lift, or is None."""
     cdef Search search = Search()
     cdef intp n = collector.queries.n, width = collector.rows.width, threads = max_threads()
-    cdef intp most = min(max(CACHED_VALUES // width, <intp>FULL_GROUP), <intp>LARGEST_GROUP)
-    cdef intp rounds = max(blocks_of(n, threads * most), 2)  # of a group on every thread
+    cdef intp rounds = max(blocks_of(n, threads * FULL_GROUP), 2)  # of a group on every thread
     cdef intp size = max(blocks_of(n, rounds * threads * WIDE), 1) * WIDE
     if n * collector.n_parts < threads * size:
         size = blocks_of(n * collector.n_parts, threads * PACKET) * PACKET
@@ -210,7 +205,6 @@ def scan(Collector collector, Lifted lifted):
     cdef double pair = <double>SUM_NANOSECONDS + collector.form.cost * width
     search.needs_packets = lifted is None and collector.form.columnwise and (
         collector.rows.n * SUM_NANOSECONDS > width + 2 * collector.wanted * pair)
-    cdef double column_cost = collector.form.cost if lifted is None else 0.01
-    search._start(collector, lifted, None, size,
-                  n * (1000 + collector.rows.n * width * column_cost))
+    cdef double column = n * collector.form.cost if lifted is None else 0.01 * max(n, <intp>PACKET)
+    search._start(collector, lifted, None, size, 1000 * n + collector.rows.n * width * column)
     search.run()

@@ -15,6 +15,7 @@ from bregcore._kernels.arrays cimport floats, intp, rows_at
 from bregcore._kernels.collect cimport Bundle, Collector, Hits
 from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.lift cimport Estimate, Lifted
+from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
 from bregcore._kernels.quantize cimport (
     GREATEST_OFFSET, GREATEST_SUM, LEAST_OFFSET, add_products, greatest_size, pairs_for,
@@ -108,7 +109,10 @@ cdef class Sieve:
         cdef const vi* strips = probes.pair_strips + lane // PACKET * self.n_pairs
         cdef const int16_t* values = probes.row_values
         cdef const int32_t* offsets = probes.row_offsets
-        cdef const float* ahead = self.vectors + stop * m
+        # Each wide tile of the group fetches its share of the rows that come next.
+        cdef intp n_tiles = max(probes.count // WIDE, 1), pace = blocks_of(2 * TILE_ROWS, n_tiles)
+        cdef const float* ahead = (self.vectors + stop * m
+                                   + lane // WIDE * (stop - start) * m // n_tiles)
         cdef double threshold
         cdef unsigned reached
         cdef int r, s
@@ -122,7 +126,7 @@ cdef class Sieve:
             for r in range(TILE_ROWS):
                 for s in range(TILE_STRIPS):
                     sums[r * TILE_STRIPS + s] = splat_i(offsets[r])
-            add_products(sums, strips, TILE_STRIPS, values, TILE_ROWS, m, ahead)
+            add_products(sums, strips, TILE_STRIPS, values, TILE_ROWS, m, ahead, pace)
             for r in range(TILE_ROWS):
                 for s in range(TILE_STRIPS):
                     keys[r * TILE_STRIPS + s] = <vf>sums[r * TILE_STRIPS + s]  # the same bits
@@ -133,7 +137,7 @@ cdef class Sieve:
                 allowed -= _retake(self, probes, lane + s * PACKET, start, spilled + s * TILE_ROWS,
                                    <float*>thresholds + s * PACKET)
             start, offsets = start + TILE_ROWS, offsets + TILE_ROWS
-            values, ahead = values + TILE_ROWS * m, ahead + TILE_ROWS * m
+            values, ahead = values + TILE_ROWS * m, ahead + pace * self.n_pairs
         return start
 
 
@@ -274,27 +278,21 @@ cdef bint _round_block(Sieve sieve, Probes* probes, intp start, intp n) noexcept
     """Round n rows and their offsets, unless one has a pole or is not lifted."""
     cdef const float* vectors = sieve.vectors + start * sieve.m
     cdef double size = max(greatest_size(vectors, n * sieve.m), sieve.frame.floor)
-    cdef double base = _least_of_offsets(sieve, start, n)
+    cdef float base = INFINITY
+    cdef intp t
+    for t in range(n):
+        base = min(base, _least_offset(sieve, start + t))
     if size > 2 * sieve.frame.limit or base == -INFINITY:
         return False
     cdef float scale = row_steps(sieve.m) / size
     cdef double product_scale = <double>scale * probes.scale
     cdef int32_t* offsets = probes.row_offsets
-    cdef intp t
     round_rows(vectors, n * sieve.m, scale, probes.row_values)
     for t in range(n):  # rounding down, or to the greatest offset, keeps a sum a lower bound
-        offsets[t] = <int32_t>min((_least_offset(sieve, start + t) - base) * product_scale
+        offsets[t] = <int32_t>min((_least_offset(sieve, start + t) - <double>base) * product_scale
                                   + <double>LEAST_OFFSET, <double>GREATEST_OFFSET)
     probes.base, probes.product_scale = base, product_scale
     return True
-
-
-cdef inline float _least_of_offsets(Sieve sieve, intp start, intp n) noexcept nogil:
-    cdef float even = _least_offset(sieve, start + n - 1), odd = even  # two chains run abreast
-    cdef intp t
-    for t from start <= t < start + n - 1 by 2:
-        even, odd = min(even, _least_offset(sieve, t)), min(odd, _least_offset(sieve, t + 1))
-    return min(even, odd)
 
 
 cdef intp _try_int16(Sieve sieve, Probes* probes, intp lane, intp start,

@@ -20,7 +20,7 @@ __all__ = ["Indices", "Neighbors", "scan_all", "scan_block", "scan_rows"]
 
 # With fewer queries than this per thread, the threads share out the rows as well.
 _QUERIES_PER_THREAD = 16
-_ROWS_PER_PART = 4096
+_PART_NANOSECONDS = 100_000  # of measuring, which repays a thread and the merging of its lists
 
 
 def scan_rows(collector: Collector, queries: Any, rows: Any, divergence: Divergence) -> None:
@@ -48,7 +48,8 @@ def scan_block(
     """Each query's k nearest finite rows of a block, leaving out the row whose index is `own`."""
     (queries, rows), threads = alike(queries, block.data, divergence), max_threads()
     few = len(queries) < _QUERIES_PER_THREAD * threads and not isinstance(rows, SparseRows)
-    n_parts = max(1, min(threads, len(rows) // max(_ROWS_PER_PART, k))) if few else 1
+    work = len(queries) * rows.size * divergence.form.cost if few else 0
+    n_parts = max(1, min(threads, len(rows) // k, int(work / _PART_NANOSECONDS)))
     labels = None if own is None else own - block.start
     nearest = Nearest(divergence.form, queries, rows, k, query_labels=labels, n_parts=n_parts)
     scan_rows(nearest, queries, rows, divergence)

@@ -68,7 +68,8 @@ def default_leaf_size(form: Form, width: int) -> int:
     """Leaves that cost about as much to visit as to bound. A search may stop above them."""
     if not tree_wants_lift(form, width):
         return 32
-    return 128 if width < 16 else 256
+    pair = form.cost * width  # a bound costs a packet of these
+    return 128 if pair < 1.5 else 256 if pair < 4 else 512
 
 
 def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bool:

@@ -38,11 +38,11 @@ cdef class Tree:
     @staticmethod
     def fitted(nodes, rows, ids, intp columns, order=None):
         """The tree with these links and ranges, over a copy rows[order], or else `rows` itself."""
-        cdef Tree tree = Tree(nodes, np.empty((len(nodes), 2, rows.shape[1])),
-                              rows if order is None else np.empty_like(rows, shape=(
-                                  len(order), rows.shape[1])),
-                              ids if order is None else order if ids is None else ids[order],
-                              columns)
+        stored = rows
+        if order is not None:
+            stored = np.empty((len(order), rows.shape[1]), rows.dtype)
+            ids = order if ids is None else ids[order]
+        cdef Tree tree = Tree(nodes, np.empty((len(nodes), 2, rows.shape[1])), stored, ids, columns)
         _FitLeaves(tree, rows, order).run()
         cdef intp index
         for index in reversed(range(len(nodes))):

@@ -153,7 +153,7 @@ cdef class _Walk(Search):
             depth -= 1
             step = stack[depth]
             node = &self.tree.nodes[step.node]
-            step.lanes &= ~_at_home(&homes, node, group.count)
+            step.lanes &= ~_homed(&homes, node, group.count, False)
             lanes = self._reaching(group, step.node, step.lanes)
             if node.axis == COPIES and 0 < self.collector.wanted < node.size - FEW_COPIES:
                 self._break_ties(group, step.node, &lanes)
@@ -301,9 +301,9 @@ cdef class _Walk(Search):
     cdef int _visit_below(self, Group* group, const Homes* homes, const Node* node,
                           Lanes lanes) except -1 nogil:
         """Visit a node's rows in as few ranges as keep each lane out of its home."""
-        lanes &= ~_at_home(homes, node, group.count)
+        lanes &= ~_homed(homes, node, group.count, False)
         if node.left < 0 or not lanes or (
-                node.start >= 0 and not lanes & _home_below(homes, node, group.count)):
+                node.start >= 0 and not lanes & _homed(homes, node, group.count, True)):
             return self._visit(group, node, lanes)
         self._visit_below(group, homes, &self.tree.nodes[node.left], lanes)
         return self._visit_below(group, homes, &self.tree.nodes[node.right], lanes)
@@ -315,24 +315,16 @@ cdef class _Walk(Search):
         return self.sweep(group, node.start, node.start + node.size) if lanes else 0
 
 
-cdef inline Lanes _at_home(const Homes* homes, const Node* node, intp count) noexcept nogil:
-    """The lanes whose home is this node."""
+cdef inline Lanes _homed(const Homes* homes, const Node* node, intp count,
+                         bint or_below) noexcept nogil:
+    """The lanes whose home is this node, or with `or_below`, any node in its subtree."""
     cdef intp lane
     cdef Lanes lanes = 0
+    cdef vd start = splat(node.start), stop = splat(node.start + node.size), starts, stops
     for lane from 0 <= lane < count by LANES:
-        lanes |= <Lanes>bits(equal(load(homes.starts + lane), splat(node.start))
-                             & equal(load(homes.stops + lane),
-                                     splat(node.start + node.size))) << lane
-    return lanes
-
-
-cdef inline Lanes _home_below(const Homes* homes, const Node* node, intp count) noexcept nogil:
-    cdef intp lane
-    cdef Lanes lanes = 0
-    for lane from 0 <= lane < count by LANES:
-        lanes |= <Lanes>bits(at_most(splat(node.start), load(homes.starts + lane))
-                             & at_most(load(homes.stops + lane),
-                                       splat(node.start + node.size))) << lane
+        starts, stops = load(homes.starts + lane), load(homes.stops + lane)
+        lanes |= <Lanes>bits(at_most(start, starts) & at_most(stops, stop) if or_below
+                             else equal(start, starts) & equal(stops, stop)) << lane
     return lanes
 
 

@@ -18,7 +18,7 @@ from bregcore._kernels.doubled cimport (
     Doubled, less_product, number, plus, quotient, rounded, square_root, sum_as)
 from bregcore._kernels.elementary cimport log
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Offset
-from bregcore._kernels.parallel cimport Job, blocks_of
+from bregcore._kernels.parallel cimport Job, abandoned, blocks_of
 from bregcore._kernels.simd cimport (
     LANES, at_most, bits, equal, exponent, lane_of, less, load, mantissa, mask, splat, store_part,
     vabs, vd, vmax, vsqrt, where)
@@ -38,6 +38,7 @@ cdef double ASYMMETRY = 1e-5
 
 cdef enum:
     TASK_PRODUCTS = 1 << 16  # in a task that makes tables
+    LONG_SIDE = 64  # from here on, looking for Ctrl-C in each row costs nothing beside the row
 
 
 cdef struct Work:
@@ -67,6 +68,9 @@ cdef class LogDetForm(TabulatedForm):
         cdef vd values
         cdef mask plain
         for t from 0 <= t < count by LANES:
+            if _give_up(p):
+                store_part(out + t, splat(INFINITY), count - t)
+                continue
             _load(&x, t, count, d, work.x)
             _load(&y, t, count, d, work.y)
             values = vmax(_condition(&x, t, count, p), _condition(&y, t, count, p))
@@ -139,6 +143,11 @@ cdef inline intp _start(intp row) noexcept nogil:
     return row * (row + 1) // 2
 
 
+cdef inline bint _give_up(intp p) noexcept nogil:
+    """One large matrix can take seconds, so each O(p³) loop asks this as it goes."""
+    return p >= LONG_SIDE and abandoned()
+
+
 cdef inline intp _work_bytes(intp p) noexcept nogil:
     return (2 * (p * p + LANES) + 1) * sizeof(vd) + 3 * _start(p) * sizeof(Doubled)
 
@@ -199,6 +208,8 @@ cdef vd _generator(const Work* work) noexcept nogil:
             G[_start(i) + j] = Doubled(splat(0), splat(0))
     _solve(L, W, p)
     for k in range(p):  # −x⁻¹ = −WᵀW
+        if _give_up(p):
+            break
         for i in range(k + 1):
             _less_multiple(G + _start(i), W[_start(k) + i], W + _start(k), i + 1)
     for i in range(p):
@@ -242,6 +253,8 @@ cdef vd _logdet(const Work* work, number* A, number* B, double share) noexcept n
         return far
     # AAᵀ − BBᵀ = EAᵀ + BEᵀ gives E = A − B a column at a time, without cancellation.
     for j in range(p):
+        if _give_up(p):
+            break
         for i in range(j, p):
             a, b = _start(i), _start(j)
             rest = _less_dot(_entry(work, i, j, share, -share, A), E + a, A + b, j)
@@ -277,6 +290,8 @@ cdef void _cholesky(const Work* work, double of_x, double of_y, number* L) noexc
     cdef intp i, j
     cdef number rest
     for j in range(work.p):
+        if _give_up(work.p):
+            return
         for i in range(j, work.p):
             rest = _less_dot(_entry(work, i, j, of_x, of_y, L), L + _start(i), L + _start(j), j)
             L[_start(i) + j] = square_root(rest) if i == j else quotient(rest, L[_start(j) + j])
@@ -287,6 +302,8 @@ cdef void _solve(number* L, number* E, intp p) noexcept nogil:
     cdef intp i, k
     cdef number* row
     for i in range(p):
+        if _give_up(p):
+            return
         row = E + _start(i)
         for k in range(i):
             _less_multiple(row, L[_start(i) + k], E + _start(k), k + 1)

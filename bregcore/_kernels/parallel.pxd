@@ -6,7 +6,7 @@ cdef class Job:
     cdef intp n_tasks
     cdef double next_poll
     cdef bint stopped
-    cdef object memory
+    cdef object memory, interruption
     cdef char* scratch_start
     cdef intp scratch_bytes
 
@@ -18,6 +18,7 @@ cdef class Job:
 
 
 cpdef int max_threads() noexcept
+cdef bint abandoned() noexcept nogil
 
 
 cdef inline intp blocks_of(intp n, intp size) noexcept nogil:

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport (
-    PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock, PyThread_type_lock)
+    PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock, PyThread_tss_alloc,
+    PyThread_tss_create, PyThread_type_lock)
 from cython.parallel cimport parallel, threadid
-from openmp cimport omp_get_max_threads, omp_get_wtime
+from openmp cimport omp_get_max_threads, omp_get_thread_num, omp_get_wtime
 
 from bregcore._kernels.arrays cimport address, aligned
 
@@ -23,6 +24,8 @@ cdef extern from "omp.h":
 cdef extern from "pythread.h" nogil:
     bint acquire "PyThread_acquire_lock_timed" (
         PyThread_type_lock lock, long long microseconds, bint stop_on_signal)
+    void* PyThread_tss_get(Py_tss_t* key)
+    int PyThread_tss_set(Py_tss_t* key, void* value)
 
 cdef extern from * nogil:
     intp fetch_and_add "__sync_fetch_and_add" (intp* counter, intp amount)
@@ -36,7 +39,11 @@ cdef double SECONDS_AWAKE = 0.0003
 
 cdef struct Queue:
     intp n_taken, n_done
-    PyThread_type_lock unfinished  # held until the last task is done
+    PyThread_type_lock unfinished  # held until the last task is done; NULL for one thread
+
+cdef Py_tss_t* running = PyThread_tss_alloc()  # each thread's current job
+if not running or PyThread_tss_create(running):
+    raise MemoryError()
 
 
 def _cpu_quota():
@@ -85,28 +92,16 @@ cdef class Job:
         return 0
 
     cdef int run(self) except -1:
-        cdef intp index
-        cdef Queue queue
-        self.stopped = False
+        cdef Queue alone = Queue(0, 0, NULL)
+        self.stopped, self.interruption = False, None
         self.next_poll = omp_get_wtime() + SECONDS_PER_POLL
         if self.n_threads == 1:
             with nogil:
-                for index in range(self.n_tasks):
-                    if index:
-                        self.poll(0)
-                    self.task(index, 0)
-            return 0
-        queue = Queue(0, 0, PyThread_allocate_lock())
-        if not queue.unfinished:
-            raise MemoryError()
-        try:
-            acquire(queue.unfinished, 0, False)
-            with nogil, parallel(num_threads=self.n_threads):
-                _work(self, threadid(), &queue)
-        finally:
-            acquire(queue.unfinished, 0, False)  # whether or not it was held, it is freed unheld
-            PyThread_release_lock(queue.unfinished)
-            PyThread_free_lock(queue.unfinished)
+                _work(self, 0, &alone)
+        else:
+            _work_together(self)
+        if self.interruption is not None:
+            raise self.interruption
         return 0
 
     cdef int task(self, intp index, int thread) except -1 nogil:
@@ -126,18 +121,52 @@ cdef class Job:
         return self.stopped
 
 
+cdef bint abandoned() noexcept nogil:
+    """`poll`, for code that has no job at hand and cannot raise, such as one long direct form.
+
+    Once it is true, the job will raise, so the caller may leave its results unfinished.
+    """
+    cdef void* job = PyThread_tss_get(running)
+    if not job:
+        return False
+    if omp_get_thread_num() == 0 and omp_get_wtime() > (<Job>job).next_poll:
+        with gil:
+            try:
+                (<Job>job).poll(0)
+            except BaseException as error:
+                (<Job>job).stopped, (<Job>job).interruption = True, error
+    return (<Job>job).stopped
+
+
+cdef int _work_together(Job job) except -1:
+    cdef Queue queue = Queue(0, 0, PyThread_allocate_lock())
+    if not queue.unfinished:
+        raise MemoryError()
+    try:
+        acquire(queue.unfinished, 0, False)
+        with nogil, parallel(num_threads=job.n_threads):
+            _work(job, threadid(), &queue)
+    finally:
+        acquire(queue.unfinished, 0, False)  # whether or not it was held, it is freed unheld
+        PyThread_release_lock(queue.unfinished)
+        PyThread_free_lock(queue.unfinished)
+    return 0
+
+
 cdef int _work(Job job, int thread, Queue* queue) except -1 nogil:
     """Take tasks until none is left. Only thread 0 can hear Ctrl-C, so it stays to the end."""
     cdef intp index
     cdef double since
     cdef bint failed = True
+    cdef void* outer = PyThread_tss_get(running)  # a user's generator may run a job of its own
+    PyThread_tss_set(running, <void*>job)
     try:
         while not job.poll(thread):
             index = fetch_and_add(&queue.n_taken, 1)
             if index >= job.n_tasks:
                 break
             job.task(index, thread)
-            if fetch_and_add(&queue.n_done, 1) == job.n_tasks - 1:
+            if fetch_and_add(&queue.n_done, 1) == job.n_tasks - 1 and queue.unfinished:
                 PyThread_release_lock(queue.unfinished)
         since = omp_get_wtime()
         while thread == 0 and fetch_and_add(&queue.n_done, 0) < job.n_tasks and not job.poll(0):
@@ -145,6 +174,7 @@ cdef int _work(Job job, int thread, Queue* queue) except -1 nogil:
                 acquire(queue.unfinished, <long long>(1e6 * SECONDS_PER_POLL), False)
         failed = False
     finally:
+        PyThread_tss_set(running, outer)
         if failed:
             job.stopped = True
     return 0

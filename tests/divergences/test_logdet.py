@@ -124,3 +124,9 @@ def test_refusals(metric, bad):
         bc.cdist([np.eye(2)], [np.eye(2), bad], metric)
     with pytest.raises(ValueError, match="square matrices"):
         bc.cdist(np.ones((2, 3)), np.ones((2, 3)), metric)
+
+
+def test_ctrl_c_is_heard_inside_one_large_matrix(assert_interruptible):
+    X = np.eye(1200)[None] + 0.5
+    assert_interruptible(lambda: bc.paired(X, 2 * X, "logdet"))
+    assert bc.paired([[[2.0]]], [[[1.0]]], "logdet")[0] == pytest.approx(1 - np.log(2))

@@ -1,13 +1,13 @@
 """Reading CSV and its relatives, a batch of lines at a time. `layout` says what is where.
 
-NumPy reads the batches that are plain. The csv module, which is slower, splits the first batch for
-`layout`, and any that NumPy refuses, so as to read it or to say what is wrong.
+NumPy reads the batches that are plain. The csv module, which is slower, splits the first rows for
+`layout`, and any batch that NumPy refuses, so as to read it or to say what is wrong.
 """
 
 import csv
 import re
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, filterfalse, islice
 from typing import IO, Any
 
 import numpy as np
@@ -23,28 +23,23 @@ Rows = tuple[NDArray[np.intp], NDArray[np.float64], list[str]]  # their lines, n
 _SEPARATORS = "\t;,| "
 # The separator is judged on the starts of the first lines, which reach past any title.
 _OPENING_LINES, _OPENING_CHARACTERS = 30, 2000
-_BATCH_CHARACTERS = 1 << 17  # and the opening's lines more. The first batch decides the layout
+# The layout is judged on the first rows, until there are this many of them and of their cells.
+_HEAD_ROWS, _HEAD_CELLS = 10, 50_000
+_BATCH_CHARACTERS = 1 << 17  # a batch's strings stay in the cache
 _SLOW_CHARACTERS = 50_000_000  # about a second of reading
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?")
 
 
 def read_delimited(text: IO[str], size: int, source: str, reading: Reading) -> Table:
     """The table in a text of about `size` characters."""
-    batches = _batches(text, reading.skip)
-    first, lines = next(batches, (1, []))
-    separator = reading.separator or max(_SEPARATORS, key=lambda s: _count_numbers(lines, s))
-    if not (head := list(_records(lines, first, separator))):
-        raise ValueError("it has no rows.")
-    layout = find_layout(head, separator, reading)
-
-    parts, below_header = [], (layout.first_line, lines[layout.first_line - first :])
+    layout, parts = _judge_layout(text, reading), []
     with progress(size, "reading", worthwhile=size > _SLOW_CHARACTERS) as bar:
-        for first, lines in chain([below_header], batches):
+        for first, lines in _batches(text, layout.first_line):
             try:
                 parts.append(_read_plain(lines, first, layout))
             except ValueError:
                 parts.append(_read_by_cell(lines, first, layout))
-            bar.advance(_BATCH_CHARACTERS + _OPENING_LINES * len(lines[-1]))
+            bar.advance(max(_BATCH_CHARACTERS, len(lines[-1])))
 
     rows, numbers, names = zip(*parts, strict=True)
     table = Table(
@@ -61,10 +56,37 @@ def read_delimited(text: IO[str], size: int, source: str, reading: Reading) -> T
     return table
 
 
-def _batches(text: IO[str], skip: int) -> Iterator[tuple[int, list[str]]]:
-    """Runs of lines that end outside any quotes, each with the number of its first."""
-    first = 1 + sum(1 for _ in islice(text, skip))
-    while lines := [*text.readlines(_BATCH_CHARACTERS), *islice(text, _OPENING_LINES)]:
+def _judge_layout(text: IO[str], reading: Reading) -> Layout:
+    filled = filterfalse(str.isspace, islice(text, reading.skip, None))
+    opening = [line[:_OPENING_CHARACTERS] for line in islice(filled, _OPENING_LINES)]
+    separator = reading.separator or max(_SEPARATORS, key=lambda s: _count_numbers(opening, s))
+    text.seek(0)
+    records = _records(islice(text, reading.skip, None), reading.skip + 1, separator)
+    head, n_cells = [], 0
+    for record in records:
+        head.append(record)
+        n_cells += len(record[1])
+        if n_cells >= _HEAD_CELLS and len(head) >= _HEAD_ROWS:
+            break
+    if not head:
+        raise ValueError("it has no rows.")
+    layout = find_layout(head, separator, reading)
+
+    # A column that is empty so far is judged by its first cell, however late that comes.
+    empty, late = set(layout.empty), []
+    while empty and (row := next(records, None)):
+        if found := {j for j in empty if any(row[1][j : j + 1])}:
+            late.append(row)
+            empty -= found
+    return find_layout(head + late, separator, reading) if late else layout
+
+
+def _batches(text: IO[str], first: int) -> Iterator[tuple[int, list[str]]]:
+    """Runs of lines from this one on that end outside any quotes, each with its first's number."""
+    text.seek(0)
+    for _ in range(first - 1):
+        text.readline()
+    while lines := text.readlines(_BATCH_CHARACTERS):
         quotes = "".join(lines).count('"')
         while quotes % 2 and (line := text.readline()):
             lines.append(line)
@@ -74,13 +96,12 @@ def _batches(text: IO[str], skip: int) -> Iterator[tuple[int, list[str]]]:
 
 
 def _count_numbers(lines: list[str], separator: str) -> int:
-    starts = ([line[:_OPENING_CHARACTERS]] for line in lines if not line.isspace())
-    rows = (next(csv.reader(start, delimiter=separator, skipinitialspace=True)) for start in starts)
-    cells = chain.from_iterable(islice(rows, _OPENING_LINES))
+    rows = (csv.reader([line], delimiter=separator, skipinitialspace=True) for line in lines)
+    cells = chain.from_iterable(map(next, rows))
     return sum(bool(NUMERIC.fullmatch(cell.strip())) for cell in cells)
 
 
-def _records(lines: list[str], first: int, separator: str) -> Iterator[Record]:
+def _records(lines: Iterable[str], first: int, separator: str) -> Iterator[Record]:
     """The rows that are not empty, each with the line on which it starts."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = first
@@ -90,7 +111,7 @@ def _records(lines: list[str], first: int, separator: str) -> Iterator[Record]:
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                yield Record(line, cells)
+                yield line, cells
             line = first + reader.line_num
     except csv.Error as error:
         raise ValueError(f"line {line} cannot be split: {error}. Check its quotes.") from None
@@ -156,10 +177,7 @@ def _comma_float(cell: str) -> float:
 
 
 def _not_a_number(line: int, cells: list[str], j: int, layout: Layout) -> ValueError:
-    cell, where = (
-        cells[j],
-        f"line {line}, {column_name(j + 1, layout.titles[j] if layout.titles else None)}",
-    )
+    cell, where = cells[j], f"line {line}, {column_name(j, layout.titles)}"
     way_out = "Correct it, or set that column aside with --names or --columns."
     if len(filled := [text for text in cells if text]) == 1 < layout.width - 1:
         return ValueError(

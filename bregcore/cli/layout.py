@@ -8,8 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise, zip_longest
-from typing import NamedTuple
+from itertools import chain, islice, pairwise, zip_longest
 
 from bregcore.cli.console import counted, listed
 from bregcore.cli.table import Reading, choose_columns, column_name, folded
@@ -23,13 +22,8 @@ _MISSING = re.compile(r"\W*|[-+]?(nan|inf|infinity)|#?n/?a|null|none|#.*[!?]", r
 _LABEL_TITLE = re.compile(r"(.*[ _.])?id|index|name|sample|label|class|target|unnamed: 0")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d*)?|(\.\d{3})+)")
 
-
 Cells = Sequence[str]
-
-
-class Record(NamedTuple):
-    line: int
-    cells: list[str]  # stripped, with no empty ones at the end
+Record = tuple[int, list[str]]  # a line, and its stripped cells with no empty ones at the end
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,7 @@ class Layout:
     titles: list[str]  # of every column; empty if there is no header
     numbers: list[int]
     names: int | None
+    empty: list[int]  # the columns that hold nothing in the rows that were judged
     decimal_comma: bool
     remarks: list[str]
 
@@ -49,48 +44,49 @@ def find_layout(head: list[Record], separator: str, reading: Reading) -> Layout:
     width = max(lengths, key=lambda length: (lengths[length], length))
 
     start = 0
-    while width > 1 and start < len(head) - 1 and _is_title(head[start].cells):
+    while width > 1 and start < len(head) - 1 and _is_title(head[start][1]):
         start += 1
     remarks = [f"skipped the title on line {line}" for line, _ in head[:start]]
 
-    first, rest = head[start], head[start + 1 :]
+    (line, first), rest = head[start], head[start + 1 :]
     titles, below = [], _columns(rest, width)
-    if _is_header(first, below) if reading.header is None else reading.header:
-        titles = _titles(first.cells, below, separator)
+    if _is_header(line, first, below) if reading.header is None else reading.header:
+        titles = _titles(first, below, separator)
         if titles[0] == "#" and separator == " " and reading.header is None:
             raise ValueError(
-                f"line {first.line} may be a comment, or titles of which '#' is the first. Pass "
-                f"--skip {first.line} or --header."
+                f"line {line} may be a comment, or titles of which '#' is the first. Pass "
+                f"--skip {line} or --header."
             )
-        remarks.append(f"header on line {first.line}")
+        remarks.append(f"header on line {line}")
         start += 1
-    if len(titles or first.cells) < width and (titles or not _has_number(first.cells)):
-        line = next(line for line, cells in rest if len(cells) == width)
+    if len(titles or first) < width and (titles or not _has_number(first)):
+        full = next(line for line, cells in rest if len(cells) == width)
         raise ValueError(
-            f"line {first.line} has {counted(len(first.cells), 'cell')}, but line {line} has "
-            f"{width}. If the table starts there, pass --skip {line - 1}; if numbers have "
-            "commas in them, put them in quotes."
+            f"line {line} has {counted(len(first), 'cell')}, but line {full} has {width}. If the "
+            f"table starts there, pass --skip {full - 1}; if numbers have commas in them, put "
+            "them in quotes."
         )
     body, width = head[start:], max(width, len(titles))
     if not body:
-        raise ValueError(f"there are no rows below the header on line {first.line}.")
+        raise ValueError(f"there are no rows below the header on line {line}.")
 
-    columns = _columns(body, width)
-    numbers, names, left_out = _roles(columns, titles, reading)
+    line, first = body[0]
+    columns = below if titles and len(below) == width else _columns(body, width)
+    empty = [j for j in range(width) if not any(columns[j])]
+    numbers, names, left_out = _roles(columns, empty, titles, reading)
     if not numbers:
         raise ValueError(
-            f"found no column of numbers: line {body[0].line} is {listed(body[0].cells)[:80]!r}. "
+            f"found no column of numbers: line {line} is {listed(first)[:80]!r}. "
             "See --separator and --columns."
         )
-    called = [column_name(j + 1, titles[j] if titles else None) for j in range(width)]
     if names is not None:
-        remarks.append(f"names from {called[names]}")
+        remarks.append(f"names from {column_name(names, titles)}")
     if left_out:
-        remarks.append(f"left out {listed([called[j] for j in left_out])}")
-    cells = [cell for j in numbers for cell in columns[j]]
+        remarks.append(f"left out {listed([column_name(j, titles) for j in left_out])}")
+    cells = list(chain.from_iterable(columns[j] for j in numbers))
     if decimal_comma := (reading.decimal or _decimal_mark(cells, body, separator)) == "comma":
         remarks.append("decimal commas")
-    return Layout(separator, body[0].line, width, titles, numbers, names, decimal_comma, remarks)
+    return Layout(separator, line, width, titles, numbers, names, empty, decimal_comma, remarks)
 
 
 def _columns(records: list[Record], width: int) -> list[Cells]:
@@ -111,19 +107,19 @@ def _is_title(cells: list[str]) -> bool:
     return len(cells) == 1 and not _has_number(cells)
 
 
-def _is_header(first: Record, below: list[Cells]) -> bool:
+def _is_header(line: int, first: list[str], below: list[Cells]) -> bool:
     """Whether the first row has words where the columns below it have numbers."""
     numeric, width = [j for j, column in enumerate(below) if _has_number(column)], len(below)
     if not numeric:
-        return _is_text(first.cells)
-    above = [first.cells[j] for j in numeric if j < len(first.cells)]
-    unnamed_frame = width > 2 and first.cells == ["", *_positions(width - 1)]  # as pandas writes it
+        return _is_text(first)
+    above = [first[j] for j in numeric if j < len(first)]
+    unnamed_frame = width > 2 and first == ["", *_positions(width - 1)]  # as pandas writes it
     if _is_text(above) or unnamed_frame:
         return True
-    titles_the_names = 0 not in numeric and _LABEL_TITLE.fullmatch(folded(first.cells[0]))
+    titles_the_names = 0 not in numeric and _LABEL_TITLE.fullmatch(folded(first[0]))
     if titles_the_names or _may_be_numbered(above, [below[j] for j in numeric]):
         raise ValueError(
-            f"line {first.line} ({listed(first.cells)}) may be the titles of the columns or a row "
+            f"line {line} ({listed(first)}) may be the titles of the columns or a row "
             "of data. Pass --header or --no-header."
         )
     return False
@@ -155,7 +151,7 @@ def _titles(cells: list[str], below: list[Cells], separator: str) -> list[str]:
 
 
 def _roles(
-    columns: list[Cells], titles: list[str], reading: Reading
+    columns: list[Cells], empty: list[int], titles: list[str], reading: Reading
 ) -> tuple[list[int], int | None, list[int]]:
     """The columns of numbers, the column of names, and those that were left out unasked."""
     width = len(columns)
@@ -166,13 +162,13 @@ def _roles(
         if _LABEL_TITLE.fullmatch(title) or (j == 0 and title in ("", "#"))
     ]
     labels = sorted({*text, *titled})
-    filled = [j for j in range(width) if any(columns[j]) or (titles and titles[j])]
+    blank = [j for j in empty if not (titles and titles[j])]
 
-    numbers = [j for j in filled if j not in labels]
+    numbers = sorted(set(range(width)).difference(labels, blank))
     if reading.columns is not None:
         numbers = choose_columns(reading.columns, "--columns", width, titles)
     if reading.names is None:
-        names = next((j for j in labels if j not in numbers and any(columns[j])), None)
+        names = next((j for j in labels if j not in numbers and j not in empty), None)
     else:
         names, *more = choose_columns(reading.names, "--names", width, titles)
         if more:
@@ -184,7 +180,8 @@ def _roles(
 
 def _decimal_mark(cells: Cells, body: list[Record], separator: str) -> str:
     """Point or comma. A mark that only ever stands where one for thousands would is in doubt."""
-    marked = with_commas = [cell for cell in cells if "," in cell and NUMERIC.fullmatch(cell)]
+    suspects = cells if "," in "".join(cells) else []  # one search is quicker than many
+    marked = with_commas = [cell for cell in suspects if "," in cell and NUMERIC.fullmatch(cell)]
     # Points part thousands only in the regions that avoid commas between cells. A table that is
     # merely rounded to three places has no bare whole numbers.
     if not with_commas and separator != "," and any(map(str.isdecimal, cells)):

@@ -55,8 +55,7 @@ class Table:
     def place(self, row: int, column: int | None = None) -> str:
         where = f"{self.row_word} {self.rows[row]}"
         if column is not None:
-            title = self.titles[column] if self.titles else None
-            where += ", " + column_name(self.columns[column], title)
+            where += ", " + column_name(column, self.titles, self.columns[column])
         return f"{where} of {self.source}"
 
     def describe(self) -> str:
@@ -99,8 +98,9 @@ def located(**tables: Table) -> Iterator[None]:
         raise ValueError(message) from error
 
 
-def column_name(number: int, title: str | None) -> str:
-    return f"column {number} ({title})" if title else f"column {number}"
+def column_name(j: int, titles: list[str] | None, number: int | None = None) -> str:
+    """The column with the j-th title. Its `number` in the file is j + 1 unless it is given."""
+    return f"column {number or j + 1}" + (f" ({titles[j]})" if titles and titles[j] else "")
 
 
 def folded(title: str) -> str:

@@ -131,7 +131,8 @@ REFUSED = {
     CLEAN + "Source: a survey\n": "line 6 holds only 'Source: a survey'",
     "a,b\n1,2\n1" + " " * 50_000 + "words,3\n": "line 3, column 1 (a)",
     "x,y\nred,green\n": "no column of numbers",
-    CLEAN.encode("latin-1"): "is not UTF-8 text, near 'a,gamma\\nZo",
+    CLEAN.encode("latin-1"): "line 2 is not UTF-8 text",
+    b"a,b\r" + b"1,2\r" * 40_000 + b"\xe9,3\r": "line 40002 is not UTF-8 text",
     CLEAN.encode("utf-16"): "is not UTF-8",
     "# readings\n1 2\n3 4\n": "line 1 may be a comment",
     # A first row that may be data is never taken for a header, nor the other way round.
@@ -210,6 +211,31 @@ def test_a_long_file_keeps_its_digits_and_its_line_numbers(command, rng):
     assert command.json("ball rows.csv")["center"] == command.json("ball rows.npy")["center"]
     command.save(text + "\n1,x,3\n")
     assert "line 18003, column 2 (b)" in command.refusal("ball rows.csv")
+
+
+@pytest.mark.parametrize("separator", ",; ")
+@pytest.mark.parametrize("n_rows", [1, 2])
+def test_lines_longer_than_a_batch(command, rng, separator, n_rows):
+    rows = rng.random((n_rows, 8000))
+    frame = pd.DataFrame(rows).add_prefix("a_rather_long_title_")
+    command.save("\n" * 200_000 + frame.to_csv(sep=separator, index=False))
+    assert_reads(command.json("distances rows.csv"), rows)
+
+
+def test_what_first_appears_late_in_a_file(command):
+    wide = "1234567890123456;2\n"
+    command.save(wide * 9000 + "0,5;2\n")
+    assert command.json("ball rows.csv --rows")["distance"][-1] > 6e14
+    assert "decimal commas" in command.err
+    command.save("1;2\n" * 30_000 + "0,5;2\n")
+    assert "line 30001, column 1: '0,5' is not a number" in command.refusal("ball rows.csv")
+    command.save("1,2\n" * 30_000 + ",2\n")
+    assert "line 30001, column 1 is empty" in command.refusal("ball rows.csv")
+    for header in ("", "who,a,b\n", "name,a,b\n"):
+        command.save(header + ",1,2\n" * 20_000 + "bob,3,4\n")
+        assert command.json("ball rows.csv --rows")["name"][-2:] == ["", "bob"]
+    command.save("1,,2\n" * 20_000 + "3,4,5\n")
+    assert "line 1, column 2 is empty" in command.refusal("ball rows.csv")
 
 
 def test_a_batch_does_not_end_inside_quotes(command):

@@ -25,6 +25,9 @@ _SHORTEST_STEP, _MOST_STEPS = 1e-6, 50
 _AGREED, _ATTEMPTS = 1e-3, 6
 # Starts are the best of this many guesses, so that six two-way branches can all be guessed right.
 _GUESSES = 64
+# With an effort of e, there are e times the starts from e² times the guesses. A row whose
+# mismatch stays above `_MISSED` gets one more effort for every three surfaces in the network.
+_EFFORTS, _MISSED = (1, 3, 8), 0.1
 # A query further off than this pulls as if it were here, so that no square overflows.
 _FURTHEST = 1e50
 # Keeps a step finite along directions that change nothing known.
@@ -47,36 +50,42 @@ class Completion:
             surface.n_blended * surface.axes[0].size for surface in surfaces
         )
 
-    def __call__(self, P: Array) -> Array:
-        """For each row of P, the point of the surfaces that best matches it where it is not NaN."""
-        result = np.empty_like(P)
+    def __call__(self, P: Array) -> tuple[Array, Array]:
+        """For each row of P, the point of the surfaces that best matches it where it is not NaN.
+
+        Also how far that is from a match, or 0 if the surfaces' own error can explain it.
+        """
+        states, least = np.zeros((len(P), len(self._copies))), np.full(len(P), np.inf)
         with single_threaded_blas():
-            for block in blocks(len(P), self._values_per_row // 4):
-                result[block] = self._mean_of_copies(self._solve(P[block]))
-        return result
+            for effort in _EFFORTS[: 1 + len(self._surfaces) // 3]:
+                missed = np.flatnonzero(least > _MISSED)
+                for block in blocks(len(missed), self._values_per_row * effort**2 // 4):
+                    self._improve(P, missed[block], effort, states, least)
+        return self._mean_of_copies(states), np.where(least > _MISSED, least * self._unit, 0)
 
-    def _solve(self, P: Array) -> Array:
-        starts, targets = self._starts(P), P[:, self._copies]
-        best, least = starts[:, 0].copy(), np.full(len(P), np.inf)
-        rows = np.arange(len(P))
-        for attempt in range(starts.shape[1]):
-            state = self._descend(starts[rows, attempt], targets[rows])
-            mismatch = np.linalg.norm(self._mismatch(state, targets[rows]), axis=1)
-            better = mismatch < least[rows] - _AGREED
-            best[rows[better]], least[rows[better]] = state[better], mismatch[better]
-            if not (rows := rows[least[rows] > _AGREED]).size:
-                break
-        return best
+    def _improve(self, P: Array, rows: Indices, effort: int, best: Array, least: Array) -> None:
+        """Update these rows' best states and least mismatches, from `effort` starts at a time."""
+        starts = self._starts(P[rows], effort)
+        while starts.size:
+            targets = P[rows][:, self._copies].repeat(effort, axis=0)
+            states = self._descend(starts[:, :effort].reshape(targets.shape), targets)
+            mismatches = np.linalg.norm(self._mismatch(states, targets), axis=1)
+            chosen = mismatches.reshape(-1, effort).argmin(axis=1) + effort * np.arange(len(rows))
+            better = mismatches[chosen] < least[rows] - _AGREED
+            best[rows[better]] = states[chosen[better]]
+            least[rows[better]] = mismatches[chosen[better]]
+            going = least[rows] > _AGREED
+            rows, starts = rows[going], starts[going, effort:]
 
-    def _starts(self, P: Array) -> Array:
-        """States made of patch centres, the most promising first, in shape (m, attempts, places).
+    def _starts(self, P: Array, effort: int) -> Array:
+        """States made of patch centres, the most promising first, in shape (m, starts, places).
 
         Each lies on one branch of each surface, and a descent stays on the branch it starts on.
         """
         patterns, which = np.unique(~np.isnan(P), axis=0, return_inverse=True)
         # With everything known there are no branches to choose among.
-        n_starts = 1 if patterns.all() else _ATTEMPTS
-        n_guesses = n_starts if len(self._surfaces) == 1 else _GUESSES
+        n_starts = effort * (1 if patterns.all() else _ATTEMPTS)
+        n_guesses = n_starts if len(self._surfaces) == 1 else _GUESSES * effort**2
         starts = np.empty((len(P), n_starts, len(self._copies)))
         for index, known in enumerate(patterns):
             rows = np.flatnonzero(which.ravel() == index)
@@ -98,7 +107,7 @@ class Completion:
             surface, columns = self._surfaces[s], self._columns[s]
             given = known[columns]
             if len(waiting) == len(self._surfaces):  # a row's guesses are still all the same
-                near = surface.nearest(given, P[:, columns[given]], n_guesses)
+                near = surface.nearest(given, P[:, columns[given]], min(n_guesses, _GUESSES))
                 chosen = near[:, np.arange(n_guesses) % near.shape[1]].ravel()
             else:
                 near = surface.nearest(given, values[:, columns[given]], _ATTEMPTS)

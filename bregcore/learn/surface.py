@@ -1,5 +1,6 @@
 """Surfaces learned from samples, alone and in networks."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
@@ -73,7 +74,7 @@ class Surface:
 
         Coordinates that are NaN do not count toward the distance.
         """
-        return _match(self._completion, P, [list(range(self.n_columns))], keep_known=False)
+        return _match(self._completion, P, [list(range(self.n_columns))], keep_known=False)[0]
 
     def complete(self, P: ArrayLike) -> Array:
         """P, with each NaN filled in from the point of the surface that best matches the rest.
@@ -82,7 +83,7 @@ class Surface:
         several points match, it is one of them. If none does, it is the nearest in the known
         coordinates, the least-squares inverse; `nearest` returns all of that point.
         """
-        return _match(self._completion, P, [list(range(self.n_columns))], keep_known=True)
+        return _match(self._completion, P, [list(range(self.n_columns))], keep_known=True)[0]
 
     def __repr__(self) -> str:
         return f"<Surface of dimension {self.dim} in {self.n_columns} columns>"
@@ -109,7 +110,7 @@ class ConstraintNetwork:
     Notes
     -----
     Values are passed from surface to surface to make 64 guesses, and the best few are refined on
-    all surfaces together. That search is local: with many branches in a row it may miss an answer.
+    all surfaces together. In a large network, a row that is still unsolved gets up to 4,096.
     A step costs a query of each surface, and the cube of their total dimension.
 
     Examples
@@ -149,10 +150,21 @@ class ConstraintNetwork:
     def complete(self, P: ArrayLike) -> Array:
         """P, with each NaN filled in so that the row lies on every surface.
 
-        If several rows do, it is one of them. If none does, it has the least sum of squared
-        distances from the surfaces.
+        If several rows do, it is one of them. If the search finds none, it has the least sum of
+        squared distances from the surfaces that was found, and a RuntimeWarning names it.
         """
-        return _match(self._completion, P, self._parts, keep_known=True)
+        completed, misses = _match(self._completion, P, self._parts, keep_known=True)
+        # A lone surface's nearest patches are found exactly, so its least squares are the least.
+        if len(self.surfaces) > 1 and (missed := np.flatnonzero(misses)).size:
+            warnings.warn(
+                f"{missed.size} of P's {misses.size} rows are not on every surface: "
+                f"rows {missed[:10].tolist()}{' and more' * (missed.size > 10)}, by up to "
+                f"{misses.max():.2g}. Their known values conflict, or leave too many branches to "
+                "search. They have the least squared distances that were found.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return completed
 
     def __repr__(self) -> str:
         return f"<ConstraintNetwork over the groups {self.groups}>"
@@ -179,7 +191,7 @@ def _as_constraint(
 
 def _match(
     completion: Completion, P: ArrayLike, parts: list[list[int]], *, keep_known: bool
-) -> Array:
+) -> tuple[Array, Array]:
     """Check P, one row or many, and solve it. Each part's columns must hold a known value."""
     array = real_array(P, "P")
     rows = array[None] if array.ndim == 1 else array
@@ -193,10 +205,9 @@ def _match(
                 f"P[{blank.argmax()}] has nothing known{where}. Give at least one value that is "
                 "not NaN."
             )
-    result: Array = rows.astype(np.float64)
-    if keep_known:
-        partial = unknown.any(axis=1)
-        result[unknown] = completion(result[partial])[unknown[partial]]
-    else:
-        result = completion(result)
-    return result.reshape(array.shape)
+    result, misses = rows.astype(np.float64), np.zeros(len(rows))
+    wanted = unknown | (not keep_known)
+    solved = wanted.any(axis=1)
+    points, misses[solved] = completion(result[solved])
+    result[wanted] = points[wanted[solved]]
+    return result.reshape(array.shape), misses

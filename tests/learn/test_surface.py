@@ -1,4 +1,6 @@
+import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -163,7 +165,26 @@ def test_a_later_constraint_picks_the_branch_of_an_earlier_one(rng):
 def test_constraints_in_conflict_meet_in_least_squares():
     x = np.linspace(0, 1, 100)
     network = ConstraintNetwork([([0, 1], np.c_[x, x]), ([1, 2], np.c_[x, x])])
-    assert_allclose(network.complete([0.3, nan, 0.5]), [0.3, 0.4, 0.5], atol=1e-6)
+    with pytest.warns(RuntimeWarning, match=r"not on every surface: rows \[1\]"):
+        found = network.complete([[0.3, nan, 0.3], [0.3, nan, 0.5]])
+    assert_allclose(found, [[0.3, 0.3, 0.3], [0.3, 0.4, 0.5]], atol=1e-6)
+
+
+def test_a_network_with_many_branches_solves_a_row_or_names_it(rng, recwarn):
+    """The signs of six square roots are told only by their sum."""
+    x, (a, b) = np.linspace(-1, 1, 1000), rng.uniform([-6, -1.2], [6, 1.2], (3000, 2)).T
+    square, total = Surface(np.c_[x, x**2], 1), Surface(np.c_[a, b, a + b], 2)
+    network = ConstraintNetwork(
+        [([i, 6 + i], square) for i in range(6)]
+        + [([10 + i if i > 1 else 0, i, 11 + i], total) for i in range(1, 6)]
+    )
+    roots = rng.uniform(0.3, 0.9, (12, 6)) * rng.choice([-1, 1], (12, 6))
+    found = network.complete(np.c_[nan * roots, roots**2, nan * roots[:, :4], roots.sum(axis=1)])
+    errors = np.c_[found[:, :6] ** 2 - roots**2, (found[:, :6] - roots).sum(axis=1)]
+    wrong = np.flatnonzero(np.abs(errors).max(axis=1) > 0.02)
+    named = [json.loads(re.search(r"\[.*\]", str(w.message))[0]) for w in recwarn] or [[]]
+    assert set(wrong) <= set(named[0])
+    assert len(named[0]) <= 2
 
 
 def test_noise_in_many_columns_is_not_taken_for_a_curve(rng):

@@ -1,13 +1,14 @@
 """Locating many queries in a Delaunay triangulation, and blending values.
 
 A task is a fixed run of the queries. Each walks through the mesh, if there is one; see mesh.pyx.
-One that the mesh cannot answer pivots among the rows themselves; see pivot.pyx.
+One that the mesh cannot answer pivots among the rows themselves; see pivot.pyx. A single
+column needs neither: its simplices are the intervals between its sorted values.
 """
 
 import numpy as np
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport isnan
+from libc.math cimport fabs, isnan
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
@@ -30,6 +31,7 @@ cdef enum:
     N_TASKS = 64
     FEWEST_MESH_QUERIES = 256  # in a task: enough to hide its start
     MOST_QUERIES = 1 << 15
+    LINE_QUERIES = 1024
 
 
 cdef struct Place:
@@ -38,40 +40,12 @@ cdef struct Place:
     Simplex simplex
 
 
-def interpolate(Cloud cloud not None, Mesh mesh, queries, order, noise, bint project, values, fill):
-    """Each query's blend of `values`, which go by the tree's ids, or else `fill`.
+cdef class Locator(Pivoting):
+    """One use of a run of queries. One with NaN is outside, and rows go by their ids."""
 
-    A query with NaN is outside. If `fill` is complex, so is each pair of the values' columns.
-    """
-    cdef _Locate job = _Locate(cloud, mesh, queries, order, noise, project)
-    cdef int lane
-    job.values, job.n_values = doubles(values), values.shape[1]
-    for lane in range(LANES):
-        job.fill[lane] = fill.imag if lane % 2 and isinstance(fill, complex) else fill.real
-    out = np.empty((len(queries), job.n_values))
-    job.out = doubles(out)
-    job.launch()
-    return out
-
-
-def locate(Cloud cloud not None, Mesh mesh, queries, order, noise, bint project):
-    """Each query's vertices as ids, its weights, and whether it is inside the hull.
-
-    Unused places have −1 and 0, as have all of a query outside, unless projecting.
-    """
-    cdef _Locate job = _Locate(cloud, mesh, queries, order, noise, project)
-    vertices = np.full((len(queries), job.width + 1), -1, np.int64)
-    weights, inside = np.zeros(vertices.shape), np.zeros(len(queries), bool)
-    job.vertices, job.out, job.inside = indices(vertices), doubles(weights), <char*>address(inside)
-    job.launch()
-    return vertices, weights, inside
-
-
-cdef class _Locate(Pivoting):
-    cdef Mesh mesh
     cdef const double* queries
-    cdef const intp* order
     cdef const double* noise
+    cdef const intp* ids
     cdef bint project
     cdef intp n_queries, task_size, n_values
     cdef const double* values
@@ -79,11 +53,96 @@ cdef class _Locate(Pivoting):
     cdef double* out
     cdef intp* vertices
     cdef char* inside
+    cdef object arrays
 
-    def __init__(self, Cloud cloud, Mesh mesh, queries, order, noise, bint project):
-        self._start(cloud)
-        self.mesh, self.noise, self.project = mesh, doubles(noise), project
-        self.queries, self.order, self.n_queries = doubles(queries), indices(order), len(queries)
+    def __init__(self, queries, noise, bint project):
+        self.queries, self.noise, self.project = doubles(queries), doubles(noise), project
+        self.n_queries, self.width = queries.shape
+        self.arrays = [queries, noise]
+
+    def interpolate(self, values, fill):
+        """Each query's blend of `values`, or else `fill`. A complex one fills pairs of columns."""
+        cdef int lane
+        self.values, self.n_values = doubles(values), values.shape[1]
+        for lane in range(LANES):
+            self.fill[lane] = fill.imag if lane % 2 and isinstance(fill, complex) else fill.real
+        out = np.empty((self.n_queries, self.n_values))
+        self.out = doubles(out)
+        self.launch()
+        return out
+
+    def locate(self):
+        """Each query's vertices, its weights, and whether it is inside the hull.
+
+        Unused places have −1 and 0, as have all of a query outside, unless projecting.
+        """
+        vertices = np.full((self.n_queries, self.width + 1), -1, np.int64)
+        weights, inside = np.zeros(vertices.shape), np.zeros(self.n_queries, bool)
+        self.vertices, self.out = indices(vertices), doubles(weights)
+        self.inside = <char*>address(inside)
+        self.launch()
+        return vertices, weights, inside
+
+    cdef int launch(self) except -1:
+        raise NotImplementedError
+
+
+cdef class OnLine(Locator):
+    """Among distinct ascending values."""
+
+    cdef const double* line
+    cdef intp last
+
+    def __init__(self, line, ids, queries, noise, bint project):
+        super().__init__(queries, noise, project)
+        self.line, self.ids, self.last = doubles(line), indices(ids), len(line) - 1
+
+    cdef int launch(self) except -1:
+        self.plan(blocks_of(self.n_queries, LINE_QUERIES), self.n_queries * (15 + self.n_values), 0)
+        return self.run()
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef const double* line = self.line
+        cdef intp rows[2]
+        cdef double weights[2]
+        cdef intp query, half, n, left = 0, last = self.last
+        cdef double x, bulk = line[last - last // 10] - line[last // 10]
+        cdef bint inside
+        for query in range(index * LINE_QUERIES, min((index + 1) * LINE_QUERIES, self.n_queries)):
+            x = self.queries[query]
+            if line[0] < x < line[last]:
+                if not (line[left] <= x) & (x < line[left + 1]):  # sorted queries seldom search
+                    left, n = 0, last
+                    while n > 1:
+                        half = n >> 1
+                        left += half & -<intp>(line[left + half] <= x)
+                        n -= half
+                rows[0], rows[1] = left, left + 1
+                weights[1] = (x - line[left]) / (line[left + 1] - line[left])
+                weights[0] = 1 - weights[1]
+                _report(self, query, rows, weights, 2, True)
+                continue
+            rows[0], weights[0] = last if x > line[0] else 0, 1
+            # The ends allow for as much rounding as pivoting does at a hull.
+            inside = fabs(x - line[rows[0]]) <= self.noise[0] + DBL_EPSILON * (
+                4 * fabs(line[rows[0]]) + 256 * bulk)
+            if inside or (self.project and not isnan(x)):
+                _report(self, query, rows, weights, 1, inside)
+            else:
+                _report_outside(self, query)
+        return 0
+
+
+cdef class InCloud(Locator):
+    """Among the rows of a tree. The queries are taken in `order`, unless it is None."""
+
+    cdef Mesh mesh
+    cdef const intp* order
+
+    def __init__(self, Cloud cloud not None, Mesh mesh, order, queries, noise, bint project):
+        super().__init__(queries, noise, project)
+        self.cloud, self.ids, self.mesh, self.order = cloud, cloud.tree.ids, mesh, indices(order)
+        self.arrays.append(order)
 
     cdef int launch(self) except -1:
         cdef Walker walker
@@ -121,7 +180,7 @@ cdef class _Locate(Pivoting):
         return 0
 
 
-cdef inline int _answer(_Locate job, Walker* walker, intp first, intp stop,
+cdef inline int _answer(InCloud job, Walker* walker, intp first, intp stop,
                         intp width) except -1 nogil:
     cdef const Face* face = &walker.face
     cdef const double* point
@@ -147,7 +206,7 @@ cdef inline int _answer(_Locate job, Walker* walker, intp first, intp stop,
     return 0
 
 
-cdef inline bint _walk_mesh(_Locate job, Walker* walker, Place* last, intp query,
+cdef inline bint _walk_mesh(InCloud job, Walker* walker, Place* last, intp query,
                             intp width) except -1 nogil:
     """Answer a query if the mesh can, and say whether it did."""
     cdef const double* point = job.queries + query * width
@@ -164,8 +223,8 @@ cdef inline bint _walk_mesh(_Locate job, Walker* walker, Place* last, intp query
         last[0] = Place(cell, simplex)
         lightest = weigh(simplex, point, weights, width)
         if weights[lightest] >= -WEIGHT_ROUNDING:
-            if weights[lightest] < WEIGHT_DOUBT and not _settle(job, simplex, point, weights):
-                break
+            if weights[lightest] < WEIGHT_DOUBT:
+                _clear_rounding(weights, width + 1)
             _report(job, query, rows_of(simplex, width), weights, width + 1, True)
             return True
         if not weights[lightest] < -WEIGHT_DOUBT:
@@ -184,28 +243,19 @@ cdef inline bint _walk_mesh(_Locate job, Walker* walker, Place* last, intp query
     return False
 
 
-cdef bint _settle(_Locate job, Simplex simplex, const double* point,
-                  double* weights) noexcept nogil:
-    """Clear the weights that are rounding. Fail right beside a vertex, which may have a twin."""
-    cdef double gap[MESH_WIDTH]
+cdef void _clear_rounding(double* weights, intp size) noexcept nogil:
     cdef double total = 0
-    cdef intp i, j
-    for i in range(job.width + 1):
-        if weights[i] > 1 - WEIGHT_DOUBT:
-            job.cloud.offset(rows_of(simplex, job.width)[i], point, gap)
-            for j in range(job.width):
-                if gap[j]:
-                    return False
+    cdef intp i
+    for i in range(size):
         weights[i] = weights[i] if weights[i] > WEIGHT_ROUNDING else 0
         total += weights[i]
-    for i in range(job.width + 1):
+    for i in range(size):
         weights[i] /= total
-    return True
 
 
-cdef inline void _report(_Locate job, intp query, const intp* rows, const double* weights,
+cdef inline void _report(Locator job, intp query, const intp* rows, const double* weights,
                          intp size, bint inside) noexcept nogil:
-    cdef const intp* ids = job.cloud.tree.ids
+    cdef const intp* ids = job.ids
     cdef intp i, k, place = query * (job.width + 1), n = job.n_values
     cdef vd value, blend
     if job.vertices:
@@ -224,7 +274,7 @@ cdef inline void _report(_Locate job, intp query, const intp* rows, const double
         store_part(job.out + query * n + k, blend, n - k)
 
 
-cdef inline void _report_outside(_Locate job, intp query) noexcept nogil:
+cdef inline void _report_outside(Locator job, intp query) noexcept nogil:
     cdef intp k, n = job.n_values
     for k from 0 <= k < n by LANES:
         store_part(job.out + query * n + k, load(job.fill), n - k)

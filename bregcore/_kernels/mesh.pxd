@@ -25,6 +25,7 @@ cdef class Mesh:
     cdef Simplex* starts  # for each cell
     cdef Simplex* buckets  # `capacity` chains of simplices, by a hash of their rows
     cdef double* simplices
+    cdef double* spacings  # from each row to the nearest other; 0 until it is needed
     cdef object arrays
 
     cdef Simplex start(self, Pivoting job, Walker* walker, intp cell) except NULL nogil
@@ -32,6 +33,7 @@ cdef class Mesh:
     cdef bint clears(self, const Walker* walker, Simplex simplex, intp vertex,
                      const double* query) noexcept nogil
     cdef Simplex _enter(self, Walker* walker, intp* rows) noexcept nogil
+    cdef double _spacing(self, Walker* walker, intp row) noexcept nogil
     cdef Simplex _link(self, Simplex* place, Simplex simplex) noexcept nogil
 
 

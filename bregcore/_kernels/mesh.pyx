@@ -25,6 +25,9 @@ cdef extern from * nogil:
 
 # A simplex is used if its weights lose no more digits than this.
 cdef double CONDITION = 1e5
+# Rounding may choose between rows that are closer than this share of a simplex's extent, and not
+# as pivoting would. So a simplex at such a row is left to pivoting.
+cdef double TWINS = 1e-7
 # The margins that are tried at a dead end. The first is far more than a flat side's rounding, and
 # yet few queries fall so near the hull.
 cdef double LEAST_MARGIN = 1e-6, MARGIN_GROWTH = 8, GREATEST_MARGIN = 1e6
@@ -50,17 +53,20 @@ cdef class Mesh:
         spans = 1.25 * (high - low)
         density = self.side / np.where(spans > 1e-150, spans, 1)
         starts, buckets = np.zeros(int(self.side) ** int(self.width), np.intp), np.zeros(capacity)
-        self.arrays = (low - 0.1 * spans, density, cloud.sample.mean(axis=0), starts, buckets,
-                       np.empty((capacity, self.n_words)))
-        self.low, self.density = doubles(self.arrays[0]), doubles(density)
+        low, middle = low - 0.1 * spans, cloud.sample.mean(axis=0)
+        simplices, spacings = np.empty((capacity, self.n_words)), np.zeros(cloud.tree.rows.n)
+        self.arrays = low, density, middle, starts, buckets, simplices, spacings
+        self.low, self.density, self.middle = doubles(low), doubles(density), doubles(middle)
         self.starts, self.buckets = <Simplex*>address(starts), <Simplex*>address(buckets)
-        self.middle, self.simplices = doubles(self.arrays[2]), doubles(self.arrays[5])
+        self.simplices, self.spacings = doubles(simplices), doubles(spacings)
 
     cdef Simplex start(self, Pivoting job, Walker* walker, intp cell) except NULL nogil:
         """Find a simplex in this cell, or near it."""
         cdef Simplex found = <Simplex>DEAD_END
         cdef intp attempt, j, rest
         cdef double place
+        cdef const double* noise = walker.noise
+        cdef bint project = walker.project
         for attempt in range(5):
             rest = cell
             for j in range(self.width - 1, -1, -1):
@@ -68,7 +74,10 @@ cdef class Mesh:
                 place = self.low[j] + (rest % self.side + 1 / sqrt(j + 3.1)) / self.density[j]
                 walker.query[j] = place + INWARD[attempt] * (self.middle[j] - place)
                 rest //= self.side
-            job.solve_exactly(walker)
+            # With none of the call's options, the start is the same whichever call finds it.
+            walker.noise, walker.project = NULL, False
+            job.search(walker)
+            walker.noise, walker.project = noise, project
             if job.stopped:
                 return <Simplex>DEAD_END
             if walker.face.size > self.width:
@@ -124,12 +133,26 @@ cdef class Mesh:
         memset(simplex, 0, self.n_words * sizeof(double))
         memcpy(rows_of(simplex, width), rows, (width + 1) * sizeof(intp))
         links_of(simplex, width)[width + 1] = first
-        if not _invert(self.cloud, &walker.face, simplex):
+        self.cloud.offset(rows[0], simplex, simplex)  # from zero, as the draft starts out
+        cdef double extent = _place_corners(self.cloud, &walker.face, simplex)
+        for i in range(width + 1):
+            if self._spacing(walker, rows[i]) < TWINS * extent:
+                return <Simplex>DEAD_END
+        if not _invert(&walker.face, simplex, extent):
             return <Simplex>DEAD_END
         i = fetch_and_add(&self.size, 1)
         simplex = self.simplices + i * self.n_words if i < self.capacity else walker.simplex
         memcpy(simplex, draft, self.n_words * sizeof(double))
         return self._link(bucket, simplex)
+
+    cdef double _spacing(self, Walker* walker, intp row) noexcept nogil:
+        cdef Sphere probe = walker.sphere
+        if not self.spacings[row]:
+            probe.origin = <double*>memset(walker.target, 0, self.width * sizeof(double))
+            self.cloud.offset(row, probe.origin, probe.origin)
+            self.cloud.nearest(&probe, 2, walker.found)
+            self.spacings[row] = sqrt(max(walker.found[0].value, walker.found[1].value))
+        return self.spacings[row]
 
     cdef Simplex _link(self, Simplex* place, Simplex simplex) noexcept nogil:
         if fetch_and_add(&self.size, 0) <= self.capacity:
@@ -159,12 +182,10 @@ cdef double _place_corners(Cloud cloud, Face* face, Simplex simplex) noexcept no
     return sqrt(square)
 
 
-cdef bint _invert(Cloud cloud, Face* face, Simplex simplex) noexcept nogil:
-    """Fill in a simplex's origin and gradients from its rows, and say if they can be trusted."""
+cdef bint _invert(Face* face, Simplex simplex, double extent) noexcept nogil:
+    """Fill in a simplex's gradients from the face's corners, and say if they can be trusted."""
     cdef intp i, j, width = face.width
     cdef double* along = face.spare
-    cloud.offset(rows_of(simplex, width)[0], simplex, simplex)  # from zero, as it starts out
-    cdef double extent = _place_corners(cloud, face, simplex)
     face.size = 0
     for i in range(width + 1):
         add_vertex(face, i)

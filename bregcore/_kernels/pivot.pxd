@@ -11,6 +11,7 @@ cdef struct Walker:
     Face face
     Sphere sphere
     Pool pool
+    intp batch  # the rows that join the pool at a time
     Entry* found
     double* query
     double* target
@@ -26,13 +27,11 @@ cdef struct Walker:
 
 cdef class Pivoting(Job):
     cdef Cloud cloud
-    cdef intp width, batch
+    cdef intp width
 
-    cdef int _start(self, Cloud cloud) except -1
     cdef char* _lay_out(self, Walker* walker, char* memory) noexcept nogil
     cdef int solve(self, Walker* walker) except -1 nogil
-    cdef int solve_exactly(self, Walker* walker) except -1 nogil
-    cdef int _search(self, Walker* walker) except -1 nogil
+    cdef int search(self, Walker* walker) except -1 nogil
     cdef int _walk(self, Walker* walker) except -1 nogil
     cdef void _aim(self, Walker* walker) noexcept nogil
     cdef intp _recruit(self, Walker* walker) except -1 nogil
@@ -40,8 +39,3 @@ cdef class Pivoting(Job):
 
 cdef inline bint arrived(const Walker* walker) noexcept nogil:
     return walker.distance <= walker.tolerance
-
-
-cdef inline bint far_outside(const Walker* walker) noexcept nogil:
-    """Whether an eighth of the distance is still more than rounding."""
-    return walker.distance > 8 * walker.tolerance

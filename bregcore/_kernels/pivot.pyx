@@ -41,15 +41,11 @@ cdef enum:
 cdef class Pivoting(Job):
     """The part of a job that finds faces."""
 
-    cdef int _start(self, Cloud cloud) except -1:
-        self.cloud, self.width = cloud, cloud.tree.rows.width
-        self.batch = ROWS_PER_COLUMN * self.width
-        return 0
-
     cdef char* _lay_out(self, Walker* walker, char* memory) noexcept nogil:
         cdef Sphere* sphere = &walker.sphere
         walker.pool, walker.flatness = Pool(NULL, NULL, 0, 0), 0
-        walker.found = <Entry*>carve(&memory, 2 * (2 * self.batch + LANES))
+        walker.batch = ROWS_PER_COLUMN * self.width
+        walker.found = <Entry*>carve(&memory, 2 * (2 * walker.batch + LANES))
         walker.query, walker.target = carve(&memory, self.width), carve(&memory, self.width)
         sphere.width, sphere.tilt = self.width, self.cloud.tilt
         sphere.stretch = 1 + dot(self.cloud.tilt, self.cloud.tilt, padded(self.width))
@@ -62,7 +58,7 @@ cdef class Pivoting(Job):
         cdef Face* face = &walker.face
         cdef const double* slope = walker.sphere.slope
         cdef intp i
-        self._search(walker)
+        self.search(walker)
         # A query may carry the rounding of rows far larger than its neighbours. Allowing for that
         # only now leaves the walk all its digits where rows are close together.
         for i in range(self.width):
@@ -79,26 +75,18 @@ cdef class Pivoting(Job):
             add_scaled(walker.query, walker.query, face.weights[i], corner(face, i), face.stride)
         add_scaled(walker.query, walker.query, 1, walker.sphere.origin, face.stride)
         walker.flatness = FLATNESS
-        self._search(walker)
+        self.search(walker)
         walker.distance, walker.tolerance, walker.flatness = distance, tolerance, 0
         return 0
 
-    cdef int solve_exactly(self, Walker* walker) except -1 nogil:
-        """Find the face for a query inside the hull, whatever the call's noise and options."""
-        cdef const double* noise = walker.noise
-        cdef bint project = walker.project
-        walker.noise, walker.project = NULL, False
-        self._search(walker)
-        walker.noise, walker.project = noise, project
-        return 0
-
-    cdef int _search(self, Walker* walker) except -1 nogil:
+    cdef int search(self, Walker* walker) except -1 nogil:
+        """Walk from the query's nearest row until no row of the tree would change the end."""
         cdef Sphere* sphere = &walker.sphere
         cdef Entry* found = walker.found
         cdef intp i, first = 0, stride = walker.face.stride
         memcpy(sphere.origin, walker.query, stride * sizeof(double))
         found[0] = Entry(0, 0)  # in case every distance overflows
-        cdef intp n = max(self.cloud.nearest(sphere, self.batch, found), 1)
+        cdef intp n = max(self.cloud.nearest(sphere, walker.batch, found), 1)
         cdef double furthest = 0
         for i in range(n):
             first = i if found[i].value < found[first].value else first
@@ -179,11 +167,12 @@ cdef class Pivoting(Job):
         cdef intp i, before = pool.size
         if arrived(walker):
             sphere.behind = -INFINITY
-        elif far_outside(walker) and not walker.project:  # any plane between query and rows will do
+        elif walker.distance > 8 * walker.tolerance and not walker.project:
+            # The query is outside if any plane parts it from the rows by more than rounding.
             sphere.ahead = sphere.behind = max(sphere.ahead, walker.distance / 8)
         else:
             sphere.behind = -(16 * walker.tolerance + COPLANAR * walker.extent)
-        for i in range(self.cloud.intruders(sphere, pool, self.batch, walker.found)):
+        for i in range(self.cloud.intruders(sphere, pool, walker.batch, walker.found)):
             self.cloud.enlist(pool, walker.found[i].index)
         return pool.size - before
 

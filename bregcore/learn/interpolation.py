@@ -7,16 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bregcore._checks import as_choice, as_floats, check_fits
-from bregcore._kernels.delaunay import interpolate, locate
+from bregcore._kernels.delaunay import InCloud, Locator, OnLine
 from bregcore._kernels.mesh import Mesh
 from bregcore._kernels.sphere import Cloud
 from bregcore._kernels.walk import spatial_order
 from bregcore.divergences import get_divergence
 from bregcore.divergences.domain import FINITE
 from bregcore.learn import scattered
-from bregcore.learn.chart import Chart, Charted
+from bregcore.learn.chart import Chart, Charted, Doubles
 from bregcore.learn.simplices import Simplices, distance_and_spread
-from bregcore.neighbors.index import Index
+from bregcore.neighbors.constructions import build_tree
+from bregcore.neighbors.lists import Indices
 
 _NAME = "DelaunayInterpolator"
 _NAN_WAY_OUT = 'Drop that row, or build the interpolator with nan_policy="propagate".'
@@ -25,7 +26,7 @@ _LEAF_SIZE = 64
 # Fewer queries than this are not worth sorting.
 _FEW_QUERIES = 64
 # The simplices per point that random points have, by the number of columns.
-_SIMPLICES_PER_POINT = {1: 1, 2: 2, 3: 7, 4: 32, 5: 190, 6: 1300, 7: 10_000, 8: 80_000}
+_SIMPLICES_PER_POINT = {2: 2, 3: 7, 4: 32, 5: 190, 6: 1300, 7: 10_000, 8: 80_000}
 # A mesh of up to this size is soon explored and takes some tens of megabytes, so it serves every
 # call. A larger one serves calls with at least as many queries.
 _SMALL_MESH = 1 << 18
@@ -113,15 +114,12 @@ class DelaunayInterpolator:
     def _plant(self) -> None:
         rows = self._chart(self.points[self._distinct]).coordinates
         ids = np.arange(len(self.points))[self._distinct]
-        self._tree = Index.build(rows, get_divergence("sqeuclidean"), "kd", _LEAF_SIZE, ids).tree
-        self._cloud, self._reals = Cloud(self._tree), scattered.as_reals(self.values)
-        self._mesh: Mesh | None = None
-        self._n_simplices = _expected_simplices(*rows.shape)
+        self._reals = scattered.as_reals(self.values)
+        self._space = _Line(rows[:, 0], ids) if rows.shape[1] == 1 else _Space(rows, ids)
 
     def __getstate__(self) -> dict[str, Any]:
         """All but what `_plant` makes, whose layout depends on the processor."""
-        planted = "_tree", "_cloud", "_reals", "_mesh", "_n_simplices"
-        return {name: part for name, part in vars(self).items() if name not in planted}
+        return {name: part for name, part in vars(self).items() if name not in ("_reals", "_space")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -138,7 +136,7 @@ class DelaunayInterpolator:
         """
         queries, charted = self._queries(xi)
         check_fits((len(charted.coordinates), self._reals.shape[1]), float, scattered.IN_BLOCKS)
-        out = interpolate(*self._search(charted), self._reals, self._fill())
+        out = self._locator(charted).interpolate(self._reals, self._fill())
         return out.view(self.values.dtype).reshape(queries.shape[:-1] + self.values.shape[1:])
 
     def locate(self, *xi: ArrayLike) -> Simplices:
@@ -156,7 +154,7 @@ class DelaunayInterpolator:
         """
         queries, charted = self._queries(xi)
         check_fits((len(charted.coordinates), self.dim + 1, 2), float, scattered.IN_BLOCKS)
-        vertices, weights, inside = locate(*self._search(charted))
+        vertices, weights, inside = self._locator(charted).locate()
         vertices, weights = vertices[:, : self.dim + 1], weights[:, : self.dim + 1]
         weights[vertices[:, 0] < 0] = nan
         if charted.off_flat is not None:
@@ -192,25 +190,42 @@ class DelaunayInterpolator:
             self._check(rows, "xi")
         return queries, self._chart(rows, magnitude)
 
-    def _search(self, charted: Charted) -> tuple[Any, ...]:
-        """The arguments that both kernels take.
-
-        Which way a call goes depends on its size alone, so that earlier calls change no result.
-        """
+    def _locator(self, charted: Charted) -> Locator:
         queries, project = charted.coordinates, self.outside == "project"
         if charted.off_flat is not None and not project:
             queries[charted.off_flat] = nan
+        return self._space.locator(queries, charted.noise, project)
+
+
+class _Line:
+    """Points in one column, sorted."""
+
+    def __init__(self, column: Doubles, ids: Indices) -> None:
+        order = column.argsort()
+        self._line, self._ids = column[order], ids[order]
+
+    def locator(self, queries: Doubles, noise: Doubles, project: bool) -> Locator:
+        return OnLine(self._line, self._ids, queries, noise, project)
+
+
+class _Space:
+    """Points in several columns: their tree, and the mesh of the simplices found so far."""
+
+    def __init__(self, rows: Doubles, ids: Indices) -> None:
+        self._tree = build_tree(rows, get_divergence("sqeuclidean"), "kd", _LEAF_SIZE, ids)
+        self._cloud = Cloud(self._tree)
+        self._mesh: Mesh | None = None
+        n, d = rows.shape
+        self._n_simplices = n * _SIMPLICES_PER_POINT.get(d, inf)
+        if self._n_simplices < inf:  # few points cannot have more than the upper bound theorem says
+            most = 2 * comb(max(n - d // 2 - 1, 1), (d + 1) // 2) + 1
+            self._n_simplices = min(self._n_simplices, most)
+
+    def locator(self, queries: Doubles, noise: Doubles, project: bool) -> Locator:
+        """Which way a call goes depends on its size alone, so earlier calls change no result."""
         size, mesh, order = self._n_simplices * queries.shape[1] / 2, None, None
         if size <= max(_SMALL_MESH, len(queries)):
             mesh = self._mesh = self._mesh or Mesh(self._cloud, 2 * int(self._n_simplices))
         if size > _SMALL_MESH and _FEW_QUERIES <= len(queries) < _DENSE * size:
             order = spatial_order(self._tree, queries)
-        return self._cloud, mesh, queries, order, charted.noise, project
-
-
-def _expected_simplices(n: int, d: int) -> float:
-    """About how many the triangulation of n points has, or inf if there are too many columns."""
-    if d not in _SIMPLICES_PER_POINT:
-        return inf
-    # Few points cannot have more than the upper bound theorem allows.
-    return min(n * _SIMPLICES_PER_POINT[d], 2 * comb(max(n - d // 2 - 1, 1), (d + 1) // 2) + 1)
+        return InCloud(self._cloud, mesh, order, queries, noise, project)

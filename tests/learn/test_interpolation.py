@@ -384,6 +384,26 @@ def test_near_duplicates_do_not_widen_a_face(rng, on_grid, d, gap):
     assert_allclose(found.spread[:5], [least_spread(X, q) for q in nearest], atol=1e-6)
 
 
+@pytest.mark.parametrize("gap", [1e-16, 1e-15, 1e-13, 1e-10])
+@pytest.mark.parametrize("d", [2, 3])
+def test_the_mesh_chooses_among_near_duplicates_as_pivoting_does(rng, monkeypatch, d, gap):
+    X = rng.random((90, d))
+    twins = np.repeat(X[:20], 2, axis=0) + gap * rng.normal(size=(40, d))
+    X, y = np.vstack([X, twins]), rng.random(130)
+    Q = np.vstack([rng.random((1000, d)), X, twins + gap * rng.normal(size=(40, d))])
+    by_mesh = DelaunayInterpolator(X, y)(Q)
+    monkeypatch.setattr("bregcore.learn.interpolation._SIMPLICES_PER_POINT", {})
+    assert_allclose(by_mesh, DelaunayInterpolator(X, y)(Q), atol=1e-10)
+
+
+@pytest.mark.parametrize("gap", [1e-16, 1e-13, 1e-10])
+def test_near_duplicates_in_one_column(rng, gap):
+    x = np.unique(rng.random((60, 1)) + gap * rng.normal(size=(60, 3)))
+    y, q = rng.random(len(x)), np.r_[rng.random(500), x, x + gap * rng.normal(size=len(x))]
+    f = DelaunayInterpolator(x[::-1], y[::-1], outside="project")
+    assert_allclose(f(q), np.interp(q, x, y), atol=1e-14)
+
+
 @pytest.mark.parametrize("name", ["grid", "random", "skew lines"])
 def test_earlier_calls_do_not_change_the_bits(rng, name):
     """Two skew lines have a simplex for every pair of segments: more than there is room to keep."""

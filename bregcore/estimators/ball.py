@@ -11,7 +11,7 @@ from bregcore._checks import RandomState
 from bregcore.centers import enclosing_ball
 from bregcore.divergences import Array, Metric
 from bregcore.estimators.base import Adapter
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 
 @dataclass(eq=False, repr=False)

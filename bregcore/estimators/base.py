@@ -35,16 +35,9 @@ class Adapter(BaseEstimator):
             check_is_fitted(self)
         streamed = is_dask(X) or isinstance(X, np.memmap)
         plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.size > 0
-        if (streamed or plain) and X.ndim == 2:
-            validate_data(self, X, reset=reset, skip_check_array=True)
-        else:
-            X = validate_data(
-                self,
-                X,
-                reset=reset,
-                accept_sparse=self._takes_sparse and "csr",
-                ensure_all_finite=False,
-            )
+        options = {"accept_sparse": self._takes_sparse and "csr", "ensure_all_finite": False}
+        as_it_is = (streamed or plain) and X.ndim == 2
+        X = validate_data(self, X, reset=reset, skip_check_array=as_it_is, **options)
         try:
             yield X
         except ValueError as error:
@@ -75,9 +68,9 @@ class Adapter(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self._takes_sparse
         try:
             tags.input_tags.positive_only = get_divergence(self.metric).domain.least >= 0
         except ValueError:  # `fit` reports an unknown metric
             tags.input_tags.positive_only = tags.input_tags.pairwise = self.metric == "precomputed"
+        tags.input_tags.sparse = self._takes_sparse and not tags.input_tags.pairwise
         return tags

@@ -30,8 +30,9 @@ class NearestNeighbors(NeighborsAdapter):
         The default for `radius_neighbors`. It is inclusive.
     metric : str or Divergence
     algorithm : {"auto", "ball_tree", "kd_tree", "brute"}
-        "brute" builds nothing in `fit` and calls `knn`, as sparse input always does. The others all
-        build a `BallTree`. The answers are the same.
+        "brute" builds nothing in `fit` and calls `knn`, as sparse input always does. The others
+        build a `BallTree`, which on 16 or more columns "auto" puts off until the second search.
+        The answers are the same.
     leaf_size : int, optional
     n_jobs : int, optional
         The most threads to use. None and −1 mean all, and −2 all but one.

@@ -20,7 +20,7 @@ from bregcore.cluster.rescaled import in_range, shifted
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.estimators.base import Adapter
 from bregcore.estimators.stream import absorb
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 from bregcore.pairwise import fill
 
 

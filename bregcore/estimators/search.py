@@ -9,19 +9,21 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix, issparse
 from sklearn.utils.validation import check_is_fitted
 
-from bregcore._checks import as_choice, as_count, check_fits
+from bregcore._checks import as_choice, as_count, check_fits, real_array
 from bregcore._kernels.parallel import max_threads
 from bregcore._rows import as_rows
 from bregcore._threads import kernel_threads
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.estimators.base import Adapter
 from bregcore.neighbors import BallTree, knn
-from bregcore.neighbors.scan import Indices, Neighbors
+from bregcore.neighbors.lists import Indices, Neighbors
 
 MODES = ("connectivity", "distance")
 
 # Without a tree, each round of a radius search asks for this many times more neighbours.
 _GROWTH = 16
+# From this many columns on, a tree prunes little unless the rows have structure.
+_WIDE = 16
 
 
 class Scan:
@@ -51,6 +53,26 @@ class Scan:
         return values[order], rows[order], np.bincount(owners, minlength=queries.shape[0])
 
 
+class ScanFirst:
+    """Wide dense rows. One call seldom repays their tree, so that waits for the second."""
+
+    def __init__(self, X: Any, metric: Metric) -> None:
+        self._index: Scan | BallTree = Scan(X, metric)
+        self._asked = False
+
+    def _tree(self) -> BallTree:
+        if isinstance(index := self._index, Scan):
+            index = self._index = BallTree(index._X, index._divergence)
+        return index
+
+    def query(self, Q: Any, k: int) -> Neighbors:
+        asked, self._asked = self._asked, True
+        return (self._tree() if asked else self._index).query(Q, k)
+
+    def _within(self, Q: Any, radius: float) -> tuple[Array, Indices, Indices]:
+        return self._tree()._within(Q, radius)
+
+
 class NeighborsAdapter(Adapter):
     """An estimator that stores its rows and finds their nearest."""
 
@@ -74,10 +96,12 @@ class NeighborsAdapter(Adapter):
     def _store(self, X: Any) -> Self:
         as_count(self.n_neighbors, "n_neighbors")
         as_choice(self.algorithm, "algorithm", ("auto", "ball_tree", "kd_tree", "brute"))
-        self._index: BallTree | Scan
+        self._index: BallTree | Scan | ScanFirst
         with self._threads():
             if issparse(X) or self.algorithm == "brute":
                 self._index = Scan(X, self.metric)
+            elif self.algorithm == "auto" and self.leaf_size is None and X.shape[1] >= _WIDE:
+                self._index = ScanFirst(real_array(X, "X"), self.metric)
             else:
                 self._index = BallTree(X, self.metric, leaf_size=self.leaf_size)
         self.n_samples_fit_, self.effective_metric_ = X.shape[0], self.metric
@@ -89,7 +113,7 @@ class NeighborsAdapter(Adapter):
             with self._threads():
                 return search(None, argument)
         with self._input(X) as rows, self._threads():
-            if issparse(rows) and isinstance(self._index, BallTree):
+            if issparse(rows) and not isinstance(self._index, Scan):
                 check_fits(rows.shape, np.float64, "Fit on sparse rows too.")
                 rows = rows.toarray()
             return search(rows, argument)

@@ -5,12 +5,11 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
-from sklearn.utils import Tags
 
 from bregcore._checks import RandomState
 from bregcore.divergences import Array, Metric
 from bregcore.estimators.base import Adapter
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 from bregcore.transitive import transitive_clustering
 
 
@@ -74,8 +73,3 @@ class TransitiveClustering(ClusterMixin, Adapter):
         """The label of each row's nearest fitted row."""
         with self._input(X) as rows:
             return self._result.predict(rows)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = not tags.input_tags.pairwise
-        return tags

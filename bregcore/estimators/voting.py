@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from bregcore._checks import as_choice
 from bregcore.divergences import Array, Metric
 from bregcore.estimators.search import NeighborsAdapter
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 # With more classes than this to a neighbour, it is quicker to tally only those that get a vote.
 _CLASSES_PER_VOTE = 8

@@ -162,3 +162,13 @@ def test_many_classes_vote_as_in_scikit_learn(rng, weights):
     ours = KNeighborsClassifier(7, weights=weights).fit(X, y)
     theirs = neighbors.KNeighborsClassifier(7, weights=weights).fit(X, y)
     assert_array_equal(ours.predict(Q), theirs.predict(Q))
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_wide_rows_get_the_same_answers_before_and_after_their_tree(rng, layout):
+    X, Q = np.split(rng.random((90, 20)), [80])
+    expected, model = brute_force_knn(X, Q, 5, "kl"), NearestNeighbors(metric="kl").fit(X)
+    X[:] = 1
+    for _ in range(3):
+        assert_array_equal(model.kneighbors(layout(Q)), expected)
+    assert_array_equal(model.radius_neighbors(Q[:1], expected[0][0, -1])[1][0], expected[1][0])

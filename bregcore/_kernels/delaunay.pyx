@@ -31,7 +31,7 @@ cdef enum:
     N_TASKS = 64
     FEWEST_MESH_QUERIES = 256  # in a task: enough to hide its start
     MOST_QUERIES = 1 << 15
-    LINE_QUERIES = 1024
+    LINE_QUERIES = 1024  # in a task: some tens of microseconds
 
 
 cdef struct Place:
@@ -88,7 +88,7 @@ cdef class Locator(Pivoting):
 
 
 cdef class OnLine(Locator):
-    """Among distinct ascending values."""
+    """Among ascending values."""
 
     cdef const double* line
     cdef intp last
@@ -96,6 +96,7 @@ cdef class OnLine(Locator):
     def __init__(self, line, ids, queries, noise, bint project):
         super().__init__(queries, noise, project)
         self.line, self.ids, self.last = doubles(line), indices(ids), len(line) - 1
+        self.arrays += [line, ids]
 
     cdef int launch(self) except -1:
         self.plan(blocks_of(self.n_queries, LINE_QUERIES), self.n_queries * (15 + self.n_values), 0)

@@ -9,10 +9,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 
 from bregcore.cli.console import say
 from bregcore.cli.parser import UsageError, parse
-from bregcore.cli.write import check_destinations, check_picture, save_picture, write
+from bregcore.cli.write import check_destinations, write
 
 __all__ = ["main"]
 
@@ -39,11 +40,12 @@ def _run(argv: Sequence[str] | None) -> None:
     inputs = [vars(options).get("file"), vars(options).get("other")]
     check_destinations(options.output, options.plot, [path for path in inputs if path])
     if options.plot is not None:
-        check_picture(options.plot)
+        picture = import_module("bregcore.cli.pictures").Picture(options.plot)
     result = options.run(options)
     write(result, options.output, options.json)
     if options.plot is not None:
-        save_picture(result, options.plot)
+        result.draw(picture)
+        picture.save()
         say(f"saved {options.plot}")
 
 

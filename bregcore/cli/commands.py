@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bregcore._checks import check_fits
 from bregcore.centers import Ball, enclosing_ball
-from bregcore.cli import pictures, steps
+from bregcore.cli import steps
 from bregcore.cli.console import counted, on_terminal, say, waiting
 from bregcore.cli.read import read_tables
 from bregcore.cli.table import Table, located
@@ -49,7 +49,7 @@ def ball(options: Namespace) -> Result:
     return Result(
         facts | {"columns": table.titles, "center": found.center, "coreset": coreset},
         {("quantity", "of", "value"): np.array(rows, object)},
-        draw=lambda figure: pictures.ball(figure, found, table),
+        draw=lambda picture: picture.ball(found, table),
         report=[
             *aligned(list(facts.items())),
             "",
@@ -81,7 +81,7 @@ def _ball_rows(found: Ball, table: Table, asked: Table) -> Result:
     return Result(
         ball_facts(found, soft=found.objective != found.radius) | {"center": found.center, **rows},
         rows,
-        draw=lambda figure: pictures.ball(figure, found, table, asked),
+        draw=lambda picture: picture.ball(found, table, asked),
     )
 
 
@@ -107,7 +107,7 @@ def neighbors(options: Namespace) -> Result:
     return Result(
         {"metric": divergence.name, **document},
         columns,
-        draw=lambda figure: pictures.neighbors(figure, distances, divergence),
+        draw=lambda picture: picture.neighbors(distances, divergence),
     )
 
 
@@ -132,7 +132,7 @@ def cluster(options: Namespace) -> Result:
     return Result(
         {"metric": divergence.name, "method": options.method, **facts, **rows},
         rows,
-        draw=lambda figure: pictures.clusters(figure, table, found.labels, divergence, with_tree),
+        draw=lambda picture: picture.clusters(table, found.labels, divergence, with_tree),
         array=found.labels,
     )
 
@@ -151,7 +151,7 @@ def distances(options: Namespace) -> Result:
     return Result(
         {"metric": divergence.name, "from": sources, "to": ends, "distance": matrix},
         {"row" if table.names is None else "name": sources, tuple(ends.tolist()): matrix},
-        draw=lambda figure: pictures.distances(figure, matrix, names, divergence),
+        draw=lambda picture: picture.distances(matrix, names, divergence),
         array=matrix,
     )
 

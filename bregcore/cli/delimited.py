@@ -5,6 +5,7 @@ NumPy reads the batches that are plain. The csv module, which is slower, splits 
 """
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, filterfalse, islice
@@ -30,16 +31,24 @@ _SLOW_CHARACTERS = 50_000_000  # about a second of reading
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?")
 
 
-def read_delimited(text: IO[str], size: int, source: str, reading: Reading) -> Table:
-    """The table in a text of about `size` characters."""
-    layout, parts = _judge_layout(text, reading), []
-    with progress(size, "reading", worthwhile=size > _SLOW_CHARACTERS) as bar:
-        for first, lines in _batches(text, layout.first_line):
-            try:
-                parts.append(_read_plain(lines, first, layout))
-            except ValueError:
-                parts.append(_read_by_cell(lines, first, layout))
-            bar.advance(max(_BATCH_CHARACTERS, len(lines[-1])))
+def read_delimited(file: IO[bytes], source: str, reading: Reading) -> Table:
+    size, parts = file.seek(0, io.SEEK_END), []
+    text = io.TextIOWrapper(file, "utf-8-sig")
+    try:
+        layout = _judge_layout(text, reading)
+        with progress(size, "reading", worthwhile=size > _SLOW_CHARACTERS) as bar:
+            for first, lines in _batches(text, layout.first_line):
+                try:
+                    parts.append(_read_plain(lines, first, layout))
+                except ValueError:
+                    parts.append(_read_by_cell(lines, first, layout))
+                bar.advance(max(_BATCH_CHARACTERS, len(lines[-1])))
+    except UnicodeDecodeError as error:
+        _from_line(text, 1).reconfigure(errors="replace")
+        line = next(number for number, line in enumerate(text, 1) if "\ufffd" in line)
+        raise ValueError(
+            f"line {line} is not UTF-8 text. Save it as CSV in UTF-8, .npy or .npz."
+        ) from error
 
     rows, numbers, names = zip(*parts, strict=True)
     table = Table(
@@ -56,12 +65,17 @@ def read_delimited(text: IO[str], size: int, source: str, reading: Reading) -> T
     return table
 
 
-def _judge_layout(text: IO[str], reading: Reading) -> Layout:
-    filled = filterfalse(str.isspace, islice(text, reading.skip, None))
+def _from_line(text: io.TextIOWrapper, line: int) -> io.TextIOWrapper:
+    text.seek(0)
+    next(islice(text, line - 1, line - 1), None)
+    return text
+
+
+def _judge_layout(text: io.TextIOWrapper, reading: Reading) -> Layout:
+    filled = filterfalse(str.isspace, _from_line(text, first := reading.skip + 1))
     opening = [line[:_OPENING_CHARACTERS] for line in islice(filled, _OPENING_LINES)]
     separator = reading.separator or max(_SEPARATORS, key=lambda s: _count_numbers(opening, s))
-    text.seek(0)
-    records = _records(islice(text, reading.skip, None), reading.skip + 1, separator)
+    records = _records(_from_line(text, first), first, separator)
     head, n_cells = [], 0
     for record in records:
         head.append(record)
@@ -81,11 +95,9 @@ def _judge_layout(text: IO[str], reading: Reading) -> Layout:
     return find_layout(head + late, separator, reading) if late else layout
 
 
-def _batches(text: IO[str], first: int) -> Iterator[tuple[int, list[str]]]:
+def _batches(text: io.TextIOWrapper, first: int) -> Iterator[tuple[int, list[str]]]:
     """Runs of lines from this one on that end outside any quotes, each with its first's number."""
-    text.seek(0)
-    for _ in range(first - 1):
-        text.readline()
+    _from_line(text, first)
     while lines := text.readlines(_BATCH_CHARACTERS):
         quotes = "".join(lines).count('"')
         while quotes % 2 and (line := text.readline()):

@@ -43,9 +43,9 @@ def find_layout(head: list[Record], separator: str, reading: Reading) -> Layout:
     lengths = Counter(len(cells) for _, cells in head[1:] or head)
     width = max(lengths, key=lambda length: (lengths[length], length))
 
-    start = 0
-    while width > 1 and start < len(head) - 1 and _is_title(head[start][1]):
-        start += 1
+    # A title is a lone cell that is not a number.
+    untitled = (i for i, (_, cells) in enumerate(head) if len(cells) > 1 or _has_number(cells))
+    start = next(untitled, len(head) - 1) if width > 1 else 0
     remarks = [f"skipped the title on line {line}" for line, _ in head[:start]]
 
     (line, first), rest = head[start], head[start + 1 :]
@@ -101,10 +101,6 @@ def _has_number(cells: Cells) -> bool:
 
 def _is_text(cells: Cells) -> bool:
     return not _has_number(cells) and not all(map(_MISSING.fullmatch, cells))
-
-
-def _is_title(cells: list[str]) -> bool:
-    return len(cells) == 1 and not _has_number(cells)
 
 
 def _is_header(line: int, first: list[str], below: list[Cells]) -> bool:
@@ -163,7 +159,6 @@ def _roles(
     ]
     labels = sorted({*text, *titled})
     blank = [j for j in empty if not (titles and titles[j])]
-
     numbers = sorted(set(range(width)).difference(labels, blank))
     if reading.columns is not None:
         numbers = choose_columns(reading.columns, "--columns", width, titles)

@@ -61,8 +61,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         _metric(command)
         _input(command)
     _ball(ball)
-    _neighbors(neighbors)
-    _cluster(cluster)
+    add = neighbors.add_argument
+    add("-k", type=_whole(1), help="neighbours per row (default: 5, or all if there are fewer)")
+    add("--queries", dest="other", metavar="FILE", help="search for these rows, not FILE's own")
+    cluster.add_argument("-k", type=_whole(1), required=True, help="the number of clusters")
+    _method(cluster, "kmeans", "transitive")
     distances.add_argument("other", nargs="?", metavar="OTHER", help="default: FILE itself")
     _experiment(experiment)
     for command in (demo, ball, cluster, experiment):
@@ -106,17 +109,6 @@ def _ball(parser: _Parser) -> None:
     add("--max-iter", type=_whole(1), metavar="N", help="the most iterations")
     add("--rows", action="store_true", help="list each row's divergence from the centre instead")
     add("--queries", dest="other", metavar="FILE", help="as --rows, for another file's rows")
-
-
-def _neighbors(parser: _Parser) -> None:
-    add = parser.add_argument
-    add("-k", type=_whole(1), help="neighbours per row (default: 5, or all if there are fewer)")
-    add("--queries", dest="other", metavar="FILE", help="search for these rows, not FILE's own")
-
-
-def _cluster(parser: _Parser) -> None:
-    parser.add_argument("-k", type=_whole(1), required=True, help="the number of clusters")
-    _method(parser, "kmeans", "transitive")
 
 
 def _experiment(parser: _Parser) -> None:

@@ -49,7 +49,7 @@ def read(path: str, reading: Reading) -> Table:
     source = "standard input" if path == "-" else path
     try:
         with _open(path) as file:
-            start, size = file.read(32).lower(), file.seek(0, os.SEEK_END)
+            start = file.read(32).lower()
             file.seek(0)
             if start.startswith(b"\x93numpy"):
                 mappable = isinstance(file, io.BufferedReader)
@@ -59,7 +59,7 @@ def read(path: str, reading: Reading) -> Table:
                 return _read_npz(file, source, reading)
             if b"%%matrixmarket" in start:
                 return _array_table(read_matrix_market(file), source, reading)
-            return _read_text(file, size, source, reading)
+            return read_delimited(file, source, reading)
     except _DAMAGE as error:
         raise ValueError(f"{source} is damaged or cut short: {error}") from error
     except ValueError as error:
@@ -77,19 +77,6 @@ def _open(path: str) -> IO[bytes]:
         return open(path, "rb")
     with (gzip.open if compressed else open)(path, "rb") as file:
         return io.BytesIO(file.read())
-
-
-def _read_text(file: IO[bytes], size: int, source: str, reading: Reading) -> Table:
-    with io.TextIOWrapper(file, "utf-8-sig") as text:
-        try:
-            return read_delimited(text, size, source, reading)
-        except UnicodeDecodeError as error:
-            text.seek(0)
-            text.reconfigure(errors="replace")
-            line = next(number for number, line in enumerate(text, 1) if "\ufffd" in line)
-            raise ValueError(
-                f"line {line} is not UTF-8 text. Save it as CSV in UTF-8, .npy or .npz."
-            ) from error
 
 
 def _read_npz(file: IO[bytes], source: str, reading: Reading) -> Table:

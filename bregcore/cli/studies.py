@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from bregcore.centers import enclosing_ball
-from bregcore.cli import pictures
 from bregcore.cli.commands import ball_facts
 from bregcore.cli.console import counted, progress, say
 from bregcore.cli.write import Result, aligned
@@ -56,7 +55,7 @@ def demo(options: Namespace) -> Result:
     return Result(
         {label: ball_facts(ball) | {"center": ball.center} for label, ball in balls.items()},
         {("ball", "metric", "center_1", "center_2", "radius"): np.array(rows, object)},
-        draw=lambda figure: pictures.demo(figure, X, balls, walks),
+        draw=lambda picture: picture.demo(X, balls, walks),
         report=aligned(report),
     )
 
@@ -94,7 +93,7 @@ def experiment(options: Namespace) -> Result:
     return Result(
         {"metric": metric, "kind": kind, **sizes, **curves},
         curves,
-        draw=lambda figure: pictures.convergence(figure, curves, title),
+        draw=lambda picture: picture.convergence(curves, title),
     )
 
 

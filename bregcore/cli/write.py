@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,6 @@ _SLOW_CELLS = 2_000_000  # about a second of writing
 # Any unknown suffix gets CSV, but the programs that open these would call that damaged.
 _FOREIGN_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".h5", ".mat", ".mtx", ".gz", ".zip")
 _REPORT_DIGITS = 12  # enough to show a gap of 1e-9
-_DOTS_PER_INCH = 110  # sharp at the width of a page of documentation
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Result:
 
     document: dict[str, Any]  # for JSON and .npz
     columns: Mapping[Any, NDArray[Any]]  # for CSV, by title; a matrix, by a tuple of titles
-    draw: Callable[[Any], object]  # on a Matplotlib figure
+    draw: Callable[[Any], object]  # on a `Picture`
     report: list[str] | None = None  # for a person; it replaces CSV unless that is asked for
     array: NDArray[Any] | None = None  # for .npy
 
@@ -59,23 +57,6 @@ def _is_same_file(path: str, source: str) -> bool:
     with suppress(OSError):
         return os.path.samestat(os.stat(path), os.stat(0 if source == "-" else source))
     return False
-
-
-def check_picture(path: str) -> None:
-    if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf, not {path!r}.")
-    import_module("bregcore.plot")  # names the install command if Matplotlib is missing
-
-
-def save_picture(result: Result, path: str) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(layout="constrained")
-    result.draw(figure)
-    with atomic_write(path) as file:
-        figure.savefig(
-            file, format=Path(path).suffix[1:].lower(), dpi=_DOTS_PER_INCH, bbox_inches="tight"
-        )
 
 
 def write(result: Result, path: str | None, as_json: bool) -> None:

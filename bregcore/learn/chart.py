@@ -70,15 +70,12 @@ class Chart:
         self.center: Doubles | None = None
         self.range = np.ones(points.shape[1])
         self.noise = np.zeros(points.shape[1])
-        points = self._scaled(points)
+        points = points if moderate else points * self.unit
         if rescale:
             self.center, ranges = points.mean(axis=0), np.ptp(points, axis=0)
             self.range[ranges > 0] = ranges[ranges > 0]
             self.noise = _ULPS * _EPSILON * (np.abs(self.center) / self.range + 1)
         self.flat = None if _surely_full(points) else self._flat_of(points)
-
-    def _scaled(self, X: Doubles) -> Doubles:
-        return X if self.unit == 1 else X * self.unit
 
     def _rescaled(self, X: Doubles) -> Doubles:
         return X if self.center is None else (X - self.center) / self.range
@@ -116,7 +113,7 @@ class Chart:
         if magnitude > self.far:
             sizes = np.abs(X).max(axis=1, keepdims=True)
             X = np.where(sizes > self.far, X / np.maximum(sizes, self.far) * self.far, X)
-        X = self._rescaled(self._scaled(X))
+        X = self._rescaled(X if self.unit == 1 else X * self.unit)
         if self.flat is None:
             return Charted(X, self.noise, None)
         along, across = self.flat.resolve(X)

@@ -15,7 +15,7 @@ from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array
 from bregcore.learn.patches import Patches, Tangent, from_axes, on_axes
 from bregcore.learn.samples import blocks, private_generator
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 Mask = NDArray[np.bool_]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from bregcore.divergences import Array
 from bregcore.learn.samples import blocks
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 # The rows in a window, and the Gaussians' widths as shares of its spread, that are tried. Width 1
 # is a single Gaussian, and 0 is for columns that take only a few values.

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bregcore.divergences import Array
 from bregcore.learn.samples import as_probability, as_samples, private_generator
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 # The usual least expected count for which a table's statistic is close to chi-squared.
 _ROWS_PER_CELL = 5

@@ -9,7 +9,7 @@ from bregcore._kernels.intervals import count_between
 from bregcore.divergences import Array, get_divergence
 from bregcore.learn.samples import as_samples, mean_and_deviation, private_generator
 from bregcore.neighbors.index import Index
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 # Values become whole numbers, this many to a standard deviation. Sums and differences are then
 # exact, out to 256 deviations, and "closer than r" is "within r − 1".

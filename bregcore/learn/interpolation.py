@@ -1,5 +1,7 @@
 """Piecewise linear interpolation on the Delaunay triangulation, in any dimension."""
 
+from collections.abc import Callable
+from functools import partial
 from math import comb, inf, nan
 from typing import Any
 
@@ -115,7 +117,12 @@ class DelaunayInterpolator:
         rows = self._chart(self.points[self._distinct]).coordinates
         ids = np.arange(len(self.points))[self._distinct]
         self._reals = scattered.as_reals(self.values)
-        self._space = _Line(rows[:, 0], ids) if rows.shape[1] == 1 else _Space(rows, ids)
+        self._space: Callable[[Doubles, Doubles, bool], Locator]
+        if rows.shape[1] == 1:
+            order = rows[:, 0].argsort()
+            self._space = partial(OnLine, rows[order, 0], ids[order])
+        else:
+            self._space = _Space(rows, ids).locator
 
     def __getstate__(self) -> dict[str, Any]:
         """All but what `_plant` makes, whose layout depends on the processor."""
@@ -194,18 +201,7 @@ class DelaunayInterpolator:
         queries, project = charted.coordinates, self.outside == "project"
         if charted.off_flat is not None and not project:
             queries[charted.off_flat] = nan
-        return self._space.locator(queries, charted.noise, project)
-
-
-class _Line:
-    """Points in one column, sorted."""
-
-    def __init__(self, column: Doubles, ids: Indices) -> None:
-        order = column.argsort()
-        self._line, self._ids = column[order], ids[order]
-
-    def locator(self, queries: Doubles, noise: Doubles, project: bool) -> Locator:
-        return OnLine(self._line, self._ids, queries, noise, project)
+        return self._space(queries, charted.noise, project)
 
 
 class _Space:

@@ -14,7 +14,7 @@ from bregcore._checks import check_fits
 from bregcore.divergences import Array
 from bregcore.learn.samples import blocks, private_generator
 from bregcore.neighbors import BallTree, knn
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 # Neighbourhoods start at 16 rows, or down to 8 if that is a large part of the samples, and double
 # this many times. The large ones see past noise.

@@ -10,7 +10,7 @@ from bregcore._checks import check_columns, check_fits, check_shape, real_array
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._rows.copies import find_copies
 from bregcore.learn.chart import Doubles
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 IN_BLOCKS = "Pass the queries a block at a time."
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from bregcore._checks import real_array
 from bregcore.learn.chart import Doubles
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from bregcore.divergences import Array
 from bregcore.learn.completion import Completion
 from bregcore.learn.patches import Patches
 from bregcore.learn.samples import as_samples
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 
 
 class Surface:

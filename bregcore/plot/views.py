@@ -11,7 +11,7 @@ from bregcore._checks import as_matrix, check_columns
 from bregcore.divergences import Array, Divergence
 from bregcore.divergences.domain import FINITE, NON_NEGATIVE, Domain
 from bregcore.neighbors.index import Index
-from bregcore.neighbors.scan import Indices
+from bregcore.neighbors.lists import Indices
 from bregcore.plot.style import GREY, axes_or_new, literal, note
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])

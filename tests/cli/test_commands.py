@@ -175,6 +175,7 @@ def test_a_result_too_large_for_memory(command):
 
 
 def test_a_missing_extra_names_the_install_command(command, monkeypatch):
+    monkeypatch.delitem(sys.modules, "bregcore.cli.pictures", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     monkeypatch.delitem(sys.modules, "bregcore.plot", raising=False)
     assert 'pip install "bregcore[plot]"' in command.refusal("demo")

@@ -28,8 +28,10 @@ from benchmarks.timing import cells, prepare_machine, print_header, print_row, r
 PACE = {"seconds": 0.01, "turns": 1, "settle": 0.03}  # many rough figures beat a few exact ones
 
 
-def explore(sweep: Sweep, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    """Results at new settings until the time is up."""
+def explore(
+    sweep: Sweep, options: argparse.Namespace, failures: list[str]
+) -> Iterator[dict[str, Any]]:
+    """Results at new settings until the time is up. An error or a wrong answer joins `failures`."""
     pairs = (field.split("=") for field in options.fields)
     fixed = {name: int(value) if value.isdigit() else value for name, value in pairs}
     rng, seen = np.random.default_rng(options.seed), {None}
@@ -45,8 +47,7 @@ def explore(sweep: Sweep, options: argparse.Namespace) -> Iterator[dict[str, Any
             with pools.limit(limits=setting.threads):
                 yield run(f"{sweep.name} {setting}", race, **PACE) | {"sweep": sweep.name}
         except Exception as error:
-            error.add_note(f"at {sweep.name} {setting}")
-            raise
+            failures.append(f"{sweep.name} {setting}: {error!r:.500}")
 
 
 def main() -> None:
@@ -62,10 +63,11 @@ def main() -> None:
 
     prepare_machine()
     groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    failures: list[str] = []
     print_header("setting", "bregcore", "peers", "ratio")
     for name in filter(re.compile(options.pattern).search, ALL_SWEEPS):
-        results = sorted(explore(ALL_SWEEPS[name], options), key=lambda result: result["ratio"])
-        for result in results:
+        results = explore(ALL_SWEEPS[name], options, failures)
+        for result in sorted(results, key=lambda result: result["ratio"]):
             rival = "limit" if all(p.startswith("limit") for p in result["peers"]) else "peer"
             group = groups.setdefault((name, rival), [])
             group.append(result)
@@ -81,6 +83,8 @@ def main() -> None:
     if options.json:
         everything = [result for group in groups.values() for result in group]
         options.json.write_text(json.dumps(everything, indent=1))
+    if failures:
+        sys.exit("\n".join(["failed:", *failures]))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import numpy as np
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, nextafter
 from libc.stdint cimport int32_t
+from libc.string cimport memcpy
 
 from bregcore._kernels.arrays cimport Matrix, as_matrix, doubles, indices, int32s, intp, rows_at
 from bregcore._kernels.edges cimport Ends, ends_of, find_root
@@ -42,7 +43,7 @@ cdef class Forest(Job):
 
     `neighbors` (n, k) lists each row's nearest in ascending order, padded with −1. No row that it
     leaves out precedes one that it lists, or is nearer than the row's entry in `floors`.
-    With `by_id`, the entries are ids rather than positions.
+    The entries are positions if they are int32, as `nearby` makes them, and otherwise ids.
     """
 
     cdef readonly intp n_components
@@ -61,45 +62,38 @@ cdef class Forest(Job):
     cdef double* lengths  # of the leads
     cdef int32_t* exits  # for a root, its component's row with the lightest lead, or −1
     cdef int32_t* parents  # for a root, the root that it joins
-    cdef int32_t* found  # from each block's start, the rows that a pass has picked
-    cdef intp* count  # per block: of those, or of the edges that it added
+    cdef int32_t* doubts  # the doubtful rows, block by block as threads finish
     cdef double* out_weights
     cdef Ends* out_edges
 
-    def __init__(self, Form form not None, rows, ids, neighbors, floors, bint by_id):
+    def __init__(self, Form form not None, rows, ids, neighbors, floors):
         self.form, self.rows, self.ids = form, as_matrix(rows), indices(ids)
         self.n_components = self.n = len(rows)
         self.plan(blocks_of(self.n, TASK_ROWS), 5 * self.n, 0)
-        leads, exits, parents, found, positions = state = np.empty((5, self.n + 1), np.int32)
+        leads, exits, parents, doubts, positions = state = np.empty((5, self.n + 1), np.int32)
         self.leads, self.exits, self.parents = int32s(leads), int32s(exits), int32s(parents)
-        self.found, self.positions = int32s(found), int32s(positions)
-        self.labels, counts = np.empty(self.n, np.int64), np.empty(self.n_tasks, np.int64)
-        self.label, self.count = indices(self.labels), indices(counts)
+        self.doubts, self.positions = int32s(doubts), int32s(positions)
+        self.labels, lengths = np.empty(self.n, np.int64), np.empty(self.n)
+        self.label, self.lengths = indices(self.labels), doubles(lengths)
         self.weights, self.edges = np.empty(self.n), np.empty((self.n, 2), np.int64)
         self.out_weights, self.out_edges = doubles(self.weights), <Ends*>indices(self.edges)
         self._pass(START)
 
         self.positions[self.n] = -1  # so that −1 stays −1
-        neighbors, lengths = positions[neighbors] if by_id else neighbors, np.empty(self.n)
-        self.neighbors, self.k = int32s(neighbors), neighbors.shape[1]
-        self.floors, self.lengths = doubles(floors), doubles(lengths)
-        self.arrays = rows, ids, state, neighbors, floors, lengths, counts
+        neighbors = neighbors if neighbors.dtype == np.int32 else positions[neighbors]
+        self.neighbors, self.k, self.floors = int32s(neighbors), neighbors.shape[1], doubles(floors)
+        self.arrays = rows, ids, state, neighbors, floors, lengths
         self._pass(PROPOSE)
 
-    def doubtful(self, intp resting):
-        """The rows that may have a lighter edge than their component's, and that edge's weight.
-
-        Those of the component labelled `resting`, if any, are left out.
-        """
-        cdef intp block, row, count = 0, most = self._pass(DOUBT)
-        rows, reaches = np.empty(most, np.int64), np.empty(most)
+    def doubtful(self):
+        """The rows that may have a lighter edge than their component's, and that edge's weight."""
+        cdef intp t, count = self._pass(DOUBT)
+        rows, reaches = np.empty(count, np.int64), np.empty(count)
         cdef intp* out = indices(rows)
         cdef double* reach = doubles(reaches)
-        for block in range(self.n_tasks):
-            for row in (self.found + block * TASK_ROWS)[:self.count[block]]:
-                out[count], reach[count] = row, self._reach(row)
-                count += self.label[row] != resting
-        return rows[:count], reaches[:count]
+        for t in range(count):
+            out[t], reach[t] = self.doubts[t], self._reach(self.doubts[t])
+        return rows, reaches
 
     def learn(self, rows, reaches, distances, neighbors):
         """Take the id of each row's nearest in another component, or −1 if none is in reach."""
@@ -133,7 +127,7 @@ cdef class Forest(Job):
         return n_joined > 0
 
     cdef intp _pass(self, Pass current) except -1:
-        """Make one pass over all rows, and return the sum of its blocks' counts."""
+        """Make one pass over all rows, and return how many doubts it found or edges it added."""
         self.current, self.total = current, 0
         self.run()
         return self.total
@@ -141,7 +135,7 @@ cdef class Forest(Job):
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp row, start = index * TASK_ROWS, stop = min(start + TASK_ROWS, self.n), count = 0
         cdef int32_t* parents = self.parents
-        cdef int32_t* found = self.found + start
+        cdef int32_t found[TASK_ROWS]
         if self.current == START:
             for row in range(start, stop):
                 self.label[row] = parents[row] = self.leads[row] = row
@@ -156,17 +150,17 @@ cdef class Forest(Job):
                 found[count] = row
                 count += ((self.floors[row] <= min(self._reach(row), DBL_MAX))
                           and self.leads[row] < 0)
+            memcpy(self.doubts + fetch_and_add(&self.total, count), found, count * sizeof(int32_t))
         elif self.current == JOIN:
             for row in found[:_not_negative(self.exits, start, stop, found)]:
                 count += self._join(row)
+            fetch_and_add(&self.total, count)
         else:
             # Threads may shorten the same path at once, since each writes only ancestors. Two
             # steps without a test reach most roots.
             for row in range(start, stop):
                 self.label[row] = find_root(parents, parents[parents[self.label[row]]])
                 self.exits[row] = -1
-        self.count[index] = count
-        fetch_and_add(&self.total, count)
         return 0
 
     cdef int _propose(self, intp start, intp stop) except -1 nogil:

@@ -49,7 +49,7 @@ cdef class _Product(Job):
 
     cdef void _tile(self, intp top, intp left, intp width, const vd* panel) noexcept nogil:
         cdef vd least[ROWS * STRIP]
-        cdef vd spilled[ROWS * STRIP]
+        cdef vd spilled[ROWS * STRIP]  # read by lane, so that `least` can stay in registers
         cdef intp k, r, s, n = self.n
         cdef vd first_leg
         for s in range(ROWS * STRIP):

@@ -197,12 +197,11 @@ cdef inline void _tabulate(_Pool job, intp graph, intp first, vector* table,
 
 cdef inline void _absorb(_Pool job, intp graph, int count, bint mean, const vector* tables,
                          const real* lengths, vector* pooled) noexcept nogil:
-    """Pool `count` graphs into every row's values."""
+    """Pool `count` graphs into every row's values. Pass `count` and `mean` as constants."""
     cdef intp i, g, s, n = job.n, m = job.n_places
     cdef const int32_t* places = job.places + graph * n
     cdef const vector* entry
-    cdef double share = 1.0 / job.n_graphs
-    cdef vector value
+    cdef vector value, share = _filled(tables, 1.0 / job.n_graphs)
     cdef vector values[STRIP]
     for i in range(n):
         for s in range(STRIP):
@@ -210,8 +209,8 @@ cdef inline void _absorb(_Pool job, intp graph, int count, bint mean, const vect
         for g in range(count):
             entry = tables + (g * m + places[g * n + i]) * STRIP
             for s in range(STRIP):
-                value = _at_least(entry[s], lengths[g * n + i])
-                values[s] = _add(values[s], value, share) if mean else _lesser(values[s], value)
+                value = _greater(entry[s], _filled(entry, lengths[g * n + i]))
+                values[s] = values[s] + value * share if mean else _lesser(values[s], value)
         for s in range(STRIP):
             pooled[i * STRIP + s] = values[s]
 
@@ -230,16 +229,16 @@ cdef inline void _write(_Pool job, intp first, const real* pooled) noexcept nogi
 cdef inline vector _cross(vector widest, double gap, vector homes, intp place) noexcept nogil:
     """Take in a gap, in the lanes whose home lies before this place."""
     if vector is vf:
-        return where_f(less_f(homes, splat_f(place)), _at_least(widest, gap), widest)
+        return where_f(less_f(homes, splat_f(place)), vmax_f(widest, splat_f(gap)), widest)
     else:
-        return where(less(homes, splat(place)), _at_least(widest, gap), widest)
+        return where(less(homes, splat(place)), vmax(widest, splat(gap)), widest)
 
 
-cdef inline vector _at_least(vector a, double floor) noexcept nogil:
+cdef inline vector _filled(const vector* like, double value) noexcept nogil:
     if vector is vf:
-        return vmax_f(a, splat_f(<float>floor))
+        return splat_f(value)
     else:
-        return vmax(a, splat(floor))
+        return splat(value)
 
 
 cdef inline vector _greater(vector a, vector b) noexcept nogil:
@@ -254,10 +253,3 @@ cdef inline vector _lesser(vector a, vector b) noexcept nogil:
         return vmin_f(a, b)
     else:
         return vmin(a, b)
-
-
-cdef inline vector _add(vector total, vector value, double share) noexcept nogil:
-    if vector is vf:
-        return total + value * splat_f(<float>share)
-    else:
-        return total + value * splat(share)

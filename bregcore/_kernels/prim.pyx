@@ -31,9 +31,10 @@ def prim(Form form, rows, intp n, samples):
     Step t takes in row order[t + 1] by edge t. With no form, `rows` holds the distances
     themselves: square, or condensed if 1-D.
     """
-    cdef _Prim job = _Prim(form, rows, n, samples)
-    job.run()
-    return job.results
+    n_trees, m = samples.shape
+    results = np.empty((n_trees, m - 1)), np.empty((n_trees, m - 1, 2), np.int64), samples.copy()
+    _Prim(form, rows, n, samples, *results).run()
+    return results
 
 
 cdef class _Prim(Job):
@@ -41,20 +42,17 @@ cdef class _Prim(Job):
     cdef Matrix rows
     cdef intp n, size
     cdef const intp* samples
-    cdef tuple results
     cdef double* weights
     cdef Ends* edges
     cdef intp* order
 
-    def __init__(self, Form form, rows, intp n, samples):
+    def __init__(self, Form form, rows, intp n, samples, weights, edges, order):
         self.form, self.rows, self.n, self.samples = form, as_source(rows), n, indices(samples)
-        n_trees, m = samples.shape
-        weights, edges, order = self.results = (
-            np.empty((n_trees, m - 1)), np.empty((n_trees, m - 1, 2), np.int64), samples.copy())
         self.weights, self.edges = doubles(weights), <Ends*>indices(edges)
-        self.order, self.size = indices(order), m
+        self.order, self.size = indices(order), order.shape[1]
         cdef double pair = 1 if form is None else 2 + form.cost * self.rows.width
-        self.plan(n_trees, pair * samples.size * m / 2, 4 * (m + LANES) * sizeof(double))
+        self.plan(len(samples), pair * samples.size * self.size / 2,
+                  4 * (self.size + LANES) * sizeof(double))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp t, step, m = self.size, room = m + LANES, newest = self.samples[index * m]

@@ -1,6 +1,5 @@
 """Borůvka's algorithm: every component takes its lightest edge, until one is left."""
 
-from functools import partial
 from math import frexp, isqrt
 
 import numpy as np
@@ -31,8 +30,6 @@ _NARROW, _NARROW_IF_CHEAP, _NARROW_IF_UNFILTERED, _CHEAP_COLUMN = 2, 7, 16, 0.1
 _NARROW_LEAF_SIZE, _GRAIN_PER_COLUMN = 32, 16
 # Among narrow rows a wider search costs little more, and the floor that it leaves lasts longer.
 _NARROW_OVERREACH = 2
-# Of many doubtful rows, one in this many goes first. What those find limits the others' searches.
-_SCOUT_STRIDE, _FEWEST_FOR_SCOUTS = 32, 1024
 _FEW_DOUBTS = 32  # rows that are quicker to search from than to choose among
 # Among this many times √n rows, those with several copies each make dozens of equal pairs.
 _COPY_SAMPLE, _FEWEST_COPIES = 4, 16
@@ -65,12 +62,11 @@ def _rescaled(rows: Array, divergence: Divergence) -> Array | None:
     """The rows times a power of two, if Euclid's squares, by which searches prune, are 0 or inf."""
     if isinstance(rows, np.ndarray) and divergence.form.rooted and divergence.squared().is_squares:
         distances = sorted(measure_pairs(divergence.form, rows[:9], rows[-9:]))
-        exponent = frexp(distances[len(distances) // 2])[1]
+        exponent = frexp(distances[len(distances) // 2])[1]  # a median, so no outlier decides
         if abs(exponent) > _EXTREME_EXPONENT:
             with np.errstate(over="ignore", under="ignore"):
-                scaled = np.ldexp(rows, -exponent)
-                is_exact = np.array_equal(np.ldexp(scaled, exponent), rows)
-            return scaled if is_exact and np.abs(scaled).max() < 1e300 else None
+                scaled = np.ldexp(rows, -exponent).clip(-1e300, 1e300)
+                return scaled if np.array_equal(np.ldexp(scaled, exponent), rows) else None
     return None
 
 
@@ -110,7 +106,8 @@ class Boruvka:
         """The spanning tree, in no order. Lists that are `known` already go by id."""
         if len(self.rows) == 1:
             return np.empty(0), np.empty((0, 2), np.int64)
-        forest = self._forest(known)
+        lists = (known[0].take(self.ids, axis=0), known[1][self.ids]) if known else self._lists()
+        forest = Forest(self.divergence.form, self.rows, self.ids, *lists)
         while forest.n_components > 1 and forest.merge(self._settle_doubts(forest)):
             pass
         weights, edges, root = forest.weights, forest.edges, forest.labels[0]
@@ -122,42 +119,30 @@ class Boruvka:
         weights[root], edges[root] = weights[-1], edges[-1]  # the last root has no edge of its own
         return weights[:-1], edges[:-1]
 
-    def _forest(self, known: Lists | None) -> Forest:
-        form, (n, width) = self.divergence.form, self.rows.shape
-        start = partial(Forest, form, self.rows, self.ids)
-        if known:
-            return start(known[0].take(self.ids, axis=0), known[1][self.ids], by_id=True)
+    def _lists(self) -> Lists:
+        n, width = self.rows.shape
         length = min(_LIST_LENGTH_IN_PLANE if width <= 2 else _LIST_LENGTH, n - 1)
         if self.index and self.is_narrow:
-            grain = _GRAIN_PER_COLUMN * width
-            return start(*nearby(self.index.tree, form, length, grain), by_id=False)
+            return nearby(self.index.tree, self.divergence.form, length, _GRAIN_PER_COLUMN * width)
         distances, neighbors = self._outside(np.arange(n), np.arange(n), length)
-        return start(neighbors, distances[:, -1].copy(), by_id=True)
+        return neighbors, distances[:, -1].copy()
 
     def _settle_doubts(self, forest: Forest) -> int:
         """Search from the doubtful rows. Returns the label of a component that rests, or −1.
 
         The one with the most doubts may rest, since the others can still join it.
         """
-        asked, reaches = forest.doubtful(-1)
-        if len(asked) <= _FEW_DOUBTS:
-            self._search(forest, asked, reaches)
-            return -1
-        labels, counts = np.unique(forest.labels[asked], return_counts=True)
-        resting = int(labels[counts.argmax()])
-        awake = np.flatnonzero(forest.labels[asked] != resting)
-        if len(awake) >= _FEWEST_FOR_SCOUTS and reaches[awake].max() == np.inf:
-            self._search(forest, asked[awake[::_SCOUT_STRIDE]], reaches[awake[::_SCOUT_STRIDE]])
-            self._search(forest, *forest.doubtful(resting))
-        else:
-            self._search(forest, asked[awake], reaches[awake])
-        return resting
-
-    def _search(self, forest: Forest, asked: Indices, reaches: Array) -> None:
+        (asked, reaches), resting = forest.doubtful(), -1
+        if len(asked) > _FEW_DOUBTS:
+            labels, counts = np.unique(forest.labels[asked], return_counts=True)
+            resting = int(labels[counts.argmax()])
+            awake = forest.labels[asked] != resting
+            asked, reaches = asked[awake], reaches[awake]
         if len(asked):
             with np.errstate(over="ignore"):
-                reaches = reaches * (_NARROW_OVERREACH if self.is_narrow else 1)
+                reaches *= _NARROW_OVERREACH if self.is_narrow else 1
             forest.learn(asked, reaches, *self._outside(forest.labels, asked, 1, reaches))
+        return resting
 
     def _outside(
         self, labels: Indices, asked: Indices, k: int, reach: Array | None = None

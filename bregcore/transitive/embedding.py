@@ -28,23 +28,14 @@ def in_single_precision(graphs: Graphs, k: int, span: float) -> tuple[Graphs, fl
     graph into k groups. A more remote group is no better told apart, and would drown the others.
     """
     parts = graphs.gaps, graphs.lengths
-    unit = max(map(_longest_finite, parts)) or 1.0
+    unit = max(float(part.max(initial=0, where=part < np.inf)) for part in parts) or 1.0
     if 1 < k <= graphs.gaps.shape[1] + 1:
         parting = np.sort(np.partition(graphs.gaps, 1 - k, axis=1)[:, 1 - k])
         unit = min(unit, span * float(parting[len(parting) // 2]) or unit)
-    gaps, lengths = (_in_units(part, unit) for part in parts)
-    return Graphs(gaps, graphs.places, lengths), unit
-
-
-def _longest_finite(lengths: Array) -> float:
-    longest = lengths.max(initial=0)
-    return float(longest if longest < np.inf else lengths[lengths < np.inf].max(initial=0))
-
-
-def _in_units(lengths: Array, unit: float) -> Array:
     with np.errstate(over="ignore"):
-        shares = np.divide(lengths, unit, out=np.empty(lengths.shape, np.float32))
-    return np.minimum(shares, 2, out=shares)
+        shares = [np.divide(part, unit, out=np.empty(part.shape, np.float32)) for part in parts]
+    gaps, lengths = (np.minimum(share, 2, out=share) for share in shares)
+    return Graphs(gaps, graphs.places, lengths), unit
 
 
 def singular_vectors(distances: Array, k: int, rng: np.random.Generator) -> Array:

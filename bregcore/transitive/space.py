@@ -56,10 +56,6 @@ class Space(ABC):
         """The space of these ascending points, which answers the same queries."""
 
     @abstractmethod
-    def for_queries(self) -> "Space":
-        """A space that need only `admit` and answer `nearest`, and so may hold less."""
-
-    @abstractmethod
     def nearest(self, queries: Array, k: int) -> Neighbors:
         """Each query's k nearest points, ties going to the lowest. Those at infinity may be −1."""
 
@@ -70,6 +66,10 @@ class Space(ABC):
     @abstractmethod
     def source(self) -> tuple[Form | None, Array]:
         """What kernels weigh edges by: a form and its rows, or None and the distances."""
+
+    def for_queries(self) -> "Space":
+        """A space that need only `admit` and answer `nearest`, and so holds no table."""
+        return self.subset(np.arange(self.n))
 
     def tree(self) -> Tree:
         """The minimum spanning tree, ascending, in float64."""
@@ -101,9 +101,6 @@ class Measured(Space):
 
     def subset(self, indices: Indices) -> "Measured":
         return Measured(self.rows[indices], self.divergence, self.dtype, self.n_columns)
-
-    def for_queries(self) -> "Measured":
-        return Measured(self.rows, self.divergence, self.dtype, self.n_columns)
 
     def nearest(self, queries: Array, k: int) -> Neighbors:
         dense = isinstance(self.rows, np.ndarray) and isinstance(queries, np.ndarray)
@@ -144,7 +141,7 @@ class Measured(Space):
         return np.array(lines), np.array(gaps)
 
     def _takes_prim(self, n_trees: int, size: int) -> bool:
-        """Whether Prim's algorithm is the quicker. If it is so on a table, that is made."""
+        """Whether Prim's algorithm is the quicker. Makes a table of distances if that helps it."""
         pair = 2 + self.divergence.form.cost * self.rows.shape[1]
         per_row = _BORUVKA_NANOSECONDS_PER_ROW + _BORUVKA_PAIRS_PER_ROW * pair
         by_boruvka = n_trees * (_BORUVKA_NANOSECONDS + per_row * size)

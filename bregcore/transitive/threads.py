@@ -28,8 +28,7 @@ def algebra(function: Callable[..., Any], *matrices: Array, **options: Any) -> A
             return function(*matrices, **options)
 
     is_long = matrices[-1].size * min(matrices[0].shape) > _LONG_ALGEBRA
-    (result,) = _on_threads(call, [None], 1) if is_long else [call(None)]
-    return result
+    return next(_on_threads(call, [None], 1)) if is_long else call(None)
 
 
 def _on_threads(function: Callable[[Any], T], items: Iterable[Any], count: int) -> Iterator[T]:

@@ -10,7 +10,8 @@ import numpy as np
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
-from bregcore._kernels.arrays cimport Matrix, as_matrix, doubles, entry, int32s, intp, row_of
+from bregcore._kernels.arrays cimport (
+    Matrix, Sparse, as_matrix, doubles, entry, int32s, intp, row_of)
 from bregcore._kernels.elementary cimport log
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
@@ -70,19 +71,18 @@ cdef class _Place(Job):
 
     cdef double _add_row(self, intp i, double* mass, double* finite) noexcept nogil:
         """Take in row i, and return its sum."""
-        cdef intp j, d = self.rows.width
-        cdef intp t = self.rows.sparse.starts[i] if self.rows.sparse else 0
-        cdef intp stop = self.rows.sparse.starts[i + 1] if self.rows.sparse else 0
+        cdef const Sparse* sparse = self.rows.sparse
+        cdef intp j, d = self.rows.width, t = sparse.starts[i] if sparse else 0
+        cdef intp stop = sparse.starts[i + 1] if sparse else 0
         cdef double x, whole = 0
-        if self.rows.sparse and not (self.mirrored or self.rows.sparse.fills[i]):
+        if sparse and not (self.mirrored or sparse.fills[i]):
             for j in range(t, stop):
-                whole += self._add(self.rows.sparse.values[j], self.rows.sparse.columns[j], mass,
-                                   finite)
+                whole += self._add(sparse.values[j], sparse.columns[j], mass, finite)
             return whole
         for j in range(d):
-            x = self.rows.sparse.fills[i] if self.rows.sparse else entry(row_of(&self.rows, i), j)
-            if t < stop and self.rows.sparse.columns[t] == j:
-                x, t = self.rows.sparse.values[t], t + 1
+            x = sparse.fills[i] if sparse else entry(row_of(&self.rows, i), j)
+            if t < stop and sparse.columns[t] == j:
+                x, t = sparse.values[t], t + 1
             whole += self._add(x, j, mass, finite)
             whole += self._add(self.mirrored * (1 - x), d + j, mass, finite)
         return whole

@@ -101,9 +101,15 @@ def _steep_centroid(
     if (units == redo.identity).all():
         return centroids(rows, step, peaks, None, weights)
 
+    counted = np.arange(rows.n) if weights is None else np.flatnonzero(weights)
+
+    def summary(center: Array, part: slice) -> Summary:  # sparse rows may fill up, so few at a time
+        block = Block(undo(rows.take(counted[part]), units), 0)
+        own = None if weights is None else weights[counted[part]]
+        return summarize(block, rows.divergence, own, step, center, None)
+
     def one_pass(center: Array) -> Summary:
-        options = rows.divergence, PerRow(weights), step, center, undo, units
-        return reduce(add, rows.map(_relative_summary, *options))
+        return reduce(add, map(partial(summary, center), chunks(len(counted), center)))
 
     return redo(step.settle(one_pass, undo(peaks, units), _TOLERANCE), units)
 
@@ -115,26 +121,6 @@ def _peaks(block: Block, weights: Array | None) -> Array:
         return np.full((1, data.shape[1]), -np.inf)
     peaks = data.stored.max(axis=0).toarray() if isinstance(data, SparseRows) else data.max(axis=0)
     return np.array(peaks, np.float64, ndmin=2)
-
-
-def _relative_summary(
-    block: Block,
-    divergence: Divergence,
-    weights: Array | None,
-    step: CenterStep,
-    center: Array,
-    undo: np.ufunc,
-    units: Array,
-) -> Summary:
-    """The summary of the rows in other units, a few dense rows at a time."""
-
-    def summary(part: slice) -> Summary:
-        rows, own = block.data[part], None if weights is None else weights[part]
-        with np.errstate(over="ignore"):  # only rows of weight 0 exceed the peaks
-            rows = undo(rows.toarray() if isinstance(rows, SparseRows) else rows, units)
-        return summarize(Block(rows, 0), divergence, own, step, center, None)
-
-    return reduce(add, map(summary, chunks(len(block.data), center)))
 
 
 def _any_unreached(

@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bregcore._kernels.assign import Assignment
-from bregcore._kernels.assign_sparse import label_sparse
-from bregcore._kernels.assign_table import label_by_table
+from bregcore._kernels.assign_table import label_by_table, label_sparse
 from bregcore._kernels.own import measure_own
 from bregcore._kernels.strips import Strips
 from bregcore._kernels.unreached import place_unreached
@@ -104,14 +103,14 @@ def _label(block: Block, divergence: Divergence, centers: Array) -> tuple[Labels
     if by_lift and not isinstance(rows, SparseRows):
         job = kept(block, "assignment", lambda: Assignment(lifted(block, divergence, centers)))
         return job.update(centers), job.any_unreached
-    labels, any_unreached = np.empty(len(rows), np.int32), False
+    labels, size = np.empty(len(rows), np.int32), max(_CHUNK_ROWS, _CHUNK_VALUES // len(centers))
     if by_lift:
-        return labels, label_sparse(form, rows, centers, labels)
-    size = max(_CHUNK_ROWS, _CHUNK_VALUES // len(centers))
-    for start in range(0, len(rows), size):
-        part, own = rows[start : start + size], labels[start : start + size]
-        any_unreached |= label_by_table(form, part, centers, _table(part, divergence, centers), own)
-    return labels, any_unreached
+        label_sparse(form, rows, centers, labels)
+    else:
+        for start in range(0, len(rows), size):
+            part, own = rows[start : start + size], labels[start : start + size]
+            label_by_table(form, part, centers, _table(part, divergence, centers), own)
+    return labels, labels[labels.argmin()] < 0
 
 
 def _table(rows: Any, divergence: Divergence, centers: Array) -> Array:

@@ -33,9 +33,7 @@ class Seeds:
 
     @classmethod
     def start(cls, first: Array, room: int = 1) -> Self:
-        table = np.zeros((room, first.shape[1]))
-        table[0] = first
-        return cls(uuid4(), table, 1)
+        return cls(uuid4(), np.zeros((room, first.shape[1])), 0).plus(first)
 
     @property
     def centers(self) -> Array:

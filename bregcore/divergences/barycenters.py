@@ -77,7 +77,11 @@ class Mean(Barycenter):
         return self.center(np.array([center, point]), np.array([1 - share, share]))
 
     def pinned(self, center: Array) -> Array:
-        return center
+        """The centre with its pins in place, and on the simplex if it belongs there."""
+        if self.pins is not None:
+            center = np.where(np.isnan(self.pins), center, self.pins)
+        total = center.sum() if self.divergence.norm and self.divergence.is_reversed else 1
+        return center if abs(total - 1) < 1e-15 else center / total  # as close as a scaled row is
 
     def factor(self, points: Array, weights: Array, center: Array) -> Array:
         # The Hessian is known only by its products. They are taken with a basis among the points,
@@ -142,14 +146,6 @@ class ColumnMean(Mean):
         root = self.root_curvature(points, center)
         step = finite(weights @ gradient_gaps(divergence.form, points, center) / root / root)
         return np.minimum(np.maximum(center + step, least), greatest)
-
-    def pinned(self, center: Array) -> Array:
-        """The centre with its pins in place, and on the simplex if it belongs there."""
-        if self.pins is not None:
-            center = np.where(np.isnan(self.pins), center, self.pins)
-        if self.divergence.norm and self.divergence.is_reversed:
-            center = _on_simplex(center)
-        return center
 
     def factor(self, points: Array, weights: Array, center: Array) -> Array:
         root = self.root_curvature(points, center)
@@ -217,12 +213,6 @@ def barycenter_of(divergence: Divergence) -> Barycenter | None:
 def finite(values: Array) -> Array:
     """Zero in place of what a pole gave: a column that sits on one does not move."""
     return np.where(np.isfinite(values), values, 0.0)
-
-
-def _on_simplex(center: Array) -> Array:
-    """Scaled to sum 1, unless it is as close to that as a scaled row is."""
-    total = center.sum()
-    return center if abs(total - 1) < 1e-15 else center / total
 
 
 def _along_simplex(factor: Array, normal: Array) -> Array:

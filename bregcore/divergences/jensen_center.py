@@ -50,10 +50,29 @@ class JensenStep(CenterStep):
         return summary.pinned(points)
 
     def settle(self, summarize: Callable[[Array], Summary], centers: Array, tol: float) -> Array:
-        """A plain step, which takes the centres off the poles, and then `solve`."""
-        summary = summarize(centers)
-        start, pulls = self(summary, centers), _Secants(self.generator, summarize, centers, summary)
-        return summary.pinned(self.solve(pulls, start, summary, tol))
+        """A plain step, which takes the centres off the poles, and then `solve`.
+
+        Each pull takes a pass over the rows, and its rate is the secant from the pass before.
+        """
+
+        def measured(points: Array, summary: Summary) -> tuple[Array, Array, Array]:
+            assert summary.gradients is not None
+            with np.errstate(all="ignore"):
+                return points, (slopes := self.generator.grad(points)), summary.gradients - slopes
+
+        last = measured(centers, summary := summarize(centers))
+        rates: Array = np.full((), 0.5)  # as for close rows, but nearly 0 among many zeros
+
+        def pulls(present: Array) -> tuple[Array, Array]:
+            nonlocal last, rates
+            before, last_slopes, last_pull = last
+            _, slopes, pull = last = measured(present, summarize(present))
+            secants = (last_pull - pull) / (slopes - last_slopes)
+            sound = np.isfinite(secants) & (np.abs(present - before) > _SECANT * np.abs(present))
+            rates = np.where(sound, secants.clip(_SECANT, 1), rates)
+            return pull, rates
+
+        return summary.pinned(self.solve(pulls, self(summary, centers), summary, tol))
 
     def solve(self, pulls: Pulls, centers: Array, summary: Summary, tol: float) -> Array:
         """Newton's method in gradients, until no entry moves by more than `tol` of its scale.
@@ -111,36 +130,6 @@ class JensenStep(CenterStep):
         if generator.poles():
             least = np.maximum(least, _floor(summary.means))
         return least, greatest, spread
-
-
-class _Secants:
-    """`Pulls` at one pass over the rows each, with rates from the pass before."""
-
-    def __init__(
-        self,
-        generator: Bregman,
-        summarize: Callable[[Array], Summary],
-        centers: Array,
-        summary: Summary,
-    ) -> None:
-        self.grad, self.summarize = generator.grad, summarize
-        # A rate is a half for close rows, but nearly 0 in a column that is mostly zeros.
-        self.rates: Array = np.full((), 0.5)
-        self._move_to(centers, summary)
-
-    def __call__(self, centers: Array) -> tuple[Array, Array]:
-        before, slopes, pull = self.centers, self.slopes, self.pull
-        self._move_to(centers, self.summarize(centers))
-        secants = (pull - self.pull) / (self.slopes - slopes)
-        sound = np.isfinite(secants) & (np.abs(centers - before) > _SECANT * np.abs(centers))
-        self.rates = np.where(sound, secants.clip(_SECANT, 1), self.rates)
-        return self.pull, self.rates
-
-    def _move_to(self, centers: Array, summary: Summary) -> None:
-        assert summary.gradients is not None
-        with np.errstate(all="ignore"):
-            self.centers, self.slopes = centers, self.grad(centers)
-            self.pull = summary.gradients - self.slopes
 
 
 def _floor(means: Array) -> Array:

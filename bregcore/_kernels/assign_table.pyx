@@ -32,7 +32,7 @@ cdef double TIE = 5e-10
 
 def label_by_table(Form form not None, rows, centers, table, labels):
     """Write the labels, with −1 for a row at inf from every centre."""
-    cdef _Estimates job = _Estimates(form, rows, centers)
+    cdef _Labeller job = _Labeller(form, rows, centers)
     cdef intp k = job.centers.n
     job.table = doubles(table)
     job.label(labels, blocks_of(TASK_VALUES, k), job.rows.n * (5 + 0.3 * k))
@@ -54,6 +54,7 @@ def label_sparse(Form form not None, rows, centers, labels):
 cdef class _Labeller(Job):
     cdef Form form
     cdef Matrix rows, centers
+    cdef const double* table
     cdef int32_t* labels
     cdef intp task_rows, buffer_size
 
@@ -68,7 +69,13 @@ cdef class _Labeller(Job):
 
     cdef const double* scores(self, intp i, double* buffer, double* limit) noexcept nogil:
         """Row i's scores. One above the `limit` rules its centre out, and NaN does not."""
-        return NULL
+        cdef intp c, k = self.centers.n
+        cdef const double* line = self.table + i * k
+        cdef vd least = splat(INFINITY)
+        for c from 0 <= c < k by LANES:
+            least = vmin(least, where(first_lanes(k - c), load_part(line + c, k - c), least))
+        limit[0] = -largest(-least) * (1 + TIE) + DBL_MIN  # subnormals lack digits
+        return line
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp t, c, k = self.centers.n, start = index * self.task_rows, n_tied = 0
@@ -95,19 +102,6 @@ cdef class _Labeller(Job):
                     if self.poll(thread):
                         return 0
         return settle(&doubts, self.form)
-
-
-cdef class _Estimates(_Labeller):
-    cdef const double* table
-
-    cdef const double* scores(self, intp i, double* buffer, double* limit) noexcept nogil:
-        cdef intp c, k = self.centers.n
-        cdef const double* line = self.table + i * k
-        cdef vd least = splat(INFINITY)
-        for c from 0 <= c < k by LANES:
-            least = vmin(least, where(first_lanes(k - c), load_part(line + c, k - c), least))
-        limit[0] = -largest(-least) * (1 + TIE) + DBL_MIN  # subnormals lack digits
-        return line
 
 
 cdef inline intp _clear_winner(const double* line, intp k, double limit) noexcept nogil:

@@ -46,7 +46,8 @@ cdef class Potential(Job):
 
     cdef Strips strips
     cdef Centers candidates
-    cdef object closest_array, weight_array, span_array, mark_array, part_array
+    cdef readonly object closest_array
+    cdef object weight_array, span_array, mark_array, part_array
     cdef double* closest
     cdef const double* weights
     cdef double* spans
@@ -62,11 +63,6 @@ cdef class Potential(Job):
         self.span_array = np.empty((self.n_spans, 2))
         self.closest, self.weights = doubles(closest), doubles(weights)
         self.spans = doubles(self.span_array)
-        self._run(ADD_UP, 0.3)
-
-    def lower(self, values):
-        """Take in centres whose least divergence from each row is already known."""
-        np.minimum(self.closest_array, values, out=self.closest_array)
         self._run(ADD_UP, 0.3)
 
     def total(self):
@@ -136,24 +132,19 @@ cdef class Potential(Job):
         return self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp span, first = index * self.task_spans
-        for span in range(first, min(first + self.task_spans, self.n_spans)):
-            self._visit(span, thread)
-        return 0
-
-    cdef int _visit(self, intp index, int thread) except -1 nogil:
-        cdef intp t, start = index * SPAN, stop = min(start + SPAN, self.n)
+        cdef intp span, t, start, stop, first = index * self.task_spans
         cdef intp count = 0 if self.stage == ADD_UP else self.candidates.rows.n
-        cdef double* part = self.parts + 2 * index * count
-        if self.stage == MARK:
-            self._mark(start, stop, <vf*>self.scratch(thread), part)
-        elif self.stage == MEASURE:
-            for t in range(count):
-                self._measure(t, start, stop, part + 2 * t)
-                if self.poll(thread):
-                    break
-        elif self.stage == ADD_UP or self._measure(self.stage, start, stop, NULL):
-            self._add_up(start, stop, self.spans + 2 * index)
+        for span in range(first, min(first + self.task_spans, self.n_spans)):
+            start, stop = span * SPAN, min((span + 1) * SPAN, self.n)
+            if self.stage == MARK:
+                self._mark(start, stop, <vf*>self.scratch(thread), self.parts + 2 * span * count)
+            elif self.stage == MEASURE:
+                for t in range(count):
+                    self._measure(t, start, stop, self.parts + 2 * (span * count + t))
+                    if self.poll(thread):
+                        return 0
+            elif self.stage == ADD_UP or self._measure(self.stage, start, stop, NULL):
+                self._add_up(start, stop, self.spans + 2 * span)
         return 0
 
     cdef void _add_up(self, intp start, intp stop, double* potential) noexcept nogil:

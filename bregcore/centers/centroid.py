@@ -79,14 +79,12 @@ def centroids(
     tol: float = _TOLERANCE,
 ) -> Array:
     """The best centre for each cluster, starting from `centers`. No cluster may be empty."""
-    return step.settle(partial(_summary, rows, step, labels, weights), centers, tol)
 
+    def one_pass(present: Array) -> Summary:
+        options = rows.divergence, PerRow(weights), step, present, PerRow(labels)
+        return reduce(add, rows.map(summarize, *options))
 
-def _summary(
-    rows: Rows, step: CenterStep, labels: Labels | None, weights: Array | None, centers: Array
-) -> Summary:
-    options = rows.divergence, PerRow(weights), step, centers, PerRow(labels)
-    return reduce(add, rows.map(summarize, *options))
+    return step.settle(one_pass, centers, tol)
 
 
 def _steep_centroid(

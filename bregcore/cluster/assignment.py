@@ -58,15 +58,15 @@ def nearest(block: Block, divergence: Divergence, centers: Array) -> Labels:
     """Each row's nearest prepared centre. The next call may overwrite the array."""
     if len(centers) == 1:
         return np.zeros(len(block.data), np.int32)
-    cache = {} if block.cache is None else block.cache
-    last_centers, labels = cache.pop("nearest", (None, None))
-    if labels is None or not np.array_equal(centers, last_centers):
+    cache, key = {} if block.cache is None else block.cache, centers.tobytes()
+    last_key, labels = cache.pop("nearest", (None, None))
+    if key != last_key:
         labels, any_unreached = _label(block, divergence, centers)
         if any_unreached and (poles := divergence.poles()):
             place_unreached(poles, block.data, centers, labels)
         elif any_unreached:  # an overflow, which leaves nothing to rank by
             labels[labels < 0] = 0
-    cache["nearest"] = centers.copy(), labels
+    cache["nearest"] = key, labels
     return labels
 
 

@@ -45,11 +45,9 @@ def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
     assert poles is not None
     labels, n_iter, converged = run.labels.copy(), run.n_iter, False
     weights, step = problem.weights, problem.divergence.center_step()
-    sizes, means = (
-        np.bincount(labels, weights, k),
-        centroids(rows, step, run.centers, labels, weights),
-    )
-    table = Table(sizes, means * sizes[:, None], poles.mirrored)
+    sizes = np.bincount(labels, weights, k)
+    sums = centroids(rows, step, run.centers, labels, weights) * sizes[:, None]
+    table = Table(sizes, sums, poles.mirrored)
     enough, margin = limits.tol * min(run.inertia, 1e300), 0.0
     while n_iter < limits.max_iter and not converged:
         close = np.concatenate(list(problem.map(_close_rows, table, PerRow(labels), margin)))

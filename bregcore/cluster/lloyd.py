@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import count
 from math import inf
-from operator import add
+from operator import add, mul
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,7 +65,8 @@ def lloyd(problem: Problem, centers: Array, limits: Limits) -> Run:
         if tol and not converged:
             # For a Bregman divergence this is exactly what the move saved.
             moved, origins = divergence.tabulate(centers), divergence.tabulate(before)
-            saved = _weighted_sum(measure_pairs(divergence.form, moved, origins), summary.weights)
+            steps = measure_pairs(divergence.form, moved, origins)
+            saved = sum(map(mul, steps.tolist(), summary.weights.tolist()))
             if saved < tol * inertia:
                 inertia = sum(problem.map(_inertia, origins))
                 converged = saved < tol * inertia < inf
@@ -157,7 +158,10 @@ def _labels_and_inertia(
     labels: Labels | None,
 ) -> tuple[Labels, float]:
     labels = nearest(block, divergence, centers) if labels is None else labels
-    return labels, _weighted_sum(measure_own(divergence.form, block.data, centers, labels), weights)
+    values = measure_own(divergence.form, block.data, centers, labels)
+    with np.errstate(over="ignore"):  # a row of weight 0 adds nothing, even at inf
+        costs = values if weights is None else np.where(weights > 0, values, 0) * weights
+        return labels, float(costs.sum())
 
 
 def _inertia(block: Block, divergence: Divergence, weights: Array | None, centers: Array) -> float:
@@ -175,11 +179,3 @@ def _furthest(
     rows = np.flatnonzero((values >= least) & (values > 0))
     rows = rows[np.argsort(-values[rows], kind="stable")[:most]]
     return block.start + rows, values[rows]
-
-
-def _weighted_sum(values: Array, weights: Array | None) -> float:
-    """A row of weight 0 adds nothing, even at inf."""
-    with np.errstate(over="ignore"):
-        if weights is not None:
-            values = np.where(weights > 0, values, 0) * weights
-        return float(values.sum())

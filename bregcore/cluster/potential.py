@@ -104,19 +104,17 @@ class Share:
     def _state(self) -> _State:
         """The block's state, brought up to the seeds."""
         state, seeds = kept(self.block, "potential", _State), self.seeds
-        if state.run != seeds.run:
-            state.potential = Potential(self._closest(seeds.centers), self.weights)
-        elif state.count == seeds.count:
+        known = state.count if state.run == seeds.run else 0
+        if known == seeds.count:
             return state
-        elif state.candidates is None:
-            state.potential.lower(self._closest(seeds.centers[state.count :]))
-        else:
+        if known and state.candidates is not None:
             state.potential.take((state.candidates == seeds.centers[-1]).all(axis=1).argmax())
+        else:
+            new = nearest_with_values(self.block, self.divergence, seeds.centers[known:])[1]
+            closest = np.minimum(new, state.potential.closest_array, out=new) if known else new
+            state.potential = Potential(closest, self.weights)
         state.run, state.count, state.candidates = seeds.run, seeds.count, None
         return state
-
-    def _closest(self, centers: Array) -> Array:
-        return nearest_with_values(self.block, self.divergence, centers)[1]
 
     def _offered(self, candidates: Array) -> _State:
         state, block, form = self._state(), self.block, self.divergence.form

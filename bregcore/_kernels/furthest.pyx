@@ -11,6 +11,7 @@ import numpy as np
 
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX
+from libc.string cimport memcpy
 
 from bregcore._kernels.arrays cimport (
     Matrix, address, aligned, as_matrix, as_row, doubles, floats, indices, intp, repeated, row_of,
@@ -98,6 +99,8 @@ cdef class _Furthest(Job):
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef Leaders* leaders = <Leaders*>self.scratch(thread)
+        cdef Entry* items = <Entry*>(leaders + 1)
+        cdef Entry item
         cdef double values[CHUNK]
         cdef intp positions[CHUNK]
         cdef intp t, n, start, stop = min((index + 1) * self.block, self.rows.n)
@@ -109,10 +112,11 @@ cdef class _Furthest(Job):
             for t in range(n):
                 if self.radii:
                     values[t] += self.radii[positions[t]]
-                _offer(leaders, Entry(-values[t], positions[t]))
+                items[leaders.n] = item = Entry(-values[t], positions[t])
+                leaders.n += precedes(item, leaders.last)
             if leaders.n >= 2 * self.count:
-                select_entries(_entries(leaders), leaders.n, self.count - 1)
-                leaders.n, leaders.last = self.count, _entries(leaders)[self.count - 1]
+                select_entries(items, leaders.n, self.count - 1)
+                leaders.n, leaders.last = self.count, items[self.count - 1]
         return 0
 
     cdef intp _candidates(self, intp start, intp n, double least, intp* positions) noexcept nogil:
@@ -141,8 +145,7 @@ cdef class _Furthest(Job):
         with nogil:
             for thread in range(self.n_threads):
                 leaders = <Leaders*>self.scratch(thread)
-                for t in range(leaders.n):
-                    items[n + t] = _entries(leaders)[t]
+                memcpy(items + n, leaders + 1, leaders.n * sizeof(Entry))
                 n += leaders.n
             if n > self.count:
                 select_entries(items, n, self.count)
@@ -156,12 +159,3 @@ cdef class _Furthest(Job):
 cdef inline double _padded(Estimate share) noexcept nogil:
     """A row's share of the upper bound. The second slack pays for rounding and adding the sum."""
     return share.offset + 2 * share.slack
-
-
-cdef inline Entry* _entries(Leaders* leaders) noexcept nogil:
-    return <Entry*>(leaders + 1)
-
-
-cdef inline void _offer(Leaders* leaders, Entry entry) noexcept nogil:
-    _entries(leaders)[leaders.n] = entry
-    leaders.n += precedes(entry, leaders.last)

@@ -62,9 +62,10 @@ class SparseRows(SparseStorage):
         self.fills /= sizes
 
     def _sizes(self, norm: int) -> Array:
-        if norm == 2:
-            return np.sqrt(self.row_sums(np.square(self.values)))
-        return self.row_sums(self.values) + (self.shape[1] - self.counts) * self.fills
+        terms = np.square(self.values) if norm == 2 else self.values
+        sums, filled = np.zeros(len(self)), self.counts > 0
+        sums[filled] = np.add.reduceat(terms, self.starts[:-1][filled])
+        return np.sqrt(sums) if norm == 2 else sums + (self.shape[1] - self.counts) * self.fills
 
     @classmethod
     def from_dense(cls, rows: Array, divergence: Divergence) -> Self:
@@ -92,13 +93,6 @@ class SparseRows(SparseStorage):
     @property
     def row_of_entry(self) -> NDArray[np.intp]:
         return np.repeat(np.arange(len(self)), self.counts)
-
-    def row_sums(self, per_entry: Array) -> Array:
-        """Each row's total of one number per stored entry."""
-        sums = np.zeros(len(self))
-        filled = np.flatnonzero(self.counts)
-        sums[filled] = np.add.reduceat(per_entry, self.starts[filled])
-        return sums
 
     def with_values(self, values: Array) -> Any:
         """A matrix with these values in place of the stored ones."""

@@ -9,7 +9,7 @@ from bregcore.divergences import Array
 
 # Rows that may enter in one step, at least. A soft ball trades many rows that hardly interact.
 _BATCH, _SOFT_BATCH = 32, 128
-# A guard: steps are usually under ten per working set, and near a hundred on sparse counts.
+# A guard: steps are usually under ten per working set, and a few tens on sparse counts.
 _MOST_STEPS = 1000
 # Steps in a row that set no record, after which they are only following the noise.
 _PATIENCE = 4
@@ -115,10 +115,8 @@ def _trade(working: WorkingSet, state: State) -> State | None:
         return None
     weights, values, cap = state.weights, state.values, working.problem.cap
     capped, unused = np.flatnonzero(weights >= cap), np.flatnonzero(weights == 0)
-    if not (len(capped) and len(unused)):
-        return None
-    falling = capped[values[capped] < values[unused].max()]
-    rising = unused[values[unused] > values[capped].min()]
+    falling = capped[values[capped] < values[unused].max(initial=-np.inf)]
+    rising = unused[values[unused] > values[capped].min(initial=np.inf)]
     size = min(len(falling), len(rising))
     falling = falling[np.argsort(values[falling])[:size]]
     rising = rising[np.argsort(-values[rising])[:size]]

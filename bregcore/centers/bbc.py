@@ -28,10 +28,9 @@ def bbc_ball(problem: Problem, mean: Mean, start: int, tol: float, max_iter: int
 
     centers = [center]
     for t in range(1, max_iter + 1):
-        centers.append(
-            mean.toward(centers[-1], _target(problem, centers[-1], found[-1]), 1 / (t + 1))
-        )
-        found.append(furthest(rows, centers[-1], 1, radii))
+        center = mean.toward(center, _target(problem, center, found[-1]), 1 / (t + 1))
+        centers.append(center)
+        found.append(furthest(rows, center, 1, radii))
         # A bound costs more than a step, so it is taken ever more rarely: eight times per doubling.
         due = t % (1 << max(0, t.bit_length() - 4)) == 0
         if tol and due and (ball := _result(problem, start, centers, found, tol)).converged:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bregcore._kernels.pairwise import measure_pairs
-from bregcore.centers.furthest import Furthest, Indices, prepared, union
+from bregcore.centers.furthest import Furthest, Indices, center_row, union
 from bregcore.centers.problem import Problem
 from bregcore.centers.quadratic import Factor
 from bregcore.divergences import Array, Bregman
@@ -57,7 +57,7 @@ class WorkingSet:
         return sqrt(value) * self.unit if self.rooted else value
 
     def distances(self, center: Array) -> Array:
-        return measure_pairs(self.divergence.form, self.rows, prepared(self.divergence, center))
+        return measure_pairs(self.divergence.form, self.rows, center_row(self.divergence, center))
 
     def mean(self) -> Array:
         """The centre for equal weights."""
@@ -98,9 +98,8 @@ class WorkingSet:
         """The level, less all that rounding can have added to it, in the metric's units."""
         points, weights = self._support(state.weights)
         # The centre is rounded, so the mean divergence to it is above the least by about ½‖λA‖².
-        drift = weights @ (
-            self.problem.barycenter.factor(points, weights, state.center) / self.unit
-        )
+        factor = self.problem.barycenter.factor(points, weights, state.center)
+        drift = weights @ (factor / self.unit)
         level = self._without(state, float(drift @ drift)) * (1 - 2 * self.rounding)
         return self.to_distance(level) if level > 0 else 0.0
 
@@ -229,7 +228,7 @@ class LumpedSet(WorkingSet):
         return float((self.to_values(distances) / len(distances)).sum())
 
     def _value(self, point: Array, center: Array) -> Any:
-        pair = (prepared(self.divergence, each) for each in (point, center))
+        pair = (center_row(self.divergence, each) for each in (point, center))
         return self.to_values(measure_pairs(self.divergence.form, *pair))[0]
 
 

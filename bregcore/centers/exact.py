@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from math import ceil, inf
-from typing import NamedTuple
 
 import numpy as np
 
@@ -32,16 +31,8 @@ _ROUGH = 1e-3
 _LAST_PLACES = 16
 
 
-class _Round(NamedTuple):
-    """A solved working set, and the rows furthest from its centre."""
-
-    working: WorkingSet
-    state: State
-    found: Furthest
-
-
 def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
-    (working, state, found), trace = _search(problem, tol, max_iter)
+    working, state, found, trace = _search(problem, tol, max_iter)
     radius = float(found.distances[problem.rank(len(found.distances))])
     value = problem.objective(working.to_values(found.distances))
     objective = max(radius, working.to_distance(value)) if problem.outside else radius
@@ -64,7 +55,10 @@ def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
     )
 
 
-def _search(problem: Problem, tol: float, max_iter: int) -> tuple[_Round, Trace]:
+def _search(
+    problem: Problem, tol: float, max_iter: int
+) -> tuple[WorkingSet, State, Furthest, Trace]:
+    """The last working set, its solution, and the rows furthest from that centre."""
     rows = problem.rows
     pool = min(max(_POOL, rows.n // _ROWS_PER_POOLED), 4 * _POOL)
     if not problem.sparse:
@@ -93,7 +87,7 @@ def _search(problem: Problem, tol: float, max_iter: int) -> tuple[_Round, Trace]
         gap = problem.objective(working.to_values(found.distances)) - state.level
         more_outside = gap > state.gap + working.rounding * state.level
         if gap <= tol / 2 * state.level or not more_outside or len(centers) > max_iter:
-            return _Round(working, state, found), Trace.of(centers, leaders)
+            return working, state, found, Trace.of(centers, leaders)
         indices, weights = _joined(*working.solution(state), found.indices)
 
 
@@ -119,7 +113,8 @@ def _first_center(problem: Problem, sample: Indices) -> Array:
     sample = spread_sample(n, ceil(n * _band(problem) / problem.outside))
     rows = PreparedRows(problem.take(sample), problem.rows.divergence)
     smaller = replace(problem, rows=rows, outside=problem.outside / n * rows.n)
-    return _search(smaller, _ROUGH**2, 3)[0].state.center
+    _, state, _, _ = _search(smaller, _ROUGH**2, 3)
+    return state.center
 
 
 def _start_in_blocks(problem: Problem) -> tuple[Array, Furthest, Indices]:
@@ -143,7 +138,7 @@ def _own_core_set(
     """The block's core-set after two passes, and its share of the next furthest rows."""
     problem = Problem(PreparedRows(block.data, divergence), mean, radii, sparse=sparse)
     with single_threaded_blas(), np.errstate(all="ignore"):
-        working, state, found = _search(problem, _ROUGH, 1)[0]
+        working, state, found, _ = _search(problem, _ROUGH, 1)
         indices, weights = _joined(*working.solution(state), found.indices)
         working = working_set(problem, indices, working.unit)
         state = ascend(working, working.state(weights), _ROUGH)

@@ -33,8 +33,8 @@ class Furthest(NamedTuple):
 
 def furthest(rows: Rows, center: Array, count: int = 1, radii: Array | None = None) -> Furthest:
     """The `count` rows with the greatest D(row, center) + radius, by the direct form."""
-    divergence = rows.divergence
-    found = rows.pick(_furthest_in, divergence, prepared(divergence, center), count, PerRow(radii))
+    target = center_row(rows.divergence, center)
+    found = rows.pick(_furthest_in, rows.divergence, target, count, PerRow(radii))
 
     def merge(earlier: Furthest, later: Furthest) -> Furthest:
         indices = np.concatenate([earlier.indices, later.indices])
@@ -69,7 +69,7 @@ def _screen(block: Block, divergence: Divergence, center: Array) -> Screen | Non
     return screen
 
 
-def prepared(divergence: Divergence, center: Array) -> Array:
+def center_row(divergence: Divergence, center: Array) -> Array:
     """A centre as one prepared row."""
     return divergence.tabulate(center[None], "center")
 

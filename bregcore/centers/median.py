@@ -13,7 +13,7 @@ from bregcore._kernels.pull import pull_of_rows
 from bregcore._rows import Block, PerRow, Rows, as_rows
 from bregcore._threads import single_threaded_blas
 from bregcore.centers.centroid import points_at, unit_weights
-from bregcore.centers.furthest import furthest, prepared, spread_sample
+from bregcore.centers.furthest import center_row, furthest, spread_sample
 from bregcore.divergences import Array, Divergence, get_divergence
 
 # The search starts at the column medians of this many rows, which outliers do not move.
@@ -58,7 +58,7 @@ class _Field:
 
     def at(self, point: Array) -> _Site:
         divergence = self.rows.divergence
-        center = prepared(divergence, point)
+        center = center_row(divergence, point)
         parts = list(self.rows.map(_pull_in, divergence, center, PerRow(self.weights), self.scale))
         sums = np.sum([part[0] for part in parts], axis=0)
         _, nearest = min(part[1:] for part in parts)

@@ -97,7 +97,7 @@ def _gram(factor: Factor) -> Array:
         gram[part, so_far] = product if rows is factor else product.toarray()
         gram[:start, part] = gram[part, :start].T
     if isinstance(factor, SparseFactor):
-        # The parts cancel for rows near the centre. Their rounding must not make it indefinite.
+        # The parts cancel for rows near the centre, and rounding must not leave the sum indefinite.
         sizes = np.diag(gram) + (np.abs(factor.left) @ np.linalg.norm(factor.right, axis=1)) ** 2
         gram.flat[:: len(gram) + 1] += len(gram) * np.finfo(float).eps * sizes
         crossed = factor.crossed()

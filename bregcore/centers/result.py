@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows import Block, as_rows, check_columns
-from bregcore.centers.furthest import Furthest, Indices, prepared
+from bregcore.centers.furthest import Furthest, Indices, center_row
 from bregcore.divergences import Array, Divergence
 
 
@@ -85,7 +85,7 @@ class Ball:
         """D(q, center) for each row of Q, in float64."""
         rows = as_rows(Q, self.divergence, "Q", allow_empty=True, sparse=True)
         check_columns(rows.n_columns, "Q", self.center.size, "the ball")
-        center = prepared(self.divergence, self.center.ravel())
+        center = center_row(self.divergence, self.center.ravel())
         return np.concatenate([np.empty(0), *rows.map(_distances_in, self.divergence, center)])
 
     def contains(self, Q: ArrayLike) -> NDArray[np.bool_]:

@@ -100,7 +100,7 @@ class SparseMean(ColumnMean):
             stored[np.isin(points.columns, full)], right[:, full] = gaps.ravel(), 0
 
         stored = points.with_values(finite(stored * scales[points.columns]))
-        # Only `left` is ever rescaled, so it takes the sizes, whose squares may be out of range.
+        # The squares of `right` may be out of range, so its size moves to `left`, which is scaled.
         sizes = np.abs(right).max(axis=1)
         left = np.column_stack([fills, np.ones_like(fills)]) * sizes
         factor = SparseFactor(stored, left, finite(right / sizes[:, None]))

@@ -77,12 +77,11 @@ class Index:
         return split_leaves(tree.rows, tree.columns, leaf_size, *outline(tree.nodes, 0, leaf_size))
 
     def gapless(self, leaf_size: int) -> Tree:
-        """The tree if it was never updated, and so never will be in place; otherwise a copy."""
-        tree = self.tree
+        """A tree that later updates leave alone: a copy, unless this one was never updated."""
         if not self._has_gaps:
-            return tree
+            return self.tree
         nodes, order = self.outline(leaf_size)
-        return Tree.fitted(nodes, tree.rows, tree.ids, tree.columns, order)
+        return Tree.fitted(nodes, self.tree.rows, self.tree.ids, self.tree.columns, order)
 
     def lift_for(self, queries: Array) -> Lifted | None:
         """The lift of the rows if it pays, which is made when enough queries have come."""
@@ -104,7 +103,7 @@ class Index:
         return self._completed(found, k, own)
 
     def _scan_is_quicker(self, queries: Array, k: int) -> bool:
-        """A trial costs little beside a scan but much beside a good walk, so one success stands."""
+        """Whether a trial prunes nothing. It is slow beside a good walk, so one success stands."""
         rows, divergence = self.tree.rows, self.divergence
         large = len(rows) >= _SCAN_ROWS and rows.shape[1] >= _SCAN_COLUMNS and self._wants_lift
         if not large or self._has_gaps or self._seen_to_prune:
@@ -132,10 +131,9 @@ class Index:
         return found.distances, found.indices
 
     def visits(self, queries: Array, k: int) -> Visits:
-        """What `nearest` takes."""
-        tree = self.tree
-        found = Nearest(self.divergence.form, queries, tree.rows, k, ids=tree.ids)
-        nodes, rows = walk(tree, found, self.lift_for(queries), counting=True)
+        """The work of the walk that `nearest` makes."""
+        found = Nearest(self.divergence.form, queries, self.tree.rows, k, ids=self.tree.ids)
+        nodes, rows = walk(self.tree, found, self.lift_for(queries), counting=True)
         return Visits(nodes / max(len(queries), 1), rows / max(len(queries), 1))
 
     def count(

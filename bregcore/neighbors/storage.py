@@ -38,7 +38,7 @@ Path = str | os.PathLike[str]
 FORMAT, VERSION = "bregcore.BallTree", 1
 LARGEST_LEAF = 1 << 30  # so that a leaf's room fits its 32 bits
 
-_NODE_FIELDS = ("left", "right", "start", "size")
+NODE_FIELDS = ("left", "right", "start", "size")
 _PARAMETERS: dict[type, tuple[str, ...]] = {
     KullbackLeibler: ("smoothing", "normalize"),
     Power: ("p",),
@@ -66,17 +66,13 @@ class State:
     leaf_size: int
     next_id: int
     dtype: str  # of the input, and so of results
-    nodes: Indices  # (N, 4): _NODE_FIELDS
+    nodes: Indices  # (N, 4): NODE_FIELDS
     rows: Array
     ids: Indices
 
-    @staticmethod
-    def node_table(tree: Tree) -> Indices:
-        return np.column_stack([tree.nodes[name] for name in _NODE_FIELDS])
-
     def tree(self) -> Tree:
         nodes = np.zeros(len(self.nodes), NODE)
-        for name, column in zip(_NODE_FIELDS, self.nodes.T, strict=True):
+        for name, column in zip(NODE_FIELDS, self.nodes.T, strict=True):
             nodes[name] = column
         nodes["parent"][0] = -1
         inner = np.flatnonzero(nodes["left"] >= 0)
@@ -197,7 +193,7 @@ def _check_settings(state: State) -> None:
 
 def _check_nodes(nodes: Indices, n_rows: int) -> None:
     """The kernels trust links and ranges, so these must be one tree that covers the rows."""
-    _require(nodes.ndim == 2 and nodes.shape[1] == len(_NODE_FIELDS) and len(nodes), "no nodes")
+    _require(nodes.ndim == 2 and nodes.shape[1] == len(NODE_FIELDS) and len(nodes), "no nodes")
     children, starts, sizes = nodes[:, :2], nodes[:, 2], nodes[:, 3]
     inner = np.flatnonzero((children != -1).any(axis=1))
     pairs = children[inner]

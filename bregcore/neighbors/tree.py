@@ -290,7 +290,7 @@ class BallTree(Guarded):
         with self._gate:
             live, tree = self._live, self._live.index.gapless(self.leaf_size)
             settings = live.construction, live.leaf_size, live.next_id, self._dtype.name
-        nodes = storage.State.node_table(tree)
+        nodes = np.column_stack([tree.nodes[name] for name in storage.NODE_FIELDS])
         return storage.State(self._divergence, *settings, nodes, tree.rows, tree.ids)
 
     def __setstate__(self, state: storage.State) -> None:

@@ -41,7 +41,7 @@ cdef struct Place:
 
 
 cdef class Locator(Pivoting):
-    """One use of a run of queries. One with NaN is outside, and rows go by their ids."""
+    """Answers queries with values or with vertices. A query that has a NaN counts as outside."""
 
     cdef const double* queries
     cdef const double* noise
@@ -88,7 +88,7 @@ cdef class Locator(Pivoting):
 
 
 cdef class OnLine(Locator):
-    """Among ascending values."""
+    """Locates by bisection, among the ascending values of one column."""
 
     cdef const double* line
     cdef intp last
@@ -135,7 +135,7 @@ cdef class OnLine(Locator):
 
 
 cdef class InCloud(Locator):
-    """Among the rows of a tree. The queries are taken in `order`, unless it is None."""
+    """Locates among the rows of a tree, taking the queries in `order` unless it is None."""
 
     cdef Mesh mesh
     cdef const intp* order

@@ -67,7 +67,7 @@ def read_delimited(file: IO[bytes], source: str, reading: Reading) -> Table:
 
 def _from_line(text: io.TextIOWrapper, line: int) -> io.TextIOWrapper:
     text.seek(0)
-    next(islice(text, line - 1, line - 1), None)
+    next(islice(text, line - 1, line - 1), None)  # passes over the lines before it
     return text
 
 

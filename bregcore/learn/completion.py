@@ -53,7 +53,7 @@ class Completion:
     def __call__(self, P: Array) -> tuple[Array, Array]:
         """For each row of P, the point of the surfaces that best matches it where it is not NaN.
 
-        Also how far that is from a match, or 0 if the surfaces' own error can explain it.
+        The second array is each one's distance from a match, or 0 if the surfaces are that inexact.
         """
         states, least = np.zeros((len(P), len(self._copies))), np.full(len(P), np.inf)
         with single_threaded_blas():

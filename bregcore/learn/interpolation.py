@@ -111,9 +111,9 @@ class DelaunayInterpolator:
         self.points.flags.writeable = self.values.flags.writeable = False
         self._chart = Chart(self.points[self._distinct], magnitude, rescale)
         self.dim = self._chart.dim
-        self._plant()
+        self._build_search()
 
-    def _plant(self) -> None:
+    def _build_search(self) -> None:
         rows = self._chart(self.points[self._distinct]).coordinates
         ids = np.arange(len(self.points))[self._distinct]
         self._reals = scattered.as_reals(self.values)
@@ -125,12 +125,12 @@ class DelaunayInterpolator:
             self._space = _Space(rows, ids).locator
 
     def __getstate__(self) -> dict[str, Any]:
-        """All but what `_plant` makes, whose layout depends on the processor."""
+        """All but what `_build_search` makes, whose layout depends on the processor."""
         return {name: part for name, part in vars(self).items() if name not in ("_reals", "_space")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._plant()
+        self._build_search()
 
     def __repr__(self) -> str:
         n, d = self.points.shape

@@ -1,4 +1,4 @@
-"""What the learning tools share: checks of their arguments, and ways through samples."""
+"""What the learning tools share: checks of arguments, blocks of rows, and fixed draws."""
 
 from collections.abc import Iterator
 from numbers import Real

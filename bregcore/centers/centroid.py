@@ -157,7 +157,7 @@ def as_result(centers: Array, divergence: Divergence, dtype: type[np.floating]) 
 
 def overflow(divergence: Divergence) -> ValueError:
     return ValueError(
-        f"the objective under {divergence.name} overflows. Scale X down, or move it towards 0."
+        f"the objective under {divergence.name} overflows. Scale or move X to be nearer to 1."
     )
 
 

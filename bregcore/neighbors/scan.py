@@ -16,8 +16,6 @@ from bregcore.divergences import Divergence
 from bregcore.neighbors.lists import Indices, Neighbors, merge
 from bregcore.neighbors.plans import lift_pays, uses_index
 
-__all__ = ["Indices", "Neighbors", "scan_all", "scan_block", "scan_rows"]
-
 # With fewer queries than this per thread, the threads share out the rows as well.
 _QUERIES_PER_THREAD = 16
 _PART_NANOSECONDS = 100_000  # of measuring, which repays a thread and the merging of its lists

@@ -27,6 +27,8 @@ _LOOSE_ON_ZEROS = 7
 _HIT = 12
 # Building a tree, at all, per row and level, and per byte; and a query's way down it.
 _TREE, _TREE_LEVEL, _TREE_BYTE, _DESCENT = 25_000, 3, 0.2, 60
+# Gathering rows that fill more than any cache takes this many times as long per byte.
+_CACHE_BYTES, _UNCACHED = 1 << 27, 5
 
 # Up to this time per pair, a tree's leaves are quicker to measure than to filter.
 _CHEAP_PAIR = 0.45
@@ -80,7 +82,8 @@ def tree_pays(rows: Array, queries: Array, k: int, divergence: Divergence) -> bo
     pair = _FILTER + width * (_FILTER_COLUMN if form.liftable else form.cost)
     # A scan meets rows in no order, so about k log n of them enter a list for a while.
     saved = m * (n * pair + _HIT * k * log2(n / k) - _DESCENT)
-    build = _TREE + n * (_TREE_LEVEL * log2(n) + _TREE_BYTE * width * rows.itemsize)
+    per_byte = _TREE_BYTE * (_UNCACHED if rows.nbytes > _CACHE_BYTES else 1)
+    build = _TREE + _TREE_LEVEL * n * log2(n) + per_byte * rows.nbytes
     sure_to_prune = 2 * width < log2(n) + _STRUCTURE_BITS
     margin = 1 if sure_to_prune else _SCANS_AT_RISK
     if saved < margin * build or uses_index(queries, rows, divergence):

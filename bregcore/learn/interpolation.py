@@ -29,9 +29,9 @@ _LEAF_SIZE = 64
 _FEW_QUERIES = 64
 # The simplices per point that random points have, by the number of columns.
 _SIMPLICES_PER_POINT = {2: 2, 3: 7, 4: 32, 5: 190, 6: 1300, 7: 10_000, 8: 80_000}
-# A mesh of up to this size is soon explored and takes some tens of megabytes, so it serves every
-# call. A larger one serves calls with at least as many queries.
-_SMALL_MESH = 1 << 18
+# Exploring costs a query more than pivoting does. A mesh of up to this size is soon explored, so it
+# serves every call. A larger one serves calls with twice as many queries.
+_SMALL_MESH = 1 << 15
 # Until there are this many times more, searches take most of the time, and sorting speeds them up.
 _DENSE = 8
 
@@ -220,7 +220,7 @@ class _Space:
     def locator(self, queries: Doubles, noise: Doubles, project: bool) -> Locator:
         """Which way a call goes depends on its size alone, so earlier calls change no result."""
         size, mesh, order = self._n_simplices * queries.shape[1] / 2, None, None
-        if size <= max(_SMALL_MESH, len(queries)):
+        if size <= max(_SMALL_MESH, len(queries) / 2):
             mesh = self._mesh = self._mesh or Mesh(self._cloud, 2 * int(self._n_simplices))
         if size > _SMALL_MESH and _FEW_QUERIES <= len(queries) < _DENSE * size:
             order = spatial_order(self._tree, queries)

@@ -92,7 +92,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
         if self.outputs_2d_ or targets.dtype.kind not in "iub":  # which are always classes
             check_classification_targets(targets)
         columns = targets.reshape(len(targets), -1).T
-        self._outputs: list[Any] = [(found := np.unique(c), found.searchsorted(c)) for c in columns]
+        self._outputs: list[Any] = [_classes_and_codes(column) for column in columns]
         self.classes_ = self._unwrapped([classes for classes, _ in self._outputs])
         return self
 
@@ -117,6 +117,15 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _classes_and_codes(labels: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+    """Small whole numbers are counted, since sorting them would add a tenth to a fit."""
+    if labels.dtype.kind == "i" and 0 <= labels.min() and labels.max() < len(labels):
+        present = np.bincount(labels) > 0
+        return np.flatnonzero(present).astype(labels.dtype), (present.cumsum() - 1)[labels]
+    classes = np.unique(labels)
+    return classes, classes.searchsorted(labels)
 
 
 def _tally(codes: Indices, weights: Array, n_classes: int) -> NDArray[Any]:

@@ -21,12 +21,11 @@ from libc.string cimport memcpy
 from bregcore._kernels.arrays cimport Matrix, as_matrix, doubles, indices, int32s, intp, rows_at
 from bregcore._kernels.edges cimport Ends, ends_of, find_root
 from bregcore._kernels.form cimport Form
-from bregcore._kernels.parallel cimport Job, blocks_of
+from bregcore._kernels.parallel cimport Job, blocks_of, fetch_and_add
 from bregcore._kernels.simd cimport prefetch
 
 cdef extern from * nogil:
     bint replace_if "__sync_bool_compare_and_swap" (int32_t* place, int32_t held, int32_t new)
-    intp fetch_and_add "__sync_fetch_and_add" (intp* counter, intp amount)
 
 cdef enum:
     TASK_ROWS = 1 << 12

@@ -16,11 +16,11 @@ from libc.string cimport memcmp, memcpy, memset
 
 from bregcore._kernels.arrays cimport address, doubles
 from bregcore._kernels.face cimport Face, add_vertex, affine_weights, corner, dot, set_scaled
+from bregcore._kernels.parallel cimport fetch_and_add
 from bregcore._kernels.sphere cimport Pool, Sphere, height
 
 cdef extern from * nogil:
     void atomic_store "__atomic_store_n" (void** place, void* value, int order)
-    intp fetch_and_add "__sync_fetch_and_add" (intp* counter, intp amount)
     int RELEASE "__ATOMIC_RELEASE"
 
 # A simplex is used if its weights lose no more digits than this.

@@ -1,5 +1,8 @@
 from bregcore._kernels.arrays cimport intp
 
+cdef extern from * nogil:
+    intp fetch_and_add "__sync_fetch_and_add" (intp* counter, intp amount)
+
 
 cdef class Job:
     cdef readonly int n_threads

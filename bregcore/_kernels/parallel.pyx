@@ -27,9 +27,6 @@ cdef extern from "pythread.h" nogil:
     void* PyThread_tss_get(Py_tss_t* key)
     int PyThread_tss_set(Py_tss_t* key, void* value)
 
-cdef extern from * nogil:
-    intp fetch_and_add "__sync_fetch_and_add" (intp* counter, intp amount)
-
 # A thread is worth waking for this much work: several times what the wake-up costs.
 cdef double NANOSECONDS_PER_THREAD = 100_000
 # Looking for Ctrl-C takes the GIL, which a busy Python thread can withhold for 5 ms.

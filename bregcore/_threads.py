@@ -1,10 +1,12 @@
 """Holding BLAS, whose bits depend on its threads, to one thread, and setting the kernels'."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
+from types import ModuleType
 
 from threadpoolctl import ThreadpoolController
 
@@ -15,7 +17,8 @@ class _Holders:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.count = 0
-        self.lift_limit = lambda: None
+        self.limits = ExitStack()
+        self.limited: ThreadpoolController | None = None
 
 
 _holders = _Holders()
@@ -24,9 +27,8 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the controller looks for it)
-
+def _blas(with_scipy: bool) -> ThreadpoolController:
+    """A controller knows only the libraries that were loaded when it was made."""
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -42,10 +44,12 @@ def kernel_threads(count: int) -> AbstractContextManager[object]:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Run NumPy's and SciPy's linear algebra on one thread inside this block."""
+    """Run NumPy's linear algebra on one thread inside this block, and SciPy's if it is loaded."""
     with _holders.lock:
-        if not _holders.count:
-            _holders.lift_limit = _blas().limit(limits=1).restore_original_limits
+        blas = _blas("scipy.linalg" in sys.modules)
+        if blas is not _holders.limited:
+            _holders.limits.enter_context(blas.limit(limits=1))
+            _holders.limited = blas
         _holders.count += 1
     try:
         yield
@@ -53,4 +57,14 @@ def single_threaded_blas() -> Iterator[None]:
         with _holders.lock:
             _holders.count -= 1
             if not _holders.count:
-                _holders.lift_limit()
+                _holders.limited = None
+                _holders.limits.close()
+
+
+@contextmanager
+def scipy_linalg() -> Iterator[ModuleType]:
+    """``scipy.linalg``, on one thread. Loading it takes 0.1 s, which most callers can be spared."""
+    import scipy.linalg
+
+    with single_threaded_blas():
+        yield scipy.linalg

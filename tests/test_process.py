@@ -58,6 +58,22 @@ def test_threads_follow_the_environment_and_threadpoolctl():
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")
+def test_a_blas_that_loads_late_is_held_to_one_thread_and_then_released():
+    script = """
+        from threadpoolctl import threadpool_info
+        from bregcore._threads import scipy_linalg, single_threaded_blas
+
+        def counts():
+            return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+        before = counts()
+        with single_threaded_blas(), scipy_linalg():
+            print(counts())
+        print(counts() == before)
+    """
+    assert run(script, OPENBLAS_NUM_THREADS="2").split() == ["{1}", "True"]
+
+
 def test_only_large_calls_start_threads():
     script = """
         import os

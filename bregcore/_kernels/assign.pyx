@@ -69,9 +69,8 @@ cdef class Assignment(Job):
     cdef int32_t* labels
     cdef float* gaps
     cdef float* drifts  # per centre, what a gap loses: per unit of ‖u‖, and outright
-    cdef bint skipping
-    cdef readonly bint any_unreached  # whether the last update gave a −1
-    cdef float ratio, ceiling, widest_slack
+    cdef bint skipping, any_unreached
+    cdef float ratio, ceiling
     cdef intp work
 
     def __init__(self, Strips strips not None):
@@ -86,16 +85,15 @@ cdef class Assignment(Job):
         self.ceiling = strips.frame.ceiling
 
     def update(self, centers):
-        """The labels for these prepared centres; −1 for a row that is at inf from them all.
+        """The labels for these prepared centres, and whether any is −1: at inf from them all.
 
         The next call overwrites the array. A caller may write over a −1, and nothing else.
         """
-        cdef Centers before = self.centers, now = Centers(self.strips, centers)
+        cdef Centers before = self.centers, now = Centers(self.strips.frame, centers)
         cdef intp k = now.rows.n, m = self.strips.m, n = self.strips.rows.n
         self.centers, self.work, self.any_unreached = now, k * (m + RANK), False
         self.skipping = (self.work > GAP and before is not None and before.rows.n == k
                          and not (before.any_blind or now.any_blind))
-        self.widest_slack = now.share_array[:, 1].max()
         try:
             if self.skipping:
                 self._measure_drifts(before)
@@ -106,7 +104,7 @@ cdef class Assignment(Job):
         except BaseException:
             self.centers = None  # the gaps are half updated
             raise
-        return self.label_array[:n]
+        return self.label_array[:n], self.any_unreached
 
     cdef int _measure_drifts(self, Centers before) except -1:
         cdef intp c, j, k = before.rows.n, m = self.strips.m
@@ -119,8 +117,8 @@ cdef class Assignment(Job):
             for j in range(c * m, (c + 1) * m):
                 step = <double>self.centers.vectors[j] - before.vectors[j]
                 squares += step * step
-            rise = <double>self.centers.shares[2 * c] - before.shares[2 * c]
-            blur = fabs(<double>self.centers.shares[2 * c + 1] - before.shares[2 * c + 1])
+            rise = <double>self.centers.offsets[c] - before.offsets[c]
+            blur = fabs(<double>self.centers.slacks[c] - before.slacks[c])
             furthest, steepest_fall = max(furthest, sqrt(squares)), max(steepest_fall, blur - rise)
             self.drifts[2 * c], self.drifts[2 * c + 1] = sqrt(squares), max(blur + rise, 0)
         for c in range(k):
@@ -201,13 +199,12 @@ cdef class Assignment(Job):
         cdef float own_gaps[TILE_LANES]
         cdef int32_t* labels = &own_labels[0] if tile.rows else self.labels + tile.first
         cdef float* gaps = &own_gaps[0] if tile.rows else self.gaps + tile.first
-        cdef const float* shares = self.centers.shares
         cdef intp s, lane, done
         for s in range(TILE_STRIPS):
             ranking.best[s] = splat_f(INFINITY)
             ranking.second[s] = splat_f(INFINITY)
             ranking.label[s] = splat_f(0)
-            store_f(own_slacks + s * FLOAT_LANES, splat_f(self.widest_slack))
+            store_f(own_slacks + s * FLOAT_LANES, splat_f(self.centers.widest_slack))
             prefetch(tile.offsets + s * FLOAT_LANES + 4 * TILE_LANES)
             prefetch(tile.slacks + s * FLOAT_LANES + 4 * TILE_LANES)
             prefetch(labels + s * FLOAT_LANES + 4 * TILE_LANES)
@@ -221,7 +218,7 @@ cdef class Assignment(Job):
         if self.work <= GAP and not _find_doubts(self, tile, &ranking, own_slacks, gaps):
             return 0
         for lane in range(TILE_LANES):
-            own_slacks[lane] = shares[2 * <intp>labels[lane] + 1]
+            own_slacks[lane] = self.centers.slacks[labels[lane]]
         cdef bint in_doubt = _find_doubts(self, tile, &ranking, own_slacks, gaps)
         for lane in range(tile.count if tile.rows else 0):
             self.labels[tile.rows[lane]], self.gaps[tile.rows[lane]] = labels[lane], gaps[lane]

@@ -1,6 +1,7 @@
-"""Each row's nearest centre, with the meaning of assign.pyx, from a line of float64 scores.
+"""Each row's nearest centre, with the meaning of assign.pyx, from float64 scores.
 
-The lines are those of a table of estimates, or for sparse rows, are made by the lift at O(k) per
+Rows go a packet at a time (see form.pyx), with two vectors of scores for each centre. Those come
+from the form's tiles, from a table of estimates, or for sparse rows from the lift, at O(k) per
 stored entry. Only near ties are measured.
 """
 
@@ -11,13 +12,14 @@ from libc.math cimport INFINITY, NAN, fabs
 from libc.stdint cimport int32_t
 
 from bregcore._kernels.arrays cimport (
-    Matrix, address, aligned, as_matrix, as_row, doubles, int32s, intp, row_of)
+    Matrix, address, aligned, as_matrix, as_row, doubles, int32s, intp, rectangle, row_of,
+    rows_from, transpose_into, wrap)
 from bregcore._kernels.doubts cimport MOST_ROWS, Doubts, doubt_pair, doubt_row, open_doubts, settle
-from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offset
+from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, bits, count_bits, first_lanes, largest, less, load, load_part, lowest_bit, prefetch,
-    splat, store, vd, vmin, where)
+    LANES, at_most, bits, less, load, lowest_bit, prefetch, splat, store, store_part, vd,
+    vmax, vmin, vsqrt, where)
 
 cdef enum:
     TASK_VALUES = 1 << 15  # of a table
@@ -30,110 +32,153 @@ cdef enum:
 cdef double TIE = 5e-10
 
 
-def label_by_table(Form form not None, rows, centers, table, labels):
-    """Write the labels, with −1 for a row at inf from every centre."""
-    cdef _Labeller job = _Labeller(form, rows, centers)
-    cdef intp k = job.centers.n
-    job.table = doubles(table)
-    job.label(labels, blocks_of(TASK_VALUES, k), job.rows.n * (5 + 0.3 * k))
+cdef class Labeller(Job):
+    """Labels from a `table` of shape (rows, centres), or with none, from tiles of the form."""
 
-
-def label_sparse(Form form not None, rows, centers, labels):
-    """The same for `SparseRows`, with no table."""
-    cdef _Sparse job = _Sparse(form, rows, centers)
-    cdef intp n = job.rows.n, d = job.rows.width, k = job.centers.n, n_stored = len(rows.values)
-    if form.liftable and form.columnwise:
-        # Any pivot off the poles is right, and one near the mean entry rounds least.
-        sample = rows.values[:PIVOT_SAMPLE]
-        mean = (sample / len(sample)).sum() * (<double>n_stored / n / d)
-        job.lifted = _Centers(form, centers, (mean or 0.5) if form.poles else 0)
-    job.buffer_size = 3 * d + 2 * (k + LANES)
-    job.label(labels, blocks_of(n, LEAST_TASKS), (3 + 0.2 * k) * n_stored)
-
-
-cdef class _Labeller(Job):
     cdef Form form
-    cdef Matrix rows, centers
-    cdef const double* table
+    cdef Matrix rows, centers, table
+    cdef object arrays
     cdef int32_t* labels
+    cdef double* gaps
     cdef intp task_rows, buffer_size
+    cdef double nanoseconds
+    cdef bint any_unreached
 
-    def __init__(self, Form form not None, rows, centers):
+    def __init__(self, Form form not None, rows, centers, table=None):
         self.form, self.rows, self.centers = form, as_matrix(rows), as_matrix(centers)
+        self.arrays, self.task_rows = (rows, centers, table), blocks_of(TASK_VALUES, self.centers.n)
+        if table is None:
+            self.buffer_size = PACKET * self.rows.width
+        else:
+            self.table = as_matrix(table)
+        self.nanoseconds = self.rows.n * (
+            2 + self.centers.n * (0.2 + 0.5 * form.cost * self.buffer_size / PACKET))
 
-    cdef int label(self, labels, intp task_rows, double nanoseconds) except -1:
-        self.labels, self.task_rows = int32s(labels), min(task_rows, <intp>MOST_ROWS)
-        self.plan(blocks_of(self.rows.n, self.task_rows), nanoseconds,
-                  self.buffer_size * sizeof(double) + self.centers.n * self.task_rows)
-        return self.run()
+    def write(self, labels, gaps=None):
+        """Write the labels, and return whether any is −1, for a row at inf from every centre.
 
-    cdef const double* scores(self, intp i, double* buffer, double* limit) noexcept nogil:
-        """Row i's scores. One above the `limit` rules its centre out, and NaN does not."""
-        cdef intp c, k = self.centers.n
-        cdef const double* line = self.table + i * k
-        cdef vd least = splat(INFINITY)
-        for c from 0 <= c < k by LANES:
-            least = vmin(least, where(first_lanes(k - c), load_part(line + c, k - c), least))
-        limit[0] = -largest(-least) * (1 + TIE) + DBL_MIN  # subnormals lack digits
-        return line
+        A row's gap is NaN, or at most the root of its second least value less that of its least.
+        """
+        cdef intp n_packets = blocks_of(min(self.task_rows, <intp>MOST_ROWS), PACKET)
+        self.labels, self.gaps, self.task_rows = int32s(labels), doubles(gaps), n_packets * PACKET
+        self.plan(blocks_of(self.rows.n, self.task_rows), self.nanoseconds,
+                  (PACKET * self.centers.n + self.buffer_size) * sizeof(double)
+                  + self.centers.n * n_packets * sizeof(unsigned))
+        self.run()
+        return self.any_unreached
+
+    cdef void score(self, intp first, intp count, vd* scores, double* buffer,
+                    double* limits) noexcept nogil:
+        """Score a packet. If the scores are only lower bounds, set `limits` above the least."""
+        cdef intp k = self.centers.n, d = self.rows.width
+        if self.table.data:
+            transpose_into(rectangle(&self.table, first, first + count, 0, k),
+                           wrap(<double*>scores, k, PACKET))
+        else:
+            transpose_into(rectangle(&self.rows, first, first + count, 0, d),
+                           wrap(buffer, d, PACKET))
+            self.form.tile(<vd*>buffer, blocks_of(count, LANES), rows_from(&self.centers, 0), k,
+                           scores)
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp t, c, k = self.centers.n, start = index * self.task_rows, n_tied = 0
-        cdef intp count = min(self.task_rows, self.rows.n - start)
-        cdef double* buffer = <double*>self.scratch(thread)
-        cdef char* marks = <char*>(buffer + self.buffer_size)
+        cdef intp first, t, c, k = self.centers.n, start = index * self.task_rows, n_tied = 0
+        cdef intp stop = min(start + self.task_rows, self.rows.n)
+        cdef vd* scores = <vd*>self.scratch(thread)
+        cdef double* buffer = <double*>(scores + 2 * k)
+        cdef unsigned* rivals = <unsigned*>(buffer + self.buffer_size)  # k for each tied packet
         cdef intp tied[MOST_ROWS]
-        cdef const double* line
-        cdef double limit
+        cdef vd limits[2]
+        cdef unsigned lanes, hits
         cdef Doubts doubts
         open_doubts(&doubts, &self.rows, &self.centers, self.labels, start)
-        for t in range(start, start + count):
-            line = self.scores(t, buffer, &limit)
-            self.labels[t] = _clear_winner(line, k, limit)
-            if self.labels[t] < 0:
-                doubt_row(&doubts, t)
+        for first from start <= first < stop by PACKET:
+            limits[0] = limits[1] = splat(0)
+            self.score(first, min(stop - first, <intp>PACKET), scores, buffer, <double*>limits)
+            hits = lanes = self._rank(first, min(stop - first, <intp>PACKET), scores, limits)
+            while hits:
+                doubt_row(&doubts, first + lowest_bit(hits))
+                hits &= hits - 1
+            if lanes:
                 for c in range(k):
-                    marks[c * count + n_tied] = not line[c] > min(limit, DBL_MAX)
-                tied[n_tied], n_tied = t, n_tied + 1
-        for c in range(k):  # each change of centre costs sparse rows O(d)
+                    rivals[n_tied * k + c] = lanes & _at_most(scores + 2 * c, limits)
+                tied[n_tied], n_tied = first, n_tied + 1
+            if self.rows.sparse and self.poll(thread):
+                return 0
+        for c in range(k if n_tied else 0):  # each change of centre costs sparse rows O(d)
             for t in range(n_tied):
-                if marks[c * count + t] and doubt_pair(&doubts, tied[t], c):
-                    settle(&doubts, self.form)
-                    if self.poll(thread):
-                        return 0
-        return settle(&doubts, self.form)
+                hits = rivals[t * k + c]
+                while hits:
+                    if doubt_pair(&doubts, tied[t] + lowest_bit(hits), c):
+                        settle(&doubts, self.form)
+                        if self.poll(thread):
+                            return 0
+                    hits &= hits - 1
+        settle(&doubts, self.form)
+        if doubts.n_unreached:
+            self.any_unreached = True
+        return 0
+
+    cdef inline unsigned _rank(self, intp first, intp count, const vd* scores,
+                               vd* limits) noexcept nogil:
+        """Label by the least score, set the limit that rules one out, and return the ties."""
+        cdef vd best[2]
+        cdef vd second[2]
+        cdef vd label[2]
+        cdef intp c, v, lane
+        for v in range(2):
+            best[v], second[v], label[v] = splat(INFINITY), splat(DBL_MAX), splat(0)
+        for c in range(self.centers.n):
+            for v in range(2):
+                label[v] = where(less(scores[2 * c + v], best[v]), splat(c), label[v])
+                second[v] = vmin(second[v], vmax(best[v], scores[2 * c + v]))
+                best[v] = vmin(best[v], scores[2 * c + v])
+        for v in range(2):  # subnormals lack digits
+            limits[v] = vmin(vmax(best[v], limits[v]) * (1 + TIE) + DBL_MIN, splat(DBL_MAX))
+            if self.gaps and v * LANES < count:
+                store_part(self.gaps + first + v * LANES,
+                           vsqrt(second[v]) * (1 - TIE) - vsqrt(limits[v]), count - v * LANES)
+        for lane in range(count):
+            self.labels[first + lane] = <int32_t>(<double*>label)[lane]
+        return _at_most(second, limits) & ((1 << count) - 1)
 
 
-cdef inline intp _clear_winner(const double* line, intp k, double limit) noexcept nogil:
-    """The only centre that a finite limit does not rule out, or else −1."""
-    cdef intp c, winner = -1, count = 0
-    cdef unsigned close
-    for c from 0 <= c < k by LANES:
-        close = bits(first_lanes(k - c)) & ~bits(less(splat(limit), load_part(line + c, k - c)))
-        count += count_bits(close)
-        winner = c + lowest_bit(close) if close else winner
-    return winner if count == 1 and limit < DBL_MAX else -1
+cdef inline unsigned _at_most(const vd* values, const vd* limits) noexcept nogil:
+    """A bit for each row of a packet."""
+    return bits(at_most(values[0], limits[0])) | bits(at_most(values[1], limits[1])) << LANES
 
 
-cdef class _Sparse(_Labeller):
+cdef class SparseLabeller(Labeller):
+    """Labels for `SparseRows`."""
+
     cdef _Centers lifted  # None if the form has no lift by columns, so that every pair is measured
 
-    cdef const double* scores(self, intp i, double* lowers, double* limit) noexcept nogil:
-        cdef intp c, k = self.centers.n
-        cdef double* slacks = lowers + k + LANES
-        cdef double upper = INFINITY
-        if self.lifted is None:
-            limit[0] = INFINITY
-            for c in range(k):
-                lowers[c] = NAN
-            return lowers
-        _score(self.lifted, &self.rows, i, lowers, slacks, slacks + k + LANES)
-        for c in range(k):
-            if lowers[c] + slacks[c] < upper:
-                upper = lowers[c] + slacks[c]
-            lowers[c] -= slacks[c]
-        limit[0] = max(upper, 0) * self.form.high / self.form.low * (1 + 8 * self.lifted.gamma)
-        return lowers
+    def __init__(self, Form form not None, rows, centers):
+        super().__init__(form, rows, centers)
+        cdef intp n = self.rows.n, d = self.rows.width, k = self.centers.n, size = len(rows.values)
+        if form.liftable and form.columnwise:
+            # Any pivot off the poles is right, and one near the mean entry rounds least.
+            sample = rows.values[:PIVOT_SAMPLE]
+            mean = (sample / len(sample)).sum() * (<double>size / n / d)
+            self.lifted = _Centers(form, centers, (mean or 0.5) if form.poles else 0)
+        self.task_rows, self.buffer_size = blocks_of(n, LEAST_TASKS), 3 * d + 2 * (k + LANES)
+        self.nanoseconds = (3 + 0.2 * k) * size
+
+    cdef void score(self, intp first, intp count, vd* scores, double* values,
+                    double* limits) noexcept nogil:
+        cdef intp c, lane, k = self.centers.n
+        cdef double* slacks = values + k + LANES
+        cdef double* lowers = <double*>scores
+        cdef double upper
+        for c in range(2 * k):
+            scores[c] = splat(-INFINITY)
+        for lane in range(count if self.lifted is not None else 0):
+            _score(self.lifted, &self.rows, first + lane, values, slacks, slacks + k + LANES)
+            upper = INFINITY
+            for c in range(k):  # NaN says nothing
+                if values[c] - slacks[c] > -INFINITY:
+                    lowers[c * PACKET + lane] = self.form.low * (values[c] - slacks[c])
+                    upper = min(upper, values[c] + slacks[c])
+            limits[lane] = self.form.high * upper * (1 + 8 * self.lifted.gamma)
 
 
 cdef class _Centers(Job):

@@ -4,7 +4,7 @@ A cluster with weight W, column sums S and total T = ΣS costs T log W − Σ S 
 a constant per row. That stays finite when a row brings a new column, so zeros block no move. A
 row's *price* in a cluster is what it adds to that cost, and it gains by moving to a lower price.
 
-Rows are CSR. Prices are bounded for all clusters at once from a float32 copy of the sums, which
+Rows are sparse. Prices are bounded for all clusters at once from a float32 copy of the sums, which
 has a line per column with the clusters side by side. A move is made only on prices in float64.
 A *mirrored* table goes on with as many columns again, for 1 − x, which costs a row O(d).
 """
@@ -16,7 +16,8 @@ from libc.math cimport log as scalar_log
 from libc.stdint cimport int32_t
 from libc.string cimport memset
 
-from bregcore._kernels.arrays cimport Sparse, aligned, doubles, floats, indices, int32s, intp
+from bregcore._kernels.arrays cimport (
+    Sparse, aligned, as_matrix, doubles, floats, indices, int32s, intp)
 from bregcore._kernels.elementary cimport log
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
@@ -59,7 +60,7 @@ class Table:
 
 
 cdef class Moves(Job):
-    """The moves of some rows, of which `labels` and the table are changed in place by `make`."""
+    """The moves of the `picks` among some rows, or of all. `make` changes the labels and table."""
 
     cdef intp k, stride, n, n_columns
     cdef intp n_mirrored  # the table's columns past those of the rows
@@ -70,21 +71,20 @@ cdef class Moves(Job):
     cdef float* lines
     cdef double unit
     cdef Sparse rows
+    cdef const intp* picks
     cdef const double* row_weights
     cdef int32_t* labels
     cdef double* bounds  # where `gains` writes; NULL while moves are made
     cdef readonly double gain, moved  # what the moves made so far have saved, and their weight
 
-    def __init__(self, table, counts, weights, labels):
-        starts = counts.indptr.astype(np.int64, copy=False)
-        columns = counts.indices.astype(np.int32, copy=False)
-        self.arrays = table, counts, starts, columns, weights, labels
-        self.rows = Sparse(indices(starts), int32s(columns), doubles(counts.data), NULL)
+    def __init__(self, table, rows, picks, weights, labels):
+        self.arrays = table, rows, picks, weights, labels
+        self.rows, self.picks = as_matrix(rows).sparse[0], indices(picks)
         self.n, self.row_weights, self.labels = len(labels), doubles(weights), int32s(labels)
         self.weights, self.totals = doubles(table.weights), doubles(table.totals)
         self.sums, self.lines, self.unit = doubles(table.sums), floats(table.lines), table.unit
         self.k, self.n_columns = table.sums.shape
-        self.stride, self.n_mirrored = len(table.weights), self.n_columns - counts.shape[1]
+        self.stride, self.n_mirrored = len(table.weights), self.n_columns - rows.shape[1]
 
     def gains(self):
         """For each row, the most that it can gain per unit of weight if it alone moves."""
@@ -130,8 +130,9 @@ cdef class Moves(Job):
 
     cdef Entries _entries(self, intp i, double* values) noexcept nogil:
         """Row i, with its mirror image if the table has one."""
-        cdef intp t, d = self.n_mirrored, first = self.rows.starts[i]
-        cdef Entries row = Entries(self.rows.starts[i + 1] - first, self.rows.columns + first,
+        cdef const intp* starts = self.rows.starts + (self.picks[i] if self.picks else i)
+        cdef intp t, d = self.n_mirrored, first = starts[0]
+        cdef Entries row = Entries(starts[1] - first, self.rows.columns + first,
                                    self.rows.values + first,
                                    self.row_weights[i] if self.row_weights else 1, 0)
         if not d:

@@ -1,4 +1,4 @@
-"""The steps of k-means++: drawing a few candidate centres, what each would save, and taking one.
+"""Greedy k-means++: drawing a few candidate centres, seeing what each would save, and taking one.
 
 `closest` holds each row's divergence to its nearest centre so far. The lift marks the rows that a
 candidate may bring closer, a bit per row and a word per strip, and only those are measured. It also
@@ -15,6 +15,7 @@ from libc.stdint cimport int32_t
 
 from bregcore._kernels.arrays cimport (
     Matrix, Sparse, doubles, entry, int32s, intp, repeated, row_of, rows_at, rows_from, wrap)
+from bregcore._kernels.lift cimport Frame
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS
 from bregcore._kernels.simd cimport (
@@ -48,6 +49,7 @@ cdef class Potential(Job):
     cdef Centers candidates
     cdef readonly object closest_array
     cdef object weight_array, span_array, mark_array, part_array
+    cdef bint filtered  # whether `marks` holds the rows that each candidate may bring closer
     cdef double* closest
     cdef const double* weights
     cdef double* spans
@@ -65,7 +67,7 @@ cdef class Potential(Job):
         self.spans = doubles(self.span_array)
         self._run(ADD_UP, 0.3)
 
-    def total(self):
+    cpdef (double, double) totals(self) noexcept:
         """The potential of all the rows."""
         cdef intp span
         cdef double unreached = 0, finite = 0
@@ -82,7 +84,7 @@ cdef class Potential(Job):
             out[i] = _amount(self, i, finite)
         return result
 
-    def draw(self, bint finite, double place):
+    cpdef intp draw(self, bint finite, double place) noexcept:
         """With those shares laid end to end, the row at this place, or the last that has any."""
         cdef intp i, span = 0, row = 0
         cdef double rest = place
@@ -96,32 +98,71 @@ cdef class Potential(Job):
                 break
         return row
 
-    def offer(self, Strips strips not None, candidates):
-        """Bounds on what each candidate takes off the finite sum, of shape (candidates, 2).
+    def changes(self, Strips strips not None, candidates):
+        """Exactly what each candidate would add to the potential, as a list of pairs."""
+        self._offer(strips, candidates, None)
+        return self._changes()
 
-        They mean nothing while some row is at inf, and are NaN if the lift gives none.
+    def choose(self, Strips strips not None, take, intp first, shares):
+        """The row `first`, and one more for each line of `shares` while there is any to draw by.
+
+        Each of those numbers, from 0 to 1, draws a candidate. `take` gives some rows as an array.
         """
+        cdef double unreached, finite, whole, share
+        chosen = [first]
+        self._offer(strips, take(chosen), None)
+        self._take(0)
+        for line in shares:
+            unreached, finite = self.totals()
+            whole = unreached or finite
+            if not 0 < whole < INFINITY:
+                break
+            drawn = [self.draw(not unreached, share * whole) for share in line.tolist()]
+            self._offer(strips, take(drawn), strips.frame)
+            best = self._clear_best() if self.filtered and not unreached else None
+            if best is None:
+                changes = self._changes()
+                best = changes.index(min(changes))
+            self._take(best)
+            chosen.append(drawn[best])
+        return chosen
+
+    cdef int _offer(self, Strips strips, candidates, Frame frame) except -1:
+        """Set the candidates. Given a frame, mark their rows and bound their savings."""
         cdef intp count = len(candidates)
-        self.strips, self.candidates = strips, Centers(strips, candidates)
-        self.n_strips = strips.n_lanes // FLOAT_LANES
-        self.mark_array = np.empty((count, self.n_strips), np.int32)
-        self.part_array = np.empty((self.n_spans, count, 2))
-        self.marks, self.parts = int32s(self.mark_array), doubles(self.part_array)
-        if strips.frame is not None:
-            self.scale = (1 + 2 * strips.frame.gamma + 1e-6) / strips.form.low / strips.frame.unit
+        self.strips, self.candidates = strips, Centers(frame, candidates)
+        self.part_array = np.empty(self.n_spans * count * 2)
+        self.parts, self.filtered = doubles(self.part_array), frame is not None
+        if self.filtered:
+            self.n_strips = strips.n_lanes // FLOAT_LANES
+            self.mark_array = np.empty(count * self.n_strips, np.int32)
+            self.marks = int32s(self.mark_array)
+            self.scale = (1 + 2 * frame.gamma + 1e-6) / strips.form.low / frame.unit
             self._run(MARK, 1 + count * (0.2 + 0.02 * strips.m))
-            if strips.form.low == strips.form.high and not self.candidates.any_blind:
-                return self.part_array.sum(axis=0)
-        return np.full((count, 2), np.nan)
+        return 0
 
-    def changes(self):
-        """Exactly what each candidate would add to the potential, of shape (candidates, 2)."""
+    cdef object _clear_best(self):
+        """The candidate whose least saving is above the greatest of all others, if there is one."""
+        if self.strips.form.low < self.strips.form.high or self.candidates.any_blind:
+            return None
+        least, most = zip(*self._added_parts())
+        best = most.index(max(most))
+        others = most[:best] + most[best + 1:]
+        return best if all([other < least[best] for other in others]) else None
+
+    cdef list _changes(self):
         self._run(MEASURE, self.candidates.rows.n * (1 + 0.05 * self.strips.rows.width))
-        return self.part_array.sum(axis=0)
+        return self._added_parts()
 
-    def take(self, intp candidate):
-        """Make one of the candidates a centre."""
-        self._run(candidate, 1 + 0.05 * self.strips.rows.width)
+    cdef list _added_parts(self):
+        """Each candidate's two numbers, added up over the spans."""
+        cdef intp i, size = 2 * self.candidates.rows.n
+        for i in range(size, self.n_spans * size):
+            self.parts[i % size] += self.parts[i]
+        return [(self.parts[i], self.parts[i + 1]) for i in range(0, size, 2)]
+
+    cdef int _take(self, intp candidate) except -1:
+        return self._run(candidate, 1 + 0.05 * self.strips.rows.width)
 
     cdef int _run(self, intp stage, double nanoseconds_per_row) except -1:
         self.stage = stage
@@ -211,7 +252,7 @@ cdef class Potential(Job):
         cdef double values[SPAN]
         cdef intp t, first, count = 0
         cdef unsigned hits
-        cdef bint filtered = self.strips.m and self.candidates.lowers[candidate] < INFINITY
+        cdef bint filtered = self.filtered and self.candidates.lowers[candidate] < INFINITY
         cdef double before, weight, reached = 0, added = 0
         for first from start <= first < stop by FLOAT_LANES:
             hits = (1 << min(stop - first, <intp>FLOAT_LANES)) - 1
@@ -280,7 +321,7 @@ cdef inline intp _mark_tile(Potential job, intp first_row, const Limits* limits,
         score_tile(sums, job.strips.vectors + first_row * m, job.candidates, first, count, m)
         for r in range(count):
             most, error = tallies[2 * (first + r)], tallies[2 * (first + r) + 1]
-            own_error = splat_f(2 * job.candidates.shares[2 * (first + r) + 1])
+            own_error = splat_f(2 * job.candidates.slacks[first + r])
             for s in range(TILE_STRIPS):
                 lead = limits.thresholds[s] - sums[r * TILE_STRIPS + s]
                 marked = at_most_f(zero, lead)

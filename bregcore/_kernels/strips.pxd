@@ -1,6 +1,7 @@
 from bregcore._kernels.arrays cimport Matrix, intp
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.lift cimport Frame
+from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.product cimport TILE_STRIPS, subtract_products
 from bregcore._kernels.simd cimport FLOAT_LANES, splat_f, vf
 
@@ -9,7 +10,7 @@ cdef extern from "simd.h":
         TILE_LANES "(REGISTERS / 8 * FLOAT_LANES)"  # the rows in TILE_STRIPS strips
 
 
-cdef class Strips:
+cdef class Strips(Job):
     cdef readonly Form form
     cdef readonly Frame frame
     cdef readonly object data
@@ -17,19 +18,22 @@ cdef class Strips:
     cdef intp n_lanes  # rows, padded to whole tiles
     cdef intp m  # the lifted width
     cdef intp task_rows
-    cdef object memory
+    cdef object storage
     cdef float* vectors
     cdef float* offsets
     cdef float* slacks
     cdef float* norms
 
 
-cdef class Centers:
-    cdef object data, vector_array, share_array, lower_array
+cdef class Centers(Job):
+    cdef Frame frame
+    cdef object data, storage
     cdef Matrix rows
-    cdef const float* vectors
-    cdef const float* shares
-    cdef const float* lowers
+    cdef float* vectors
+    cdef float* offsets
+    cdef float* slacks
+    cdef float* lowers
+    cdef float widest_slack
     cdef bint any_blind
 
 

@@ -5,28 +5,27 @@ over centres is taken lane by lane. The centres stay row-major. With no frame no
 every pair is measured.
 """
 
-import numpy as np
-
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
-from bregcore._kernels.arrays cimport address, aligned, as_matrix, floats, intp, row_of
+from bregcore._kernels.arrays cimport address, aligned, as_matrix, intp, row_of
 from bregcore._kernels.doubts cimport MOST_ROWS
 from bregcore._kernels.form cimport Form
-from bregcore._kernels.lift cimport Estimate, Frame, Lifted
+from bregcore._kernels.lift cimport Estimate, Frame
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    FLOAT_LANES, LANES, load, narrow, prefetch, splat, transpose, vd, vsqrt)
+    FLOAT_LANES, LANES, load, load_part, narrow, narrow_part, prefetch, splat, transpose, vd, vsqrt)
 
 cdef enum:
     TASK_VALUES = 1 << 16  # of lifted rows: long enough to hide a task's start, and within L2
+    TASK_CENTERS = 16
     AHEAD = 1024  # bytes between a prefetch and its use
 
 # A row's slack is widened by this, to cover the few float32 operations that make a threshold of it.
 cdef double THRESHOLD_ROUNDING = 1.25
 
 
-cdef class Strips:
+cdef class Strips(Job):
     """Prepared rows as first arguments: a vector u, its norm, an offset and a slack for each."""
 
     def __init__(self, Form form not None, Frame frame, data):
@@ -37,54 +36,62 @@ cdef class Strips:
         if frame is None:
             return
         self.m = frame.lifted_width
-        self.memory = aligned(self.n_lanes * (self.m + 3) * sizeof(float))
-        self.vectors = <float*>address(self.memory)
+        self.storage = aligned(self.n_lanes * (self.m + 3) * sizeof(float))
+        self.vectors = <float*>address(self.storage)
         self.offsets = self.vectors + self.n_lanes * self.m
         self.slacks = self.offsets + self.n_lanes
         self.norms = self.slacks + self.n_lanes
-        _Transpose(self).run()
+        self.plan(blocks_of(self.rows.n, self.task_rows), _lifting_time(frame, self.rows.n),
+                  (LANES * (self.m + 2 * LANES) + frame.buffer_size) * sizeof(double))
+        self.run()
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef intp first, start = index * self.task_rows
+        for first from start <= first < min(start + self.task_rows, self.n_lanes) by LANES:
+            _fill_lanes(self, first, <double*>self.scratch(thread))
+        return 0
 
 
-cdef class Centers:
+cdef class Centers(Job):
     """Prepared centres as second arguments. `lowers` is each one's offset less its slack.
 
     A centre that cannot be lifted is *blind*: it scores inf, and must be measured for every row.
     """
 
-    def __init__(self, Strips strips not None, data):
-        self.data, self.rows = data, as_matrix(data)
-        if self.rows.width != strips.rows.width or not self.rows.n:
-            raise ValueError("these centres do not fit the rows")
-        if strips.frame is None:
+    def __init__(self, Frame frame, data):
+        self.frame, self.data, self.rows = frame, data, as_matrix(data)
+        if frame is None:
             return
-        lifted = Lifted.of(strips.frame, data, True)
-        self.vector_array, self.share_array = lifted.vectors, lifted.shares
-        self.vectors, self.shares = floats(lifted.vectors), floats(lifted.shares)
-        self.lower_array = np.empty(self.rows.n, np.float32)
-        cdef float* lowers = floats(self.lower_array)
-        cdef intp c
-        for c in range(self.rows.n):
-            lowers[c] = self.shares[2 * c] - self.shares[2 * c + 1]
-            if self.shares[2 * c + 1] == INFINITY:
-                lowers[c], self.any_blind = INFINITY, True
-        self.lowers = lowers
-
-
-cdef class _Transpose(Job):
-    cdef Strips strips
-
-    def __init__(self, Strips strips):
-        self.strips = strips
-        self.plan(blocks_of(strips.rows.n, strips.task_rows),
-                  strips.rows.n * (10 + 2 * strips.form.cost * strips.rows.width),
-                  (LANES * (strips.m + 2 * LANES) + strips.frame.buffer_size) * sizeof(double))
+        if self.rows.width != frame.width:
+            raise ValueError("these centres do not fit the rows")
+        cdef intp c, k = self.rows.n
+        self.storage = aligned(k * (frame.lifted_width + 3) * sizeof(float))
+        self.offsets = <float*>address(self.storage)
+        self.slacks, self.lowers = self.offsets + k, self.offsets + 2 * k
+        self.vectors = self.offsets + 3 * k
+        self.plan(blocks_of(k, TASK_CENTERS), _lifting_time(frame, k),
+                  frame.buffer_size * sizeof(double))
+        self.run()
+        for c in range(k):
+            self.widest_slack = max(self.widest_slack, self.slacks[c])
+        self.any_blind = self.widest_slack == INFINITY
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp first, start = index * self.strips.task_rows
-        cdef intp stop = min(start + self.strips.task_rows, self.strips.n_lanes)
-        for first from start <= first < stop by LANES:
-            _fill_lanes(self.strips, first, <double*>self.scratch(thread))
+        cdef double* buffer = <double*>self.scratch(thread)
+        cdef intp c, j, m = self.frame.lifted_width
+        cdef Estimate share
+        for c in range(index * TASK_CENTERS, min((index + 1) * TASK_CENTERS, self.rows.n)):
+            share = self.frame.encode(row_of(&self.rows, c), True, buffer)
+            for j from 0 <= j < m by LANES:
+                narrow_part(self.vectors + c * m + j, load_part(buffer + j, m - j), m - j)
+            self.offsets[c], self.slacks[c] = share.offset, share.slack * 1.000001  # rounded up
+            self.lowers[c] = (self.offsets[c] - self.slacks[c] if self.slacks[c] < INFINITY
+                              else INFINITY)
         return 0
+
+
+cdef double _lifting_time(Frame frame, intp n_rows) noexcept:
+    return n_rows * (10 + 2 * frame.form.cost * frame.width)
 
 
 cdef inline void _fill_lanes(Strips strips, intp first, double* buffer) noexcept nogil:

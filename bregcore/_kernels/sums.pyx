@@ -79,13 +79,13 @@ cdef class Sums(Job):
         self.counted, self.tables = int32s(counted), <vd*>address(tables)
 
     def update(self, labels, centers=None, bint afresh=False):
-        """Each cluster's weight (k,), its least and greatest entries, and its means of each sort.
+        """Each cluster's weight (k,), its box, a mean inside that, and any mean gradient.
 
         Given `centers`, gradients are taken halfway from each row to its own. Unless the sums start
         afresh, a box holds every row that its cluster has had. One cluster needs no labels.
         """
-        cdef intp d = self.rows.width
-        weights, fields = np.empty(self.k), np.empty((3 + (self.kind != NO_GRADIENT), self.k, d))
+        cdef intp d = self.rows.width, n_fields = 3 + (self.kind != NO_GRADIENT)
+        weights, fields = np.empty(self.k), np.empty((n_fields, self.k, d))
         self.labels, self.centers.data = int32s(labels) if self.k > 1 else NULL, NULL
         if centers is not None:
             self.centers = as_matrix(centers)
@@ -100,7 +100,7 @@ cdef class Sums(Job):
                 self.current = False
             self.current = self._combine(doubles(weights), doubles(fields))
             if self.current or afresh:
-                return (weights, *fields)
+                return weights, fields[0], fields[1], fields[2], fields[3] if n_fields > 3 else None
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp moved[BATCH]
@@ -153,12 +153,13 @@ cdef class Sums(Job):
         cdef intp c, j, part, d = self.rows.width, size = self.k * self.stride
         cdef const vd* cell
         cdef double* place
-        cdef vd least, greatest, weight
+        cdef vd least, greatest, weight, mean
         cdef unsigned lost = 0
         for c in range(self.k):
             cell = self.tables + c * self.stride
             weights[c] = lane_of(_total(self, cell + self.stride - 3, &lost), 0)
             weight = splat(weights[c] or 1)  # an empty cluster has means of 0
+            weights[c] /= self.scale
             for j from 0 <= j < d by LANES:
                 least, greatest, place = cell[LEAST], cell[GREATEST], out + c * d + j
                 for part from size <= part < self.n_tasks * size by size:
@@ -166,7 +167,9 @@ cdef class Sums(Job):
                     greatest = vmax(greatest, cell[part + GREATEST])
                 store_part(place, least, d - j)
                 store_part(place + self.k * d, greatest, d - j)
-                store_part(place + 2 * self.k * d, _total(self, cell + ROWS, &lost) / weight, d - j)
+                mean = _total(self, cell + ROWS, &lost) / weight
+                mean = vmin(vmax(mean, least), greatest) if weights[c] else mean
+                store_part(place + 2 * self.k * d, mean, d - j)
                 if self.kind != NO_GRADIENT:
                     store_part(place + 3 * self.k * d,
                                _total(self, cell + GRADIENTS, &lost) / weight, d - j)

@@ -6,7 +6,7 @@ import numpy as np
 
 from bregcore._checks import check_fits
 from bregcore._kernels.pairwise import measure_pairs
-from bregcore.centers.centroid import centroids, points_at
+from bregcore.centers.centroid import points_at, settled
 from bregcore.centers.dual import working_set
 from bregcore.centers.furthest import Furthest, Indices, furthest
 from bregcore.centers.problem import Problem
@@ -23,7 +23,7 @@ def bbc_ball(problem: Problem, mean: Mean, start: int, tol: float, max_iter: int
     found = [furthest(rows, center, 1, radii)]
     if found[0].distances[0] == inf and not mean.divergence.is_reversed:
         # A row with zeros shuts others out, and each step would let in as few as one of them.
-        center = centroids(rows, mean.divergence.center_step(), center[None], None, None, 0.0)[0]
+        center = settled(rows, mean.divergence.center_step(), center[None], None, 0.0)[0]
         found = [furthest(rows, center, 1, radii)]
 
     centers = [center]

@@ -10,12 +10,12 @@ from bregcore._checks import as_weights
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows import Block, PerRow, Rows, as_rows, shaped
 from bregcore._rows.sparse import SparseRows
-from bregcore.centers.summary import Labels, chunks, summarize
+from bregcore.centers.summary import Summarizer, chunks
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 from bregcore.divergences.means import CenterStep, Mean, Summary
 
 # For a centre that is found by iteration: a little above the rounding of its sums.
-_TOLERANCE = 1e-11
+TOLERANCE = 1e-11
 # Gradients within this many decades of 1 can be multiplied by each other.
 _STEEPEST = 100
 
@@ -61,7 +61,7 @@ def centroid(
     else:
         center = points_at(rows, [0 if weights is None else int(np.argmax(weights))])
         for each in (Mean(divergence), step) if step.at_midpoints else (step,):
-            center = centroids(rows, each, center, None, weights)
+            center = settled(rows, each, center, weights)
     poles = divergence.poles()
     if poles and poles.of_row:
         prepared = divergence.tabulate(center)
@@ -70,21 +70,21 @@ def centroid(
     return shaped(as_result(center, divergence, rows.dtype)[0], rows)
 
 
-def centroids(
-    rows: Rows,
-    step: CenterStep,
-    centers: Array,
-    labels: Labels | None,
-    weights: Array | None,
-    tol: float = _TOLERANCE,
+def settled(
+    rows: Rows, step: CenterStep, start: Array, weights: Array | None, tol: float = TOLERANCE
 ) -> Array:
-    """The best centre for each cluster, starting from `centers`. No cluster may be empty."""
+    """The best centre of all the rows, of shape (1, d) like `start`."""
 
-    def one_pass(present: Array) -> Summary:
-        options = rows.divergence, PerRow(weights), step, present, PerRow(labels)
-        return reduce(add, rows.map(summarize, *options))
+    def one_pass(center: Array) -> Summary:
+        return reduce(add, rows.map(_summary, rows.divergence, PerRow(weights), step, center))
 
-    return step.settle(one_pass, centers, tol)
+    return step.settle(one_pass, start, tol)
+
+
+def _summary(
+    block: Block, divergence: Divergence, weights: Array | None, step: CenterStep, center: Array
+) -> Summary:
+    return Summarizer(block.data, divergence, step, weights, 1)(center, None)
 
 
 def _steep_centroid(
@@ -97,19 +97,19 @@ def _steep_centroid(
         steep = np.abs(np.log10(step.generator.grad(peaks))) > _STEEPEST
     units = np.where(steep & (peaks != 0), peaks, redo.identity)
     if (units == redo.identity).all():
-        return centroids(rows, step, peaks, None, weights)
+        return settled(rows, step, peaks, weights)
 
     counted = np.arange(rows.n) if weights is None else np.flatnonzero(weights)
 
     def summary(center: Array, part: slice) -> Summary:  # sparse rows may fill up, so few at a time
         block = Block(undo(rows.take(counted[part]), units), 0)
         own = None if weights is None else weights[counted[part]]
-        return summarize(block, rows.divergence, own, step, center, None)
+        return _summary(block, rows.divergence, own, step, center)
 
     def one_pass(center: Array) -> Summary:
         return reduce(add, map(partial(summary, center), chunks(len(counted), center)))
 
-    return redo(step.settle(one_pass, undo(peaks, units), _TOLERANCE), units)
+    return redo(step.settle(one_pass, undo(peaks, units), TOLERANCE), units)
 
 
 def _peaks(block: Block, weights: Array | None) -> Array:

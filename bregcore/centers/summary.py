@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from bregcore._kernels.scatter import scattered_means
 from bregcore._kernels.sums import Sums
-from bregcore._rows import Block
 from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Divergence
 from bregcore.divergences.means import CenterStep, Summary
@@ -33,7 +32,7 @@ class Summarizer:
         if not isinstance(rows, SparseRows):
             self.sums = Sums(rows, weights, self.scale, k, self.kind, p)
 
-    def __call__(self, centers: Array, labels: Labels | None, *, afresh: bool = True) -> Summary:
+    def __call__(self, centers: Array, labels: Labels | None, afresh: bool = True) -> Summary:
         """The summary for a step from these centres. One cluster needs no labels.
 
         Unless it starts afresh, only dense rows whose label has changed are read. The means can
@@ -43,17 +42,16 @@ class Summarizer:
         if isinstance(rows, SparseRows):
             labels = np.zeros(len(rows), np.int32) if labels is None else labels
             weights = self.scale * (np.ones(len(rows)) if self.weights is None else self.weights)
-            totals, least, greatest = np.bincount(labels, weights, k), None, None
+            totals, least, greatest = np.bincount(labels, weights, k) / self.scale, None, None
             means = _filled_means(rows, rows.values, rows.fills, labels, weights, k)
             gradients = _sparse_gradients(rows, step, centers, labels, weights)
         else:
             halfway = centers if self.kind and step.at_midpoints else None
-            totals, *fields = self.sums.update(labels, halfway, afresh)
-            least, greatest, means = map(self.divergence.points, fields[:3])
-            gradients = fields[3] if self.kind else None
+            totals, *prepared, gradients = self.sums.update(labels, halfway, afresh)
+            least, greatest, means = map(self.divergence.points, prepared)
         if step.generator and gradients is None:
             gradients = self._gradients(centers, labels, totals + (totals == 0))
-        return Summary(totals / self.scale, means, least, greatest, gradients)
+        return Summary(totals, means, least, greatest, gradients)
 
     def _gradients(self, centers: Array, labels: Labels | None, totals: Array) -> Array:
         """The means of gradients that only Python can evaluate, a few dense rows at a time."""
@@ -67,20 +65,9 @@ class Summarizer:
             if self.step.at_midpoints:
                 at = at / 2 + (centers if own is None else centers[own]) / 2
             gradients = np.ascontiguousarray(self.step.generator.grad(at))
-            sizes, _, _, means = Sums(gradients, weights, self.scale, len(centers)).update(own)
+            sizes, _, _, means, _ = Sums(gradients, weights, self.scale, len(centers)).update(own)
             result += (sizes / totals)[:, None] * means
         return result
-
-
-def summarize(
-    block: Block,
-    divergence: Divergence,
-    weights: Array | None,
-    step: CenterStep,
-    centers: Array,
-    labels: Labels | None,
-) -> Summary:
-    return Summarizer(block.data, divergence, step, weights, len(centers))(centers, labels)
 
 
 def chunks(n_rows: int, centers: Array) -> list[slice]:

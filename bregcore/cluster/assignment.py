@@ -1,116 +1,97 @@
-"""A block's nearest centres, with what is worth keeping from one pass to the next."""
+"""Nearest centres where the float32 lift does not serve, or would not repay its making."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from bregcore._kernels.assign import Assignment
-from bregcore._kernels.assign_table import label_by_table, label_sparse
-from bregcore._kernels.own import measure_own
-from bregcore._kernels.strips import Strips
-from bregcore._kernels.unreached import place_unreached
-from bregcore._rows import Block
+from bregcore._kernels.assign_table import Labeller, SparseLabeller
+from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows.sparse import SparseRows
 from bregcore.centers.summary import Labels
-from bregcore.divergences import Array, Divergence
+from bregcore.divergences import Array, Divergence, JensenBregman
 from bregcore.pairwise import fill
 
-T = TypeVar("T")
-
-# Fitting a frame takes about this long, beyond lifting as many rows as it samples.
-_FRAME_NANOSECONDS, _FRAME_ROWS = 30_000, 32
-# A block that stays in memory can expect at least this many passes.
-_PASSES = 8
 # Entries in a table that ranks the centres for some rows, and the rows that repay preparing those.
 _CHUNK_VALUES, _CHUNK_ROWS = 1 << 18, 64
+# Past this many columns a table is quicker than tiles, or past a quarter of it, with midpoints.
+_WIDEST_TILE = 32
 # Estimating a pair takes about this share of the time of measuring it.
 _ESTIMATE_COST = 0.25
 # Rows that show how sharp a loose lift is, if there are enough others to repay that.
 _PROBES, _ROWS_PER_PROBE = 16, 16
+# Where rows can be skipped, about this share of them is estimated in a pass.
+_STALE = 0.4
 
 
-def kept(block: Block, key: str, make: Callable[[], T]) -> T:
-    """Something that depends only on the block, made once if the block stays in memory."""
-    if block.cache is None:
-        return make()
-    if key not in block.cache:
-        block.cache[key] = make()
-    return block.cache[key]
+class DirectAssignment:
+    """The labels of some prepared rows, from an estimate of every pair.
+
+    Where the divergence has a metric root, a row's *gap* is how much further its second centre is
+    than its first. By the triangle inequality, the gap shrinks by no more than those two move, and
+    a row keeps its label while any is left (Hamerly, "Making k-means even faster", SDM 2010).
+    """
+
+    def __init__(self, rows: Any, divergence: Divergence, passes: int) -> None:
+        self.rows, self.divergence, self.labels = rows, divergence, np.empty(len(rows), np.int32)
+        self.gaps = np.empty(len(rows)) if _can_skip(divergence, passes) else None
+        self.centers: Array | None = None  # for which the gaps hold
+
+    def update(self, centers: Array) -> tuple[Labels, bool]:
+        """The labels, and whether any is −1, for a row at inf from every centre."""
+        labels, gaps, before = self.labels, self.gaps, self.centers
+        self.centers = None if gaps is None else centers.copy()
+        if before is None or gaps is None:
+            return labels, _label(self.rows, self.divergence, centers, labels, gaps)
+        # A direct value is within 1e-10, unless it underflows.
+        drifts = np.sqrt(measure_pairs(self.divergence.form, centers, before) + 1e-300) * (1 + 1e-9)
+        gaps -= (drifts + drifts.max()).take(labels)
+        stale, any_unreached = np.flatnonzero(~(gaps > 0)), False
+        size = max(_CHUNK_ROWS, 4 * _CHUNK_VALUES // centers.shape[1])
+        for start in range(0, len(stale), size):
+            own = stale[start : start + size]
+            rows = self.rows[own] if type(self.rows) is SparseRows else self.rows.take(own, 0)
+            found = np.empty(len(own), np.int32), np.empty(len(own))
+            any_unreached |= _label(rows, self.divergence, centers, *found)
+            labels[own], gaps[own] = found
+        return labels, any_unreached
 
 
-def lift_pays(block: Block, divergence: Divergence, nanoseconds: float) -> bool:
-    """Whether to lift the block's rows, if each would otherwise take this long in all."""
-    if "strips" in (block.cache or ()):
-        return True
-    (n, d), form = block.data.shape, divergence.form
-    lifting = _FRAME_NANOSECONDS + (n + _FRAME_ROWS) * (25 + (0.5 + 2 * form.cost) * d)
-    return form.liftable and not isinstance(block.data, SparseRows) and n * nanoseconds > lifting
-
-
-def lifted(block: Block, divergence: Divergence, centers: Array) -> Strips:
-    """The block's rows, in a frame that also suits these prepared centres."""
-    rows, form = block.data, divergence.form
-    return kept(block, "strips", lambda: Strips(form, divergence.frame(rows, centers), rows))
-
-
-def nearest(block: Block, divergence: Divergence, centers: Array) -> Labels:
-    """Each row's nearest prepared centre. The next call may overwrite the array."""
-    if len(centers) == 1:
-        return np.zeros(len(block.data), np.int32)
-    cache, key = {} if block.cache is None else block.cache, centers.tobytes()
-    last_key, labels = cache.pop("nearest", (None, None))
-    if key != last_key:
-        labels, any_unreached = _label(block, divergence, centers)
-        if any_unreached and (poles := divergence.poles()):
-            place_unreached(poles, block.data, centers, labels)
-        elif any_unreached:  # an overflow, which leaves nothing to rank by
-            labels[labels < 0] = 0
-    cache["nearest"] = key, labels
-    return labels
-
-
-def nearest_with_values(
-    block: Block, divergence: Divergence, centers: Array
-) -> tuple[Labels, Array]:
-    labels = nearest(block, divergence, centers)
-    return labels, measure_own(divergence.form, block.data, centers, labels)
-
-
-def _lift_serves(block: Block, divergence: Divergence, centers: Array) -> bool:
+def lift_is_sharp(rows: Array, divergence: Divergence, centers: Array, passes: int) -> bool:
     """Whether filtering by the lift is quicker than estimating every pair.
 
     A lift that bounds the divergence only within a factor rules nothing out where a row's centres
-    are all about equally far, which is the rule for sparse rows.
+    are all about equally far.
     """
-    rows, form, (k, d) = block.data, divergence.form, centers.shape
-    is_loose = form.has_midpoints and _ESTIMATE_COST * k > 1
-    if isinstance(rows, SparseRows):
-        return not is_loose
-    passes = 1 if block.cache is None else _PASSES
-    if not lift_pays(block, divergence, passes * (8 + k * (1 + form.cost * d))):
-        return False
-    if not is_loose or len(rows) < _PROBES * _ROWS_PER_PROBE:
+    form = divergence.form
+    if form.low == form.high:
         return True
+    if len(rows) < _PROBES * _ROWS_PER_PROBE:
+        return False
     values = _table(rows[:: len(rows) // _PROBES].copy(), divergence, centers)
     rivals = np.count_nonzero(values * form.low <= values.min(1, keepdims=True) * form.high, axis=1)
-    return bool(rivals[rivals > 1].sum() < _ESTIMATE_COST * values.size)
+    estimates = values.size * (_STALE if _can_skip(divergence, passes) else 1)
+    return bool(rivals[rivals > 1].sum() < _ESTIMATE_COST * estimates)
 
 
-def _label(block: Block, divergence: Divergence, centers: Array) -> tuple[Labels, bool]:
-    """The labels, and whether any is −1, for a row at inf from every centre."""
-    rows, form, by_lift = block.data, divergence.form, _lift_serves(block, divergence, centers)
-    if by_lift and not isinstance(rows, SparseRows):
-        job = kept(block, "assignment", lambda: Assignment(lifted(block, divergence, centers)))
-        return job.update(centers), job.any_unreached
-    labels, size = np.empty(len(rows), np.int32), max(_CHUNK_ROWS, _CHUNK_VALUES // len(centers))
-    if by_lift:
-        label_sparse(form, rows, centers, labels)
-    else:
-        for start in range(0, len(rows), size):
-            part, own = rows[start : start + size], labels[start : start + size]
-            label_by_table(form, part, centers, _table(part, divergence, centers), own)
-    return labels, labels[labels.argmin()] < 0
+def _can_skip(divergence: Divergence, passes: int) -> bool:
+    return passes > 1 and isinstance(divergence, JensenBregman) and divergence.has_metric_root
+
+
+def _label(
+    rows: Any, divergence: Divergence, centers: Array, labels: Labels, gaps: Array | None
+) -> bool:
+    form, (k, d) = divergence.form, centers.shape
+    if isinstance(rows, SparseRows):
+        if not (form.has_midpoints and _ESTIMATE_COST * k > 1):  # or else the lift is too loose
+            return SparseLabeller(form, rows, centers).write(labels, gaps)
+    elif form.columnwise and d * (4 if form.has_midpoints else 1) <= _WIDEST_TILE:
+        return Labeller(form, rows, centers).write(labels, gaps)
+    size, any_unreached = max(_CHUNK_ROWS, _CHUNK_VALUES // k), False
+    for start in range(0, len(rows), size):
+        own = slice(start, start + size)
+        job = Labeller(form, part := rows[own], centers, _table(part, divergence, centers))
+        any_unreached |= job.write(labels[own], None if gaps is None else gaps[own])
+    return any_unreached
 
 
 def _table(rows: Any, divergence: Divergence, centers: Array) -> Array:

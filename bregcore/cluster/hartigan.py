@@ -4,21 +4,17 @@ Lloyd's iteration cannot move a row to a centre that is zero in one of its colum
 that is nearly every other centre. A move here is priced with both centres following the row.
 """
 
-from typing import Any
-
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
 from bregcore._kernels.moves import Moves, Table
-from bregcore._rows import Block, PerRow
+from bregcore._rows import PerRow
 from bregcore._rows.sparse import SparseRows
-from bregcore.centers.centroid import centroids
 from bregcore.centers.summary import Labels
-from bregcore.cluster.assignment import kept
 from bregcore.cluster.lloyd import Limits, Run, finish
+from bregcore.cluster.part import Part
 from bregcore.cluster.problem import Problem
-from bregcore.divergences import Array, Divergence
 
 # A row is close to moving if it would lose under this many times the last sweep's mean gain, and
 # the close rows are spent once a round gains under this share of their first. On random counts and
@@ -41,12 +37,11 @@ def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
     goes round those, moving one at a time. So the objective only falls, however the rows are
     blocked, and most of the work goes to the few rows that are still undecided.
     """
-    rows, k, poles = problem.rows, problem.k, problem.divergence.poles()
+    weights, poles = problem.weights, problem.divergence.poles()
     assert poles is not None
-    labels, n_iter, converged = run.labels.copy(), run.n_iter, False
-    weights, step = problem.weights, problem.divergence.center_step()
-    sizes = np.bincount(labels, weights, k)
-    sums = centroids(rows, step, run.centers, labels, weights) * sizes[:, None]
+    labels, n_iter, converged = run.labels.astype(np.int32), run.n_iter, False
+    sizes = np.bincount(labels, weights, problem.k)
+    sums = problem.centroids(run.centers, labels) * sizes[:, None]
     table = Table(sizes, sums, poles.mirrored)
     enough, margin = limits.tol * min(run.inertia, 1e300), 0.0
     while n_iter < limits.max_iter and not converged:
@@ -54,40 +49,33 @@ def hartigan(problem: Problem, run: Run, limits: Limits) -> Run:
         gain = moved = 0.0
         for start in range(0, len(close), _BATCH_ROWS):
             batch = close[start : start + _BATCH_ROWS]
-            parts, own = list(rows.map(_rows_at, problem.divergence, batch)), labels[batch]
-            counts = parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, "csr")
-            moves = Moves(table, counts, None if weights is None else weights[batch], own)
+            own, shares = labels[batch], None if weights is None else weights[batch]
+            moves = Moves(table, *_fetched(problem, batch), shares, own)
             least = max(enough, _SPENT * moves.make())
             while moves.make() > least:
                 pass
             labels[batch], gain, moved = own, gain + moves.gain, moved + moves.moved
         n_iter, converged, margin = n_iter + 1, gain <= enough, moved and _REACH * gain / moved
         limits.tick()
-    centers = centroids(rows, step, run.centers, labels, weights)
-    return finish(problem, centers, n_iter, converged=converged)
+    return finish(problem, problem.centroids(run.centers, labels), n_iter, converged=converged)
 
 
-def _counts(block: Block, divergence: Divergence) -> Any:
-    """The block as a CSR matrix."""
-    if isinstance(block.data, SparseRows):
-        return block.data.stored
-    return kept(block, "counts", lambda: SparseRows.from_dense(block.data, divergence).stored)
-
-
-def _close_rows(
-    block: Block,
-    divergence: Divergence,
-    weights: Array | None,
-    table: Table,
-    labels: Labels,
-    margin: float,
-) -> NDArray[np.intp]:
+def _close_rows(part: Part, table: Table, labels: Labels, margin: float) -> NDArray[np.intp]:
     """The rows that would gain by moving, or lose under `margin` per unit of their weight."""
-    gains = Moves(table, _counts(block, divergence), weights, labels).gains()
-    return block.start + np.flatnonzero(gains > -margin)
+    gains = Moves(table, part.sparse_rows, None, part.weights, labels).gains()
+    return part.start + (gains > -margin).nonzero()[0]
 
 
-def _rows_at(block: Block, divergence: Divergence, indices: NDArray[np.intp]) -> Any:
-    """The block's rows among these ascending indices, as a CSR matrix."""
-    part = slice(*np.searchsorted(indices, [block.span.start, block.span.stop]))
-    return _counts(block, divergence)[indices[part] - block.start]
+def _fetched(
+    problem: Problem, indices: NDArray[np.intp]
+) -> tuple[SparseRows, NDArray[np.intp] | None]:
+    """Rows in this process, and those of them that have these ascending indices, if not all."""
+    if problem.whole:
+        return problem.whole.sparse_rows, indices
+    stored = scipy.sparse.vstack([rows.stored for rows in problem.map(_rows_at, indices)], "csr")
+    return SparseRows(stored, np.zeros(len(indices))), None
+
+
+def _rows_at(part: Part, indices: NDArray[np.intp]) -> SparseRows:
+    own = indices - part.start
+    return part.sparse_rows[own[(own >= 0) & (own < len(part.rows))]]

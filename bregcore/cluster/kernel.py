@@ -10,11 +10,11 @@ from math import inf
 
 import numpy as np
 
-from bregcore.centers.centroid import centroids
 from bregcore.centers.summary import Labels
 from bregcore.cluster.lloyd import Limits, Run, finish, measure, rounded
 from bregcore.cluster.pair_sums import membership, pair_sums
 from bregcore.cluster.problem import Problem
+from bregcore.cluster.rescaled import shifted
 from bregcore.divergences import Array
 
 # The sums that are kept may always take this many entries (32 MiB), however narrow the rows are.
@@ -26,7 +26,7 @@ _GROUP_VALUES = 1 << 19
 def kernel_kmeans(problem: Problem, centers: Array, limits: Limits) -> Run:
     """The kernel's labels, with their Jensen centroids and the true objective of those."""
     sums = _ClusterSums(problem)
-    labels = proposed = finish(problem, centers, 0, converged=False).labels
+    labels = proposed = finish(problem, centers, 0, converged=False).labels.astype(np.int32)
     objective, n_iter = inf, 0
     while True:
         before, (objective, nearest) = objective, _nearest_means(sums, proposed)
@@ -39,8 +39,7 @@ def kernel_kmeans(problem: Problem, centers: Array, limits: Limits) -> Run:
         while (empty := np.bincount(proposed, problem.weights, problem.k) == 0).any():
             proposed = np.where(empty[labels], labels, proposed)  # such a cluster keeps its rows
         limits.tick()
-    step = problem.divergence.center_step()
-    centers = rounded(problem, centroids(problem.rows, step, centers, labels, problem.weights))
+    centers = rounded(problem, problem.centroids(centers, labels))
     return Run(centers, *measure(problem, centers, labels), n_iter, bool(converged))
 
 
@@ -53,7 +52,7 @@ class _ClusterSums:
 
     def __init__(self, problem: Problem) -> None:
         n, self.k, self.divergence = problem.rows.n, problem.k, problem.divergence
-        self.rows = problem.rows.whole()
+        self.rows = shifted(problem.rows.whole(), problem.shift)
         self.weights = np.ones(n) if problem.weights is None else problem.weights
         self.group_size = max(1, _GROUP_VALUES // n)
         self.n_kept = max(_KEPT_VALUES, self.rows.nbytes // 16) // n

@@ -21,15 +21,15 @@ from bregcore._checks import (
 )
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._progress import Progress
-from bregcore._rows import Block, as_rows
-from bregcore.centers.centroid import no_finite_center, overflow, points_at
+from bregcore._rows import as_rows
+from bregcore.centers.centroid import no_finite_center, overflow
 from bregcore.cluster import seeding
-from bregcore.cluster.assignment import nearest
 from bregcore.cluster.hartigan import can_move, hartigan
 from bregcore.cluster.kernel import kernel_kmeans
 from bregcore.cluster.lloyd import Limits, Run, lloyd
+from bregcore.cluster.part import Part
 from bregcore.cluster.problem import Problem, as_problem, underflow
-from bregcore.cluster.rescaled import in_range, shifted
+from bregcore.cluster.rescaled import shift_for, shifted
 from bregcore.divergences import Array, Divergence, JensenBregman, Metric
 from bregcore.divergences.means import scaled
 
@@ -83,9 +83,9 @@ class Clustering:
         if not rows.n:
             return np.empty(0, np.int64)
         points = np.ascontiguousarray(self.divergence.flat(self.centers), np.float64)
-        rows, shift = in_range(rows, points)
-        centers = self.divergence.tabulate(shifted(points, shift))
-        return np.concatenate(list(rows.map(_labels, self.divergence, centers)), dtype=np.int64)
+        problem = Problem(rows, None, len(points), shift_for(rows, points))
+        centers = self.divergence.tabulate(shifted(points, problem.shift))
+        return np.concatenate(list(problem.map(Part.nearest, centers)), dtype=np.int64)
 
     def __repr__(self) -> str:
         return (
@@ -169,10 +169,13 @@ def kmeans(
     method, max_iter = _as_method(method, problem), as_count(max_iter, "max_iter")
     if not (isinstance(tol, Real) and 0 <= tol < inf):
         raise ValueError(f"tol must be finite and at least 0, but it is {tol!r}.")
-    start = _as_start(problem.rows.default_init if init is None else init, problem, rng)
+    init = problem.rows.default_init if init is None else init
     n_init = None if n_init is None else as_count(n_init, "n_init")
-    if not (init is None or isinstance(init, str)):
+    if isinstance(init, str):
+        problem = problem.narrowed()
+    else:
         n_init = 1
+    start = _as_start(init, problem, rng)
 
     def run(number: int) -> Run:
         with Progress(max_iter, f"k-means, start {number}", enabled=progress) as bar:
@@ -185,8 +188,7 @@ def kmeans(
         best = min(best, run(number), key=lambda result: result.inertia)
     _check_range(problem, best)
     centers, inertia = problem.users_centers(best.centers), problem.users_inertia(best.inertia)
-    labels = best.labels.astype(np.int64)
-    return Clustering(centers, labels, inertia, best.n_iter, best.converged, divergence)
+    return Clustering(centers, best.labels, inertia, best.n_iter, best.converged, divergence)
 
 
 def _run(problem: Problem, centers: Array, method: str, limits: Limits) -> Run:
@@ -224,11 +226,6 @@ def _shut_out(problem: Problem, run: Run) -> bool:
     return poles is not None and (run.inertia == inf or poles.shut_out(run.centers))
 
 
-def _labels(block: Block, divergence: Divergence, centers: Array) -> NDArray[np.int32]:
-    """With no cache, since this is the block's only pass."""
-    return nearest(Block(block.data, block.start), divergence, centers)
-
-
 def _as_method(method: str, problem: Problem) -> str:
     as_choice(method, "method", ("auto", "lloyd", "hartigan", "variational", "kernel"))
     name = problem.divergence.name
@@ -249,7 +246,7 @@ def _as_start(init: Any, problem: Problem, rng: np.random.Generator) -> Callable
     """A function that gives the points to start from."""
     if isinstance(init, str):
         choose = _SEEDINGS[as_choice(init, "init", tuple(_SEEDINGS))]
-        return lambda: points_at(problem.rows, choose(problem, rng))
+        return lambda: problem.points_at(choose(problem, rng))
     divergence, shape = problem.divergence, (problem.k, problem.rows.n_columns)
     given = real_array(init.toarray() if is_sparse(init) else init, "init")
     points: Array = as_matrix(divergence.flat(given), "init").astype(np.float64)

@@ -1,24 +1,33 @@
 """What is to be clustered: the checked input, in units that keep the objective in range."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from functools import reduce
 from math import floor, log2
+from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from bregcore._checks import as_count, check_fits
 from bregcore._kernels.assign import MOST_CENTERS
 from bregcore._kernels.own import measure_own
 from bregcore._rows import Block, PerRow, Rows, as_rows, shaped
+from bregcore._rows.blocks import PreparedRows
 from bregcore._rows.sparse import SparseRows, fills_of
-from bregcore.centers.centroid import as_result, unit_weights
-from bregcore.cluster.assignment import nearest
-from bregcore.cluster.rescaled import in_range
+from bregcore.centers.centroid import TOLERANCE, as_result, unit_weights
+from bregcore.centers.summary import Labels
+from bregcore.cluster.part import Part
+from bregcore.cluster.rescaled import shift_for, shifted
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
+from bregcore.divergences.means import Summary
 
 T = TypeVar("T")
+
+# Rows that are to be clustered can expect at least this many passes.
+_PASSES = 16
+# Leaving out unused columns repays its copy of the rows if under this share of them is left.
+_NARROWER = 0.7
 
 
 class TooFewRowsError(ValueError):
@@ -27,35 +36,79 @@ class TooFewRowsError(ValueError):
     n_distinct: int
 
 
-@dataclass(frozen=True)
 class Problem:
-    """Rows to put in k clusters. Their divergence has no root.
+    """Rows to put in k clusters, with about so many `passes`. Their divergence has no root.
 
-    The rows are the user's times 2^`shift`, and the weights the user's over `weight_unit`.
+    Passes see the rows times 2^`shift`, and the weights are the user's over `weight_unit`.
     """
 
-    rows: Rows
-    weights: Array | None
-    k: int
-    shift: int = 0
-    weight_unit: float = 1.0
+    weight_unit = 1.0
+    columns: NDArray[np.intp] | None = None  # those that passes see, if not all
 
-    @property
-    def divergence(self) -> Divergence:
-        return self.rows.divergence
+    def __init__(
+        self, rows: Rows, weights: Array | None, k: int, shift: int = 0, passes: int = 1
+    ) -> None:
+        self.rows, self.weights, self.k, self.shift, self.passes = rows, weights, k, shift, passes
+        self.divergence, self.n_columns = rows.divergence, rows.n_columns
+        self.whole = None  # the only part, if the rows are in memory
+        if isinstance(rows, PreparedRows):
+            self.whole = Part(shifted(rows.whole(), shift), 0, self.divergence, weights, passes)
 
-    def map(self, function: Callable[..., T], *args: Any) -> Iterator[T]:
-        """One pass of function(block, divergence, the block's weights, *args)."""
-        return self.rows.map(function, self.divergence, PerRow(self.weights), *args)
+    def map(self, function: Callable[..., T], *args: Any) -> Iterable[T]:
+        """One pass of function(part, *args), for each `Part` of the rows."""
+        if self.whole:
+            return [function(self.whole, *[a.values if type(a) is PerRow else a for a in args])]
+        setting = self.divergence, PerRow(self.weights), self.shift, self.passes
+        return self.rows.map(_on_part, *setting, function, *args)
+
+    def total(self, function: Callable[..., T], *args: Any) -> T:
+        """The sum of a pass's results."""
+        return reduce(add, self.map(function, *args))
+
+    def take(self, indices: ArrayLike) -> Array:
+        """A few prepared rows, as passes see them, in float64."""
+        return shifted(np.asarray(self.rows.take(indices), np.float64), self.shift)
+
+    def points_at(self, indices: ArrayLike) -> Array:
+        return np.ascontiguousarray(self.divergence.points(self.take(indices)))
+
+    def centroids(self, start: Array, labels: Labels) -> Array:
+        """The best centre for each cluster, none of which may be empty."""
+
+        def one_pass(centers: Array) -> Summary:
+            return self.total(Part.summary, centers, PerRow(labels))
+
+        return self.divergence.center_step().settle(one_pass, start, TOLERANCE)
 
     def n_nonzero(self) -> int:
         """The input's entries that were not zero, however they are stored. It takes a pass."""
-        return sum(self.rows.map(_n_nonzero, self.divergence))
+        return self.total(_n_nonzero)
+
+    def narrowed(self) -> "Problem":
+        """Without the columns that no sparse row uses, if they are many. Centres are 0 there."""
+        divergence = self.divergence
+        if not self.rows.sparse or divergence.smoothing or not divergence.form.columnwise:
+            return self
+        rows, used = self.rows.whole(), np.zeros(self.n_columns, bool)
+        used[rows.columns] = True
+        if not 0 < len(columns := np.flatnonzero(used)) < _NARROWER * self.n_columns:
+            return self
+        narrow = PreparedRows(SparseRows(rows.stored[:, columns], rows.fills), divergence)
+        narrow.dtype = self.rows.dtype
+        other = Problem(narrow, self.weights, self.k, self.shift, self.passes)
+        other.weight_unit, other.columns = self.weight_unit, columns
+        other.n_columns = self.n_columns
+        return other
 
     def users_centers(self, centers: Array) -> Array:
         """Centres in the units, type and shape of the user's rows."""
         centers = np.ldexp(centers, -self.shift) if self.shift else centers
-        return shaped(as_result(centers, self.divergence, self.rows.dtype), self.rows)
+        centers = as_result(centers, self.divergence, self.rows.dtype)
+        if self.columns is None:
+            return shaped(centers, self.rows)
+        wide = np.zeros((len(centers), self.n_columns), centers.dtype)
+        wide[:, self.columns] = centers
+        return wide
 
     def users_inertia(self, inertia: float) -> float:
         """The objective in the user's units, where it may round to 0 or inf."""
@@ -94,22 +147,35 @@ def as_problem(
         raise ValueError(f"n_clusters is {k}, but the most is {MOST_CENTERS:,}.")
     check_fits((k, rows.n_columns, 12), np.float64, "Ask for fewer clusters.")  # centres and sums
     weights, weight_unit = unit_weights(sample_weight, rows.n)
-    rows, shift = in_range(rows)
-    return Problem(rows, weights, k, shift, weight_unit)
+    problem = Problem(rows, weights, k, shift_for(rows), _PASSES)
+    problem.weight_unit = weight_unit
+    return problem
 
 
-def _n_nonzero(block: Block, divergence: Divergence) -> int:
-    if isinstance(block.data, SparseRows):
-        return len(block.data.values)
-    points = divergence.points(block.data)
-    fills = fills_of(points, divergence)[:, None] if divergence.smoothing else 0
+def _on_part(
+    block: Block,
+    divergence: Divergence,
+    weights: Array | None,
+    shift: int,
+    passes: int,
+    function: Callable[..., T],
+    *args: Any,
+) -> T:
+    cache, passes = ({}, 1) if block.cache is None else (block.cache, passes)
+    if "part" not in cache:
+        cache["part"] = Part(shifted(block.data, shift), block.start, divergence, weights, passes)
+    return function(cache["part"], *args)
+
+
+def _n_nonzero(part: Part) -> int:
+    if isinstance(part.rows, SparseRows):
+        return len(part.rows.values)
+    points = part.divergence.points(part.rows)
+    fills = fills_of(points, part.divergence)[:, None] if part.divergence.smoothing else 0
     return int(np.count_nonzero(points != fills))
 
 
-def _any_off_center(
-    block: Block, divergence: Divergence, weights: Array | None, centers: Array
-) -> bool:
+def _any_off_center(part: Part, centers: Array) -> bool:
     """Whether a row that counts differs from its nearest centre, however slightly."""
-    labels = nearest(block, divergence, centers)
-    gaps = measure_own(get_divergence("chebyshev").form, block.data, centers, labels)
-    return bool(gaps.any(where=weights is None or weights > 0))
+    gaps = measure_own(get_divergence("chebyshev").form, part.rows, centers, part.nearest(centers))
+    return bool(gaps.any(where=part.weights is None or part.weights > 0))

@@ -1,24 +1,30 @@
-"""Choosing rows to start from: k-means++, and k-means|| for when a pass is dear."""
+"""Choosing rows to start from: k-means++, and k-means|| for when a pass is dear.
+
+Each row's *potential* is its weight times its divergence to the seeds so far.
+"""
 
 from bisect import bisect_right
-from functools import reduce
+from functools import partial
 from itertools import accumulate, chain
 from math import inf, log
-from operator import add
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bregcore._checks import RandomState, as_count, as_generator
 from bregcore._kernels.seed import Potential
+from bregcore._kernels.strips import Strips
 from bregcore._rows.blocks import PreparedRows
-from bregcore.centers.centroid import overflow, points_at
-from bregcore.cluster.potential import FINITE, UNREACHED, Seeds, Share
+from bregcore._rows.sparse import SparseRows
+from bregcore.centers.centroid import overflow
+from bregcore.cluster.part import Part
 from bregcore.cluster.problem import Problem, as_problem
 from bregcore.divergences import Array, Metric
 
 Indices = NDArray[np.int64]
 
+# The two kinds of potential: the weight of a row at inf, and the weighted value of any other.
+_UNREACHED, _FINITE = 0, 1
 # k-means|| draws about this many rows per cluster in each round. Its authors found five rounds of
 # two to be as good as k-means++.
 _OVERSAMPLING = 2
@@ -70,30 +76,39 @@ def kmeans_plusplus(
     >>> sorted(centers.tolist())
     [[1.0, 9.0], [8.0, 2.0]]
     """
-    problem = as_problem(X, n_clusters, metric, sample_weight)
+    problem = as_problem(X, n_clusters, metric, sample_weight).narrowed()
     if n_local_trials is not None:
         n_local_trials = as_count(n_local_trials, "n_local_trials")
     indices = plusplus(problem, as_generator(random_state), n_local_trials)
-    return problem.users_centers(points_at(problem.rows, indices)), indices
+    return problem.users_centers(problem.points_at(indices)), indices
 
 
 def plusplus(problem: Problem, rng: np.random.Generator, n_trials: int | None = None) -> Indices:
     """The indices of k rows, by greedy k-means++."""
     # Half as many again as the usual ln k. A pass is bound by memory, so they cost little.
     n_trials = n_trials or 2 + int(1.5 * log(problem.k))
-    chosen = [_first(problem, rng)]
-    seeds = Seeds.start(problem.rows.take(chosen), room=problem.k)
-    while len(chosen) < problem.k:
+    first, shares = _first(problem, rng), rng.random((problem.k - 1, n_trials))
+    chosen = _in_memory(problem.whole, first, shares) if problem.whole else [first]
+    seeds = problem.take(chosen)
+    # In memory, only a refusal is left to find. Otherwise each step takes three passes.
+    for line in shares[len(chosen) - 1 :].tolist():
         kind, totals = _potentials(problem, seeds)
         if not totals:
-            raise problem.too_few_rows(len(chosen), seeds.centers)
-        places = _places(totals, rng.random(n_trials).tolist())
-        drawn = list(chain(*seeds.ask(problem, Share.draw, kind, places)))
-        candidates = np.asarray(problem.rows.take(drawn), np.float64)
-        best = _best(problem, seeds, kind, candidates)
-        chosen.append(drawn[best])
-        seeds = seeds.plus(candidates[best : best + 1])
+            raise problem.too_few_rows(len(chosen), seeds)
+        drawn = list(chain(*problem.map(_draw, seeds, kind, _places(totals, line))))
+        candidates = problem.take(drawn)
+        changes = problem.total(_changes, seeds, candidates).tolist()
+        best = changes.index(min(changes))
+        chosen, seeds = [*chosen, drawn[best]], np.vstack([seeds, candidates[best]])
     return np.array(chosen, np.int64)
+
+
+def _in_memory(part: Part, first: int, shares: Array) -> list[int]:
+    rows, form = part.rows, part.divergence.form
+    take = rows.toarray if isinstance(rows, SparseRows) else partial(rows.take, axis=0)
+    lift = len(shares) and part.lift_pays(shares.size * (3 + form.cost * rows.shape[1]))
+    strips = part.lifted(rows[first : first + 1]) if lift else Strips(form, None, rows)
+    return Potential(np.full(len(rows), inf), part.weights).choose(strips, take, first, shares)
 
 
 def _places(totals: dict[int, float], shares: list[float]) -> dict[int, list[float]]:
@@ -106,44 +121,29 @@ def _places(totals: dict[int, float], shares: list[float]) -> dict[int, list[flo
     return places
 
 
-def _best(problem: Problem, seeds: Seeds, kind: int, candidates: Array) -> int:
-    """The candidate that leaves the least potential: by its bounds, or else by measuring."""
-    if kind == FINITE:
-        with np.errstate(invalid="ignore"):
-            least, most = reduce(add, seeds.ask(problem, Share.savings, candidates)).T.tolist()
-        best = most.index(max(most))
-        if all(other < least[best] for other in most[:best] + most[best + 1 :]):
-            return best
-    changes = reduce(add, seeds.ask(problem, Share.changes, candidates)).tolist()
-    return changes.index(min(changes))
-
-
 def parallel(problem: Problem, rng: np.random.Generator) -> Indices:
     """The indices of k rows, by k-means|| (Bahmani and others, "Scalable k-means++", VLDB 2012).
 
     A few rounds each draw many rows at once. Then k-means++ chooses among those, each weighted by
     the rows that are nearest to it.
     """
-    rows, k = problem.rows, problem.k
-    chosen = np.array([_first(problem, rng)])
-    seeds = Seeds.start(rows.take(chosen))
+    k, chosen = problem.k, np.array([_first(problem, rng)])
+    seeds = problem.take(chosen)
     while True:
         for _ in range(_ROUNDS):
             kind, totals = _potentials(problem, seeds)
             if not totals:
                 break
             certain, key = sum(totals.values()) / (_OVERSAMPLING * k), int(rng.integers(2**63))
-            drawn = np.concatenate([*seeds.ask(problem, Share.draw_each, kind, certain, key)])
+            drawn = np.concatenate([*problem.map(_draw_each, seeds, kind, certain, key)])
             if drawn.size:
-                chosen, seeds = np.append(chosen, drawn), seeds.plus(rows.take(drawn))
-        weights = reduce(add, seeds.ask(problem, Share.attracted))
+                chosen, seeds = np.append(chosen, drawn), np.vstack([seeds, problem.take(drawn)])
+        weights = problem.total(_attracted, seeds)
         if (n_distinct := int(np.count_nonzero(weights))) >= k:
-            among = Problem(
-                PreparedRows(seeds.centers, rows.divergence), weights / weights.max(), k
-            )
+            among = Problem(PreparedRows(seeds, problem.divergence), weights / weights.max(), k)
             return chosen[plusplus(among, rng)]
         if not totals:
-            raise problem.too_few_rows(n_distinct, seeds.centers)
+            raise problem.too_few_rows(n_distinct, seeds)
 
 
 def at_random(problem: Problem, rng: np.random.Generator) -> Indices:
@@ -158,15 +158,41 @@ def _first(problem: Problem, rng: np.random.Generator) -> int:
     if problem.weights is None:
         return int(rng.random() * problem.rows.n)
     by_weight = Potential(problem.weights, None)
-    return by_weight.draw(FINITE, rng.random() * by_weight.total()[FINITE])
+    return by_weight.draw(_FINITE, rng.random() * by_weight.totals()[_FINITE])
 
 
-def _potentials(problem: Problem, seeds: Seeds) -> tuple[int, dict[int, float]]:
+def _potentials(problem: Problem, seeds: Array) -> tuple[int, dict[int, float]]:
     """The kind of potential to draw by, and each block's total if it has any, by its first row."""
-    both = dict(seeds.ask(problem, Share.total))
-    unreached = any(each[UNREACHED] for each in both.values())
-    kind = UNREACHED if unreached else FINITE
+    both = dict(problem.map(_totals, seeds))
+    kind = _UNREACHED if any(each[_UNREACHED] for each in both.values()) else _FINITE
     totals = {start: each[kind] for start, each in both.items() if each[kind]}
     if sum(totals.values()) == inf:
         raise overflow(problem.divergence)
     return kind, totals
+
+
+def _totals(part: Part, seeds: Array) -> tuple[int, tuple[float, float]]:
+    return part.start, part.potential(seeds).totals()
+
+
+def _draw(part: Part, seeds: Array, kind: int, places: dict[int, list[float]]) -> list[int]:
+    own = places.get(part.start, [])
+    return [part.start + part.potential(seeds).draw(kind, place) for place in own]
+
+
+def _draw_each(part: Part, seeds: Array, kind: int, certain: float, key: int) -> NDArray[np.intp]:
+    """Each row with a chance of its potential over `certain`, however the rows are blocked."""
+    amounts = part.potential(seeds).amounts(kind)
+    rng = np.random.Generator(np.random.PCG64(key).advance(part.start))  # one step per number
+    return part.start + np.flatnonzero(rng.random(len(amounts)) * certain < amounts)
+
+
+def _changes(part: Part, seeds: Array, candidates: Array) -> Array:
+    """What each candidate would add to both kinds of potential."""
+    unlifted = Strips(part.divergence.form, None, part.rows)
+    return np.array(part.potential(seeds).changes(unlifted, candidates))
+
+
+def _attracted(part: Part, seeds: Array) -> Array:
+    """The weight of the rows that are nearest to each seed."""
+    return np.bincount(part.nearest(seeds), part.weights, len(seeds)).astype(np.float64)

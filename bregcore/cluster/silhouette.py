@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from bregcore._rows import as_rows
 from bregcore.cluster.pair_sums import TILE_ROWS, membership, pair_sums
-from bregcore.cluster.rescaled import in_range
+from bregcore.cluster.rescaled import shift_for, shifted
 from bregcore.divergences import Metric, symmetric_divergence
 
 
@@ -39,7 +39,8 @@ def silhouette_score(X: ArrayLike, labels: ArrayLike, metric: Metric = "euclidea
     0.786
     """
     divergence = symmetric_divergence(metric, "silhouette_score")
-    rows = in_range(as_rows(X, divergence, sparse=True))[0].whole()
+    checked = as_rows(X, divergence, sparse=True)
+    rows = shifted(checked.whole(), shift_for(checked))
     codes, sizes = _clusters(labels, len(rows))
     members, total = membership(codes, np.ones(len(rows)), len(sizes)), 0.0
     for start in range(0, len(rows), TILE_ROWS):

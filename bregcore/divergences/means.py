@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 _TINIEST = 5e-324
 
 
-@dataclass(frozen=True)
+@dataclass
 class Summary:
     """All that a centre step needs of k clusters. Summaries of separate rows add up with `+`.
 
-    An empty cluster has weight 0 and means of 0. Sparse rows give no `least` and `greatest`.
+    An empty cluster has weight 0 and means of 0. Any other has its means inside its box, from
+    `least` to `greatest`, but sparse rows give no box.
     """
 
     weights: Array  # (k,); the others are (k, d)
@@ -37,7 +38,9 @@ class Summary:
 
         def mean(first: Array, second: Array) -> Array:
             with np.errstate(invalid="ignore"):  # opposite poles
-                return np.where(first == second, first, shares[0] * first + shares[1] * second)
+                mixed = shares[0] * first + shares[1] * second
+            between = mixed.clip(np.minimum(first, second), np.maximum(first, second))
+            return np.where(first == second, first, between)
 
         def both(join: Callable[..., Array], *parts: Array | None) -> Array | None:
             return None if parts[0] is None else join(*parts)
@@ -104,7 +107,7 @@ class Mean(CenterStep):
         self.poles = divergence.poles()
 
     def __call__(self, summary: Summary, centers: Array) -> Array:
-        means = summary.boxed(summary.means)
+        means = summary.means
         if self.poles and summary.least is not None and summary.greatest is not None:
             # A mean that was rounded onto a pole would shut out some of its own rows.
             means = np.maximum(means, np.minimum(summary.greatest, _TINIEST))

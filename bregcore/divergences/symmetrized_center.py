@@ -38,7 +38,7 @@ class SymmetrizedStep(CenterStep):
         self.generator, self.A, self.B = generator, A, B
 
     def __call__(self, summary: Summary, centers: Array) -> Array:
-        base, means = self.generator, summary.boxed(summary.means)
+        base, means = self.generator, summary.means
         coupled = max(self.A.ndim, self.B.ndim) == 2
         with np.errstate(all="ignore"), single_threaded_blas() if coupled else nullcontext():
             cost = _Cost(self, means, summary)

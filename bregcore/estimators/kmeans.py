@@ -16,7 +16,7 @@ from bregcore.centers.centroid import as_result
 from bregcore.cluster import kmeans
 from bregcore.cluster.lloyd import measure
 from bregcore.cluster.problem import Problem, TooFewRowsError
-from bregcore.cluster.rescaled import in_range, shifted
+from bregcore.cluster.rescaled import shift_for, shifted
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.estimators.base import Adapter
 from bregcore.estimators.stream import absorb
@@ -118,8 +118,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ad
         self._unrounded = shifted(centers, -batch.shift)
         dtype = self.cluster_centers_.dtype.type
         self.cluster_centers_ = as_result(self._unrounded, batch.divergence, dtype)
-        labels, self.inertia_ = self._measure(batch)
-        self.labels_ = labels.astype(np.int64)
+        self.labels_, self.inertia_ = self._measure(batch)
         return self
 
     def predict(self, X: ArrayLike) -> Indices:
@@ -147,10 +146,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ad
         return np.ascontiguousarray(self.cluster_centers_, np.float64)
 
     def _problem(self, X: Any, sample_weight: ArrayLike | None) -> Problem:
-        rows, shift = in_range(as_rows(X, self._result.divergence, sparse=True), self._centers())
+        rows = as_rows(X, self._result.divergence, sparse=True)
+        shift = shift_for(rows, self._centers())
         return Problem(rows, as_weights(sample_weight, rows.n), len(self.cluster_centers_), shift)
 
-    def _measure(self, batch: Problem) -> tuple[Any, float]:
+    def _measure(self, batch: Problem) -> tuple[Indices, float]:
         labels, inertia = measure(batch, shifted(self._centers(), batch.shift))
         return labels, batch.users_inertia(inertia)
 

@@ -124,6 +124,20 @@ def test_sparse_rows_give_the_dense_answer(name, rng):
     np.testing.assert_allclose(centroid(sparse.csc_array(X), metric), centroid(X, metric), 1e-6)
 
 
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine", "kl_simplex", "logistic", "js"])
+def test_unused_columns_change_nothing(metric, rng):
+    X, wide = counts(rng, 80, 20).astype(np.float32), np.zeros((80, 200), np.float32)
+    wide[:, 5::10] = X
+    expected = kmeans(X, 3, metric, n_init=1, random_state=0)
+    result = kmeans(sparse.csr_array(wide), 3, metric, n_init=1, random_state=0)
+    np.testing.assert_array_equal(result.labels, expected.labels)
+    np.testing.assert_allclose(result.centers[:, 5::10], expected.centers, 1e-4, 1e-9)
+    assert result.centers.dtype == np.float32
+    assert np.count_nonzero(result.centers) == np.count_nonzero(expected.centers)
+    seeds, indices = bc.kmeans_plusplus(sparse.csr_array(wide), 3, "js", random_state=0)
+    np.testing.assert_array_equal(seeds, wide[indices])
+
+
 def test_sparse_silhouette(rng):
     X = counts(rng)
     labels = rng.integers(3, size=len(X))

@@ -150,6 +150,18 @@ def test_skipping_changes_nothing(metric, dtype, rng):
     assert_exact(X, rounded)
 
 
+@pytest.mark.parametrize(("metric", "d"), [("js", 3), ("js", 12), ("log_am_gm", 3)])
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_skipping_by_the_triangle_inequality_changes_nothing(metric, d, layout, rng):
+    X = rng.uniform(0.1, 1, (250, d))
+    centers = X[:3] / 4 + 0.7
+    result = kmeans(layout(X), 3, metric, init=centers, max_iter=12, tol=0)
+    assert_exact(X, result)
+    for _ in range(12):
+        centers = kmeans(layout(X), 3, metric, init=centers, max_iter=1, tol=0).centers
+    np.testing.assert_array_equal(result.centers, centers)
+
+
 @pytest.mark.parametrize("metric", ["sqeuclidean", "cosine", "kl", "itakura_saito", "reverse_kl"])
 @pytest.mark.parametrize("kind", ["plain", "weights", "zeros", "spread", "constant"])
 @pytest.mark.parametrize("d", [3, 11])

@@ -350,7 +350,7 @@ cdef class _Inverted(_Guarded):
         self.right_offsets, self.right_guards = index.right.offsets, index.right.slacks
         self.divide(form, X, Y, out, 1)
         self.block = self.Y.n
-        self.share_out(index.pair_nanoseconds, index.scratch_bytes)
+        self.share_out(index.pair_nanoseconds, index.sums_bytes)
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
         cdef vd values[TILE_STRIPS]

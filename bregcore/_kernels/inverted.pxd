@@ -1,25 +1,52 @@
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint64_t
 
 from bregcore._kernels.arrays cimport Matrix, intp
 from bregcore._kernels.form cimport Form
+from bregcore._kernels.merge cimport Entries
+from bregcore._kernels.parallel cimport Job
+from bregcore._kernels.sparse_lift cimport Lifted, Recipe
 
 
-cdef class Side:
-    cdef object arrays
-    cdef readonly intp n
-    cdef const intp* starts
-    cdef const int32_t* places
-    cdef Matrix entries, dense
-    cdef const double* offsets
-    cdef const double* slacks
-    cdef const int32_t* needs
+cdef struct Side:
+    Matrix rows
+    double* offsets  # NaN past the last row
+    double* slacks
+    bint has_pole  # its fill is infinitely far from any entry of the other side
 
 
-cdef class InvertedIndex:
+cdef struct Numbering:
+    # Numbers from 1 for the columns that one side stores, and 0 for the rest.
+    int32_t* numbers  # by column or, if `columns` is set, a hash table with linear probing
+    int32_t* columns  # by number
+    uint64_t size
+
+
+cdef struct Column:
+    intp start, stop  # its postings
+    double* full  # if it has none, but a value for every row
+
+
+cdef class InvertedIndex(Job):
     cdef Form form
-    cdef readonly Side left, right
-    cdef readonly double scale, gamma, pair_nanoseconds
-    cdef bint counts_shared
-    cdef readonly intp scratch_bytes
+    cdef list arrays
+    cdef Recipe recipe
+    cdef Side left, right
+    cdef Numbering numbering
+    cdef Column* columns
+    cdef int32_t* rows
+    cdef double* postings
+    cdef double* smoothing
+    cdef intp* cursors
+    cdef double* peaks
+    cdef intp n_columns, n_postings, stride, longest, row_bytes, sums_bytes
+    cdef int parts
+    cdef bint midpoints
+    cdef double scale, guard_per_slack, pair_nanoseconds
 
+    cdef void* _zeros(self, intp n_bytes) except NULL
+    cdef int _read_form(self, double pivot, double tolerance) except -1
+    cdef int _number_columns(self, const Matrix* rows, intp n_lookups) except -1
+    cdef int _lay_out(self, double uses_per_posting) except -1
+    cdef void _post(self, intp t, intp* cursors, double* peaks, double* values) noexcept nogil
+    cdef Lifted _lift(self, Entries row, bint second, double* out) noexcept nogil
     cdef double* sums(self, intp i, intp first, void* scratch) noexcept nogil

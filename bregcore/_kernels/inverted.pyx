@@ -1,211 +1,321 @@
 """Estimates between sparse rows: an offset per row, less a term per column that both rows store.
 
-The left side is stored by rows and the right side by columns, so one left row meets only the
-entries that share its columns. `_rows/inverted.py` builds the sides and bounds their rounding.
+The right side is lifted (see sparse_lift.pxd) and turned over, so that a left row meets only the
+entries that share its columns. A rare column becomes *postings*: the rows that store it, ascending,
+and their values. A common one is kept *full*, with a value for every row, and is read as vectors.
+Either way each part of the lift has an array of its own.
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY, signbit, sqrt
-from libc.string cimport memset
+from libc.math cimport INFINITY, NAN, fabs, isinf
 
-from bregcore._kernels.arrays cimport as_matrix, doubles, indices, int32s, row_of
-from bregcore._kernels.collect cimport Collector, Slot, passed_over
-from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, equal, first_lanes, largest, load, lowest_bit, mask, splat, vd,
-    vmin, where)
+from bregcore._kernels.arrays cimport address, as_matrix
+from bregcore._kernels.form cimport UNIT_ROUNDOFF
+from bregcore._kernels.merge cimport entries_of
+from bregcore._kernels.parallel cimport blocks_of
+from bregcore._kernels.simd cimport LANES, load, prefetch, splat, store, vd
+from bregcore._kernels.sparse_lift cimport MOST_PARTS, halve_row, lift_row, lift_values
 
 cdef enum:
-    PADDING = 32  # values past the last row, so that readers may take whole tiles
-    RUN = 32  # vectors of a column per call of the form
-    TASK_QUERIES = 16
+    PADDING = 72  # values past the last row: readers take whole tiles, and columns miss each other
+    TILE = 8  # vectors of sums that stay in registers while the full columns go by
+    RUN = 32  # vectors of postings per call of the form
+    COLUMNS_PER_LOOKUP = 8  # past this, as with hashed features, the columns are hashed
+    # Times, in postings: to start on a column, and per row, to make a full one. One posting takes
+    # as long as this many rows of a full column.
+    VISIT = 16
+    FILLING = 2
+    ROWS_PER_POSTING = 8
 
 
-cdef class Side:
-    """Compressed entries (`starts`, `places`, `entries`) and, per row, an offset and a slack.
+cdef struct Term:
+    const double* full
+    double factor
 
-    `entries` is laid out as in postings.pyx, and `dense` has more parts, with a value for each row.
-    A row of a form with poles is infinitely far from any that shares fewer entries than it `needs`.
+
+cdef class InvertedIndex(Job):
+    """raw form = scale · (left offset + right offset + sum), give or take the slacks and gamma.
+
+    That holds with `midpoints`, and otherwise for the lift, which may only bound the form. With a
+    tolerance, the slacks are instead the least values that are accurate to it.
     """
 
-    def __init__(self, starts, places, entries, offsets, slacks, dense, needs):
-        self.n = len(offsets)
-        padded = np.zeros((2, self.n + PADDING))
-        padded[0, :self.n], padded[1, :self.n] = offsets, slacks
-        self.arrays = starts, places, entries, padded, dense, needs
-        self.starts, self.places, self.needs = indices(starts), int32s(places), int32s(needs)
-        self.entries, self.dense = as_matrix(entries), as_matrix(dense)
-        self.offsets, self.slacks = doubles(padded[0]), doubles(padded[1])
+    def __init__(self, Form form, X, Y, bint midpoints, bint smoothed, double pivot,
+                 double tolerance):
+        self.form, self.midpoints, self.recipe.smoothed = form, midpoints, smoothed
+        self.arrays, self.longest = [X, Y], 1
+        cdef Side* side
+        cdef intp i
+        for rows in X, Y:
+            side = &self.right if self.left.offsets else &self.left
+            side.rows = as_matrix(rows)
+            self.stride = blocks_of(side.rows.n, LANES) * LANES + PADDING
+            side.offsets = <double*>self._zeros(2 * self.stride * sizeof(double))
+            side.slacks = side.offsets + self.stride
+            for i in range(side.rows.n, self.stride):
+                side.offsets[i] = NAN
+            for i in range(side.rows.n):
+                self.longest = max(self.longest, entries_of(&side.rows, i).count)
+        self._read_form(pivot, tolerance)
+        cdef intp n_left = len(X.values), n_right = len(Y.values)
+        self._number_columns(&self.left.rows if n_left < n_right else &self.right.rows,
+                             n_left + n_right)
+        # A task has a stretch of rows, and a cursor in every column. It counts, and then posts.
+        self.plan(1 + n_right // self.n_columns, 3.0 * n_right + 40.0 * len(Y), self.row_bytes)
+        self.n_tasks = self.n_threads
+        self.cursors = <intp*>self._zeros(self.n_tasks * self.n_columns * sizeof(intp))
+        self.peaks = <double*>self._zeros(2 * self.n_tasks * sizeof(double))
+        self.run()
+        self._lay_out(n_left / (n_right + 1.0))
+        self.run()
+        for i in range(2 * self.n_tasks):
+            self.peaks[i % 2] = max(self.peaks[i % 2], self.peaks[i])
 
+    cdef void* _zeros(self, intp n_bytes) except NULL:
+        """Memory that lasts as long as the index, and starts on a cache line."""
+        self.arrays.append(np.zeros(n_bytes + 64, np.uint8))
+        cdef char* start = <char*>address(self.arrays[len(self.arrays) - 1])
+        return start + -<size_t>start % 64
 
-cdef class InvertedIndex:
-    """raw form = scale · (left offset + right offset + sum), give or take the slacks and gamma."""
+    cdef int _read_form(self, double pivot, double tolerance) except -1:
+        cdef Recipe* recipe = &self.recipe
+        cdef double* anchors = <double*>self._zeros(2 * self.longest * sizeof(double))
+        cdef double lifted[MOST_PARTS + 1]
+        cdef Side* side
+        cdef intp j, second
+        for j in range(self.longest):
+            anchors[self.longest + j] = pivot
+        recipe.zeros, recipe.pivots = anchors, anchors + self.longest
+        recipe.width = self.left.rows.width
+        recipe.parts = 2 if self.midpoints else self.form.lifted_width(1)
+        recipe.gamma = (3 * self.longest + 16) * UNIT_ROUNDOFF + self.form.rounding
+        for second in range(2):
+            side = &self.right if second else &self.left
+            recipe.overlap += recipe.width * lift_values(self.form, recipe, &pivot, 1, second,
+                                                         lifted).value
+            lift_values(self.form, recipe, recipe.zeros, 1, second, lifted)
+            for j in range(self.form.lifted_width(1)):
+                side.has_pole |= isinf(lifted[j]) and not recipe.smoothed
+        # With a pole, a last part of ones counts the columns that two rows share.
+        self.parts = recipe.parts + (self.left.has_pole or self.right.has_pole)
+        self.scale = 1 if self.midpoints else self.form.high
+        self.guard_per_slack = 1 / max(tolerance - recipe.gamma, 1e-100) if tolerance else 1
+        self.row_bytes = (self.parts + 1) * (self.longest + LANES) * sizeof(double)
+        self.sums_bytes = (2 * self.stride * sizeof(double) + self.row_bytes
+                           + self.longest * sizeof(Column)
+                           + MOST_PARTS * (self.longest + 2) * sizeof(Term))
+        return 0
 
-    def __init__(self, Form form, Side left, Side right, double gamma, double shared_per_pair):
-        self.form, self.left, self.right, self.gamma = form, left, right, gamma
-        self.scale = 1 if form.has_midpoints else form.high
-        self.counts_shared = left.needs != NULL
-        self.pair_nanoseconds = 1 + shared_per_pair
-        self.scratch_bytes = (right.n + PADDING) * (sizeof(double) + sizeof(int32_t))
+    cdef int _number_columns(self, const Matrix* rows, intp n_lookups) except -1:
+        cdef intp e, n_entries = rows.sparse.starts[rows.n], n_columns = 1
+        cdef Numbering numbering = Numbering(NULL, NULL, rows.width)
+        cdef int32_t* number
+        if rows.width > COLUMNS_PER_LOOKUP * n_lookups:
+            numbering.size = 4 * n_entries + 1
+            numbering.columns = <int32_t*>self._zeros((n_entries + 1) * sizeof(int32_t))
+        numbering.numbers = <int32_t*>self._zeros(numbering.size * sizeof(int32_t))
+        with nogil:
+            for e in range(n_entries):
+                number = _find(numbering, rows.sparse.columns[e])
+                if not number[0]:
+                    number[0], n_columns = n_columns, n_columns + 1
+                    if numbering.columns:
+                        numbering.columns[number[0]] = rows.sparse.columns[e]
+        self.numbering, self.n_columns = numbering, n_columns
+        return 0
+
+    cdef int _lay_out(self, double uses_per_posting) except -1:
+        """Give each column its room, and turn the tasks' counts into their cursors."""
+        cdef intp c, task, count, size = 0, n_full = 0, stride = self.stride
+        cdef double posted, full = stride / ROWS_PER_POSTING, work = 0
+        cdef intp* cursor
+        self.columns = <Column*>self._zeros(self.n_columns * sizeof(Column))
+        for c in range(1, self.n_columns):
+            self.columns[c].start = size
+            for task in range(self.n_tasks):
+                cursor = self.cursors + task * self.n_columns + c
+                cursor[0], size = size, size + cursor[0]
+            count = size - self.columns[c].start
+            posted = count + VISIT
+            if count * uses_per_posting * (posted - full) > FILLING * stride and not self.midpoints:
+                size, self.columns[c].start, n_full = self.columns[c].start, -1, n_full + 1
+            self.columns[c].stop = size
+            work += count * uses_per_posting * (full if self.columns[c].start < 0 else posted)
+        self.n_postings = size + LANES
+        self.rows = <int32_t*>self._zeros(size * sizeof(int32_t))
+        self.postings = <double*>self._zeros(self.parts * self.n_postings * sizeof(double))
+        cdef double* room = <double*>self._zeros(
+            (n_full + 2 * self.recipe.smoothed) * self.parts * stride * sizeof(double))
+        for c in range(1, self.n_columns):
+            if self.columns[c].start < 0:
+                self.columns[c], room = Column(0, 0, room), room + self.parts * stride
+        self.smoothing = room
+        self.pair_nanoseconds = 0.5 + (0.5 * self.parts * work / self.left.rows.n + 100) / (
+            self.right.rows.n)
+        return 0
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        cdef const Matrix* rows = &self.right.rows
+        cdef intp t, e, top = index * rows.n // self.n_tasks
+        cdef intp bottom = (index + 1) * rows.n // self.n_tasks
+        cdef intp* cursors = self.cursors + index * self.n_columns
+        cdef Numbering numbering = self.numbering
+        if not self.columns:
+            for e in range(rows.sparse.starts[top], rows.sparse.starts[bottom]):
+                cursors[_find(numbering, rows.sparse.columns[e])[0]] += 1
+            return 0
+        cdef double peaks[2]
+        peaks[0] = peaks[1] = 0
+        for t in range(top, bottom):
+            self._post(t, cursors, peaks, <double*>self.scratch(thread))
+            if t % 64 == 0 and self.poll(thread):
+                break
+        self.peaks[2 * index], self.peaks[2 * index + 1] = peaks[0], peaks[1]
+        return 0
+
+    cdef void _post(self, intp t, intp* cursors, double* peaks, double* values) noexcept nogil:
+        """Enter right row t, and raise the peaks to its Σ|v| and |g|."""
+        cdef Entries row = entries_of(&self.right.rows, t)
+        cdef Lifted v = self._lift(row, True, values)
+        cdef intp e, p, c, at
+        self.right.offsets[t], self.right.slacks[t] = v.offset, v.slack * self.guard_per_slack
+        for e in range(row.count):
+            c = _find(self.numbering, row.columns[e])[0]
+            if c and self.columns[c].full:
+                for p in range(self.parts):
+                    self.columns[c].full[p * self.stride + t] = values[p * row.count + e]
+            elif c:
+                at = cursors[c]
+                cursors[c], self.rows[at] = at + 1, t
+                for p in range(self.parts):
+                    self.postings[p * self.n_postings + at] = values[p * row.count + e]
+        for p in range(self.parts if self.recipe.smoothed else 0):
+            self.smoothing[2 * p * self.stride + t] = v.sums[p] + self.recipe.width * v.fills[p]
+            self.smoothing[(2 * p + 1) * self.stride + t] = v.fills[p]
+            peaks[0], peaks[1] = max(peaks[0], v.size), max(peaks[1], fabs(v.fills[p]))
+
+    cdef Lifted _lift(self, Entries row, bint second, double* out) noexcept nogil:
+        cdef Lifted lifted = (halve_row(self.form, &self.recipe, row, out) if self.midpoints
+                              else lift_row(self.form, &self.recipe, row, second, out))
+        cdef intp e
+        for e in range(self.recipe.parts * row.count, self.parts * row.count):
+            out[e] = 1
+        lifted.slack += 1e-280  # for whatever underflows
+        return lifted
 
     cdef double* sums(self, intp i, intp first, void* scratch) noexcept nogil:
-        """Left row i's sums with the right rows from `first` on; −0.0 if they share nothing."""
+        """Left row i's sums with the right rows from `first` on. It also sets its offset and slack.
+
+        By the lift, a sum is −0.0 only if the rows share nothing. `scratch` has `sums_bytes`.
+        """
         cdef double* out = <double*>scratch
-        cdef int32_t* shared = <int32_t*>(out + self.right.n + PADDING)
-        cdef const int32_t* rows = self.right.places
-        cdef const double* values
-        cdef intp e, p, t, start, stop, n = self.right.n
-        cdef double value
-        for t in range(first, n + PADDING):
-            out[t] = -0.0
-        for p in range(self.left.dense.n):
-            value, values = _part(&self.left.dense, p)[i], _part(&self.right.dense, p)
-            for t in range(first, n):
-                out[t] -= value * values[t]
-        if self.counts_shared:
-            memset(shared + first, 0, (n - first) * sizeof(int32_t))
-        for e in range(self.left.starts[i], self.left.starts[i + 1]):
-            stop = self.right.starts[self.left.places[e] + 1]
-            start = _first_at_least(rows, self.right.starts[self.left.places[e]], stop, first)
-            if self.form.has_midpoints:
-                _add_midpoints(self, e, start, stop, out)
-                continue
-            for p in range(self.left.entries.n):
-                value, values = _part(&self.left.entries, p)[e], _part(&self.right.entries, p)
-                for t in range(start, stop):
-                    # Adding zero makes +0.0 of the −0.0 that a product leaves when it underflows.
-                    out[rows[t]] = out[rows[t]] - value * values[t] + 0.0
-            for t in range(start, stop if self.counts_shared else start):
-                shared[rows[t]] += 1
-        for t in range(first, n if self.counts_shared else first):
-            if shared[t] < max(self.left.needs[i], self.right.needs[t]):
-                out[t] = INFINITY
+        cdef double* shared = out + self.stride
+        cdef double* values = shared + self.stride
+        cdef Column* columns = <Column*>(<char*>values + self.row_bytes)
+        cdef Term* terms = <Term*>(columns + self.longest)
+        cdef Entries row = entries_of(&self.left.rows, i)
+        cdef intp e, p, t, needed, n_terms = 0, n = row.count
+        for e in range(n):
+            columns[e] = self.columns[_find(self.numbering, row.columns[e])[0]]
+            prefetch(self.rows + columns[e].start)
+            prefetch(self.postings + columns[e].start)
+        for e in range(n if first else 0):
+            _skip_to(columns + e, self.rows, first)
+
+        cdef Lifted u = self._lift(row, False, values)
+        for p in range(self.parts if self.recipe.smoothed else 0):
+            terms[n_terms] = Term(self.smoothing + 2 * p * self.stride, u.fills[p])
+            terms[n_terms + 1] = Term(self.smoothing + (2 * p + 1) * self.stride, u.sums[p])
+            n_terms += 2
+            # These add at most 4 (|f| Σ|v| + |g| Σ|u|) to the magnitudes that get rounded.
+            u.slack += 4 * self.recipe.gamma * (
+                fabs(u.fills[p]) * self.peaks[0] + self.peaks[1] * u.size)
+        self.left.offsets[i], self.left.slacks[i] = u.offset, u.slack * self.guard_per_slack
+
+        if self.midpoints:
+            _subtract_full(terms, 0, first, self.right.rows.n, out)
+            for e in range(n):
+                _add_midpoints(self, columns[e], values[e], values[n + e], out)
+            return out
+        _subtract_products(self, columns, values, n, 0, self.recipe.parts, terms, n_terms, first,
+                           out)
+        if self.parts > self.recipe.parts:
+            _subtract_products(self, columns, values, n, self.recipe.parts, self.parts, terms, 0,
+                               first, shared)
+            for t in range(first, self.right.rows.n):
+                needed = max(n * self.right.has_pole,
+                             entries_of(&self.right.rows, t).count * self.left.has_pole)
+                out[t] = INFINITY if -shared[t] < needed else out[t]
         return out
 
 
-cdef inline const double* _part(const Matrix* parts, intp p) noexcept nogil:
-    return <const double*>row_of(parts, p).data
+cdef inline int32_t* _find(Numbering numbering, int32_t column) noexcept nogil:
+    """Where the column's number is, or would be."""
+    if not numbering.columns:
+        return numbering.numbers + column
+    cdef uint64_t at = (column * 0x9E3779B97F4A7C15ULL >> 32) * numbering.size >> 32
+    while numbering.numbers[at] and numbering.columns[numbering.numbers[at]] != column:
+        at = at + 1 if at + 1 < numbering.size else 0
+    return numbering.numbers + at
 
 
-cdef inline intp _first_at_least(const int32_t* rows, intp start, intp stop,
-                                 intp row) noexcept nogil:
-    cdef intp middle
-    while row and start < stop:
-        middle = (start + stop) >> 1
-        start, stop = (middle + 1, stop) if rows[middle] < row else (start, middle)
-    return start
+cdef inline void _skip_to(Column* column, const int32_t* rows, intp row) noexcept nogil:
+    """Drop the postings of the rows before this one."""
+    cdef intp half, start = column.start, count = column.stop - start
+    while count > 1:
+        half = count >> 1
+        start, count = start + half * (rows[start + half - 1] < row), count - half
+    column.start = start + 1 if count and rows[start] < row else start
 
 
-cdef inline void _add_midpoints(InvertedIndex index, intp e, intp start, intp stop,
+cdef void _subtract_products(InvertedIndex index, const Column* columns, const double* values,
+                             intp n, int part, int last, Term* terms, intp n_terms, intp first,
+                             double* out) noexcept nogil:
+    """out = −0.0 less the given terms, and the products of a row's parts from `part` to `last`."""
+    cdef const int32_t* rows = index.rows
+    cdef const double* postings
+    cdef double value
+    cdef intp p, e, t
+    for p in range(part, last):
+        for e in range(n):
+            terms[n_terms] = Term(columns[e].full + p * index.stride, values[p * n + e])
+            n_terms += columns[e].full != NULL
+    _subtract_full(terms, n_terms, first, index.right.rows.n, out)
+    for p in range(part, last):
+        postings = index.postings + p * index.n_postings
+        for e in range(n):
+            value = values[p * n + e]
+            for t in range(columns[e].start, columns[e].stop):
+                out[rows[t]] -= value * postings[t]
+
+
+cdef inline void _subtract_full(const Term* terms, intp n_terms, intp first, intp n,
+                                double* out) noexcept nogil:
+    cdef vd sums[TILE]
+    cdef intp t, e, v
+    for t from first - first % LANES <= t < n by TILE * LANES:
+        for v in range(TILE):
+            sums[v] = splat(-0.0)
+        for e in range(n_terms):
+            for v in range(TILE):
+                sums[v] -= terms[e].factor * load(terms[e].full + t + v * LANES)
+        for v in range(TILE):
+            store(out + t + v * LANES, sums[v])
+
+
+cdef inline void _add_midpoints(InvertedIndex index, Column column, double half, double own,
                                 double* out) noexcept nogil:
     """Replace F(x/2) + F(y/2), which the offsets take for granted, with F(x/2 + y/2)."""
     cdef vd joint[RUN]
-    cdef const double* changes = <double*>joint
-    cdef const int32_t* rows
-    cdef intp t, count
-    cdef const double* halves = _part(&index.right.entries, 0)
-    cdef const double* alone = _part(&index.right.entries, 1)
-    cdef double own = _part(&index.left.entries, 1)[e]
-    while start < stop:
-        count, rows = min(RUN * LANES, stop - start), index.right.places + start
-        index.form.midpoints(<const vd*>(halves + start), blocks_of(count, LANES),
-                             _part(&index.left.entries, 0) + e, 1, joint)
+    cdef const double* alone = index.postings + index.n_postings
+    cdef const int32_t* rows = index.rows
+    cdef intp t, start, count
+    for start from column.start <= start < column.stop by RUN * LANES:
+        count = min(RUN * LANES, column.stop - start)
+        index.form.midpoints(<const vd*>(index.postings + start), blocks_of(count, LANES), &half, 1,
+                             joint)
         for t in range(blocks_of(count, LANES)):
             joint[t] = load(alone + start + t * LANES) + own - joint[t]
-        for t from 0 <= t < count - 3 by 4:  # the rows differ, so the loads need not wait
-            out[rows[t]], out[rows[t + 1]], out[rows[t + 2]], out[rows[t + 3]] = (
-                out[rows[t]] + changes[t], out[rows[t + 1]] + changes[t + 1],
-                out[rows[t + 2]] + changes[t + 2], out[rows[t + 3]] + changes[t + 3])
-        for t in range(count - count % 4, count):
-            out[rows[t]] += changes[t]
-        start += count
-
-
-def scan_index(Collector collector, InvertedIndex index, query_apart, row_apart):
-    """Offer the index's right rows to its left rows, which are the collector's queries.
-
-    If given, query_apart[i] + row_apart[j] is exactly the raw form of rows that share nothing.
-    """
-    _Scan(collector, index, query_apart, row_apart).run()
-
-
-def scan_sparse(Collector collector):
-    """Measure every pair of sparse rows, for a form that has no index."""
-    _Scan(collector, None, None, None).run()
-
-
-cdef class _Scan(Job):
-    cdef Collector collector
-    cdef InvertedIndex index
-    cdef const double* query_apart
-    cdef const double* row_apart
-    cdef intp slot_start
-    cdef double low, high  # turn the ends of an estimate into bounds on the raw form
-
-    def __init__(self, Collector collector, InvertedIndex index, query_apart, row_apart):
-        self.collector, self.index = collector, index
-        self.query_apart, self.row_apart = doubles(query_apart), doubles(row_apart)
-        if index is not None:
-            self.slot_start = blocks_of(index.scratch_bytes, 64) * 64
-            self.low, self.high = index.scale / (1 + index.gamma), index.scale / (1 - index.gamma)
-        self.plan(blocks_of(collector.queries.n, TASK_QUERIES),
-                  (100 if index is None else index.pair_nanoseconds) * collector.queries.n
-                  * collector.rows.n, self.slot_start + collector.slot_bytes)
-
-    cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef char* scratch = <char*>self.scratch(thread)
-        cdef Slot slot
-        cdef intp i, row, first = index * TASK_QUERIES
-        for i in range(first, min(first + TASK_QUERIES, self.collector.queries.n)):
-            self.collector.open(&slot, i, 0, scratch + self.slot_start)
-            if self.index is not None:
-                self._offer_all(&slot, i, self.index.sums(i, 0, scratch))
-            else:
-                for row in range(self.collector.rows.n):
-                    self.collector.offer(&slot, row, 0, INFINITY)
-                    if row % 64 == 63 and self.poll(thread):
-                        break
-            self.collector.close(&slot)
-            if self.poll(thread):
-                break
-        return 0
-
-    cdef int _offer_all(self, Slot* slot, intp i, const double* sums) except -1 nogil:
-        """Rows that share nothing with the query are many and alike, so they wait for the rest."""
-        if self._sweep(slot, i, sums, False) <= slot.limit:
-            self._sweep(slot, i, sums, True)
-        return 0
-
-    cdef inline double _sweep(self, Slot* slot, intp i, const double* sums,
-                              bint zeros) except? -1 nogil:
-        """Offer the rows whose sum is zero, or is not. Return the least lower bound of the rest."""
-        cdef const double* offsets = self.index.right.offsets
-        cdef const double* slacks = self.index.right.slacks
-        cdef double own = self.index.left.offsets[i] - self.index.left.slacks[i]
-        cdef intp j, n = self.index.right.n
-        cdef unsigned hits
-        cdef vd lower, least = splat(INFINITY)
-        cdef mask zero
-        for j from 0 <= j < n by LANES:
-            lower = (load(sums + j) + (load(offsets + j) - load(slacks + j)) + own) * self.low
-            zero = equal(load(sums + j), splat(0)) & first_lanes(n - j)
-            hits = bits(at_most(lower, splat(slot.limit)) & first_lanes(n - j))
-            hits &= bits(zero) if zeros else ~bits(zero)
-            least = vmin(where(zero, lower, least), least)
-            while hits:
-                self._offer(slot, i, j + lowest_bit(hits), sums)
-                hits &= hits - 1
-        return -largest(-least)
-
-    cdef inline int _offer(self, Slot* slot, intp i, intp row, const double* sums) except -1 nogil:
-        cdef double value = self.query_apart[i] + self.row_apart[row] if self.row_apart else 0
-        if sums[row] == 0 and signbit(sums[row]) and 1e-290 < value < INFINITY:
-            value = sqrt(value) if self.collector.form.rooted else value
-            if value <= slot.worst.value and not passed_over(self.collector, slot, row):
-                self.collector.accept(slot, row, value)
-            return 0
-        cdef double slack = self.index.left.slacks[i] + self.index.right.slacks[row]
-        value = sums[row] + self.index.right.offsets[row] + self.index.left.offsets[i]
-        return self.collector.offer(slot, row, (value - slack) * self.low,
-                                    (value + slack) * self.high)
+        for t in range(count):
+            out[rows[start + t]] += (<const double*>joint)[t]

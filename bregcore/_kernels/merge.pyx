@@ -6,20 +6,13 @@ is the form without its root if it is a sum of one function over all columns, an
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, isnan, sqrt
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
-from bregcore._kernels.arrays cimport Matrix, Row, entry, picked, repeated, row_of, wrap
-from bregcore._kernels.form cimport UNIT_ROUNDOFF
+from bregcore._kernels.arrays cimport Row, entry, picked, repeated, row_of, wrap
+from bregcore._kernels.form cimport LEAST_SAFE_SUM, UNIT_ROUNDOFF
 from bregcore._kernels.simd cimport LANES
-
-
-cdef struct Entries:
-    const int32_t* columns
-    const double* values
-    intp count
-    double fill
 
 
 cdef struct Buffers:
@@ -70,7 +63,8 @@ cdef int _measure_full_width(Form form, Form raw, const Picks* x, const Picks* y
     for t in range(count):
         out[t] = NAN if raw is None else _against_dense(form, raw, x, y, t, rests, buffers)
         if isnan(out[t]):
-            out[t] = _dense(form, _expanded(x, t, buffers.x), _expanded(y, t, buffers.y), width)
+            out[t] = measure_arrays(form, _expanded(x, t, buffers.x), _expanded(y, t, buffers.y),
+                                    width)
     free(buffers.x)
     return 0
 
@@ -84,12 +78,10 @@ cdef int _allocate(Buffers* buffers, intp size) except -1 nogil:
 
 
 cdef inline Entries _entries(const Picks* picks, intp t) noexcept nogil:
-    cdef intp i = picked(picks, t), start = picks.matrix.sparse.starts[i]
-    return Entries(picks.matrix.sparse.columns + start, picks.matrix.sparse.values + start,
-                   picks.matrix.sparse.starts[i + 1] - start, picks.matrix.sparse.fills[i])
+    return entries_of(picks.matrix, picked(picks, t))
 
 
-cdef inline double _dense(Form form, const double* a, const double* b, intp n) noexcept nogil:
+cdef double measure_arrays(Form form, const double* a, const double* b, intp n) noexcept nogil:
     cdef Matrix x = wrap(a, 1, n), y = wrap(b, 1, n)
     cdef double value = 0
     if n:
@@ -118,20 +110,34 @@ cdef double* _expanded(const Picks* picks, intp t, double* out) noexcept nogil:
     return out
 
 
+cdef inline void _step(const Entries* x, const Entries* y, intp* i, intp* j, intp step, double* a,
+                       double* b) noexcept nogil:
+    """Write both rows' values in the next column from the front (step 1) or the back (−1)."""
+    cdef double choices[4]  # so that there is no branch to mispredict
+    cdef intp ahead = step * (<intp>x.columns[i[0]] - y.columns[j[0]])
+    cdef intp from_x = ahead <= 0, from_y = ahead >= 0
+    choices[0], choices[1], choices[2], choices[3] = x.fill, x.values[i[0]], y.fill, y.values[j[0]]
+    a[0], b[0] = choices[from_x], choices[2 + from_y]
+    i[0] += step * from_x
+    j[0] += step * from_y
+
+
 cdef inline intp _line_up(Entries x, Entries y, double* a, double* b) noexcept nogil:
-    """Write both rows' values in the columns that either stores, and return how many those are."""
-    cdef intp i = 0, j = 0, n = 0
-    cdef bint from_x, from_y
-    cdef double choices[4]
-    choices[0], choices[2] = x.fill, y.fill
-    while i < x.count and j < y.count:  # with no branch to mispredict
-        from_x, from_y = x.columns[i] <= y.columns[j], y.columns[j] <= x.columns[i]
-        choices[1], choices[3] = x.values[i], y.values[j]
-        a[n], b[n] = choices[from_x], choices[2 + from_y]
-        i, j, n = i + from_x, j + from_y, n + 1
-    while i < x.count:
+    """Write both rows' values in the columns that either stores, and return how many those are.
+
+    Each step of a merge waits for the one before, so two run at once, from either end.
+    """
+    cdef intp i = 0, j = 0, last_i = x.count - 1, last_j = y.count - 1, n = 0
+    while i < last_i and j < last_j:
+        _step(&x, &y, &i, &j, 1, a + n, b + n)
+        _step(&x, &y, &last_i, &last_j, -1, a + n + 1, b + n + 1)
+        n += 2
+    while i <= last_i and j <= last_j:
+        _step(&x, &y, &i, &j, 1, a + n, b + n)
+        n += 1
+    while i <= last_i:
         a[n], b[n], i, n = x.values[i], y.fill, i + 1, n + 1
-    while j < y.count:
+    while j <= last_j:
         a[n], b[n], j, n = x.fill, y.values[j], j + 1, n + 1
     return n
 
@@ -145,12 +151,13 @@ cdef double _merged(Form form, Form raw, Entries x, Entries y, intp width,
         # Rows with nothing in common are a sum of two per-row values, so that a search can rank
         # thousands of them, all equal but for rounding, without coming here.
         zeros = _filled(buffers.fills, 0, n)
-        value = _dense(raw, x.values, zeros, x.count) + _dense(raw, zeros, y.values, y.count)
+        value = (measure_arrays(raw, x.values, zeros, x.count)
+                 + measure_arrays(raw, zeros, y.values, y.count))
         if _in_range(value):
             return sqrt(value) if form.rooted else value
-    value = _dense(form, buffers.x, buffers.y, n)
+    value = measure_arrays(form, buffers.x, buffers.y, n)
     if x.fill != y.fill:  # only smoothing does this, and no smoothed form has a root
-        value += (width - n) * _dense(form, &x.fill, &y.fill, 1)
+        value += (width - n) * measure_arrays(form, &x.fill, &y.fill, 1)
     return value
 
 
@@ -200,9 +207,9 @@ cdef inline double _rest(Form raw, const Picks* dense, intp t, double fill, bint
 
 cdef inline bint _in_range(double raw) noexcept nogil:
     """Whether a sum has lost nothing to underflow or overflow that its root could have kept."""
-    return 1e-290 < raw <= DBL_MAX
+    return LEAST_SAFE_SUM < raw <= DBL_MAX
 
 
 cdef inline double _ordered(Form form, const double* a, const double* b, intp n,
                             bint flip) noexcept nogil:
-    return _dense(form, b, a, n) if flip else _dense(form, a, b, n)
+    return measure_arrays(form, b, a, n) if flip else measure_arrays(form, a, b, n)

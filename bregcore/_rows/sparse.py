@@ -1,17 +1,27 @@
 """Sparse prepared rows, and their making from SciPy's formats or from dense rows."""
 
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
 from bregcore._kernels.arrays import SparseStorage
-from bregcore._kernels.prepare import least_and_greatest
+from bregcore._kernels.csr import PreparedCopy
 from bregcore.divergences import Array, Divergence
 
 # The kernels number rows and columns in 32 bits.
 _MOST_COLUMNS = 2**31 - 1
+
+
+class _Parts(NamedTuple):
+    """What `SparseRows` reads of a CSR matrix. SciPy takes longer to make one than a small call."""
+
+    data: Array
+    indices: NDArray[np.integer]
+    indptr: NDArray[np.integer]
+    shape: tuple[int, ...]
 
 
 class SparseRows(SparseStorage):
@@ -24,10 +34,9 @@ class SparseRows(SparseStorage):
     ndim, dtype = 2, np.dtype(np.float64)
 
     def __init__(self, stored: Any, fills: Array) -> None:
-        self.stored, self.fills, self.shape = stored, fills, stored.shape
+        self.values, self.fills, self.shape = stored.data, fills, stored.shape
         self.starts = stored.indptr.astype(np.int64, copy=False)
         self.columns = stored.indices.astype(np.int32, copy=False)
-        self.values, self.counts = stored.data, self.starts[1:] - self.starts[:-1]
         self.nbytes = self.starts.nbytes + self.columns.nbytes + self.values.nbytes + fills.nbytes
         super().__init__(self.starts, self.columns, self.values, fills, self.shape[1])
 
@@ -35,37 +44,19 @@ class SparseRows(SparseStorage):
     def from_scipy(cls, X: Any, divergence: Divergence, argument: str, first_row: int = 0) -> Self:
         """Check and scale a SciPy matrix or array of any format, which is left as it is."""
         _check_usable(X, divergence, argument)
-        stored = _canonical(X, argument)
-        _check_domain(stored, divergence, argument, first_row)
-        rows = cls(stored, np.full(stored.shape[0], divergence.smoothing))
-        if divergence.smoothing:
-            rows.values += divergence.smoothing
-        if divergence.norm:
-            rows._scale(divergence.norm)
-        if not (divergence.smoothing or rows.values.all()):  # scaling can underflow
-            stored.eliminate_zeros()
-            return cls(stored, rows.fills)
+        fewest = int(bool(divergence.norm and not divergence.smoothing))  # entries in a row
+        if divergence.domain.least > 0:
+            fewest = X.shape[1]
+        if X.format != "csr" or not (copy := PreparedCopy(X, divergence, fewest)).sound:
+            X = _canonical(X, argument)
+            if not (copy := PreparedCopy(X, divergence, fewest)).sound:
+                row = _first_bad_row(X, divergence, fewest)
+                divergence.scale(X[[row]].toarray(), argument, first_row + row)  # raises
+        rows = cls(copy, copy.fills)
+        if copy.underflowed:
+            rows.stored.eliminate_zeros()
+            return cls(rows.stored, rows.fills)
         return rows
-
-    def _scale(self, norm: int) -> None:
-        """Give rows unit sums (1) or lengths (2), in place."""
-        with np.errstate(over="ignore"):
-            sizes = self._sizes(norm)
-        if not ((1e-140 < sizes) & (sizes < np.inf)).all():
-            peaks = self.fills.copy()
-            np.maximum.at(peaks, self.row_of_entry, np.abs(self.values))
-            shifts = -np.frexp(peaks)[1]
-            np.ldexp(self.values, np.repeat(shifts, self.counts), out=self.values)
-            np.ldexp(self.fills, shifts, out=self.fills)
-            sizes = self._sizes(norm)
-        self.values /= np.repeat(sizes, self.counts)
-        self.fills /= sizes
-
-    def _sizes(self, norm: int) -> Array:
-        terms = np.square(self.values) if norm == 2 else self.values
-        sums, filled = np.zeros(len(self)), self.counts > 0
-        sums[filled] = np.add.reduceat(terms, self.starts[:-1][filled])
-        return np.sqrt(sums) if norm == 2 else sums + (self.shape[1] - self.counts) * self.fills
 
     @classmethod
     def from_dense(cls, rows: Array, divergence: Divergence) -> Self:
@@ -74,12 +65,7 @@ class SparseRows(SparseStorage):
         places = np.flatnonzero(rows != fills[:, None])
         starts = np.searchsorted(places, np.arange(len(rows) + 1) * rows.shape[1])
         entries = rows.ravel()[places].astype(np.float64), places % rows.shape[1], starts
-        return cls(scipy.sparse.csr_array(entries, shape=rows.shape), fills.astype(np.float64))
-
-    @classmethod
-    def zeros(cls, n_columns: int) -> Self:
-        """One row that stores nothing."""
-        return cls(scipy.sparse.csr_array((1, n_columns)), np.zeros(1))
+        return cls(_Parts(*entries, rows.shape), fills.astype(np.float64))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -90,13 +76,23 @@ class SparseRows(SparseStorage):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.stored, self.fills)
 
+    @cached_property
+    def stored(self) -> Any:
+        return self.with_values(self.values)
+
+    @cached_property
+    def counts(self) -> NDArray[np.int64]:
+        return self.starts[1:] - self.starts[:-1]
+
     @property
     def row_of_entry(self) -> NDArray[np.intp]:
         return np.repeat(np.arange(len(self)), self.counts)
 
     def with_values(self, values: Array) -> Any:
         """A matrix with these values in place of the stored ones."""
-        return scipy.sparse.csr_array((values, self.stored.indices, self.stored.indptr), self.shape)
+        # SciPy would copy the columns to the wider of the two types.
+        starts = self.starts.astype(np.int32) if len(values) <= _MOST_COLUMNS else self.starts
+        return scipy.sparse.csr_array((values, self.columns, starts), self.shape)
 
     def toarray(self, rows: slice | NDArray[Any] = slice(None)) -> Array:
         """These rows, dense. SciPy's indexing would take far longer than a few of them do."""
@@ -148,28 +144,18 @@ def _canonical(X: Any, argument: str) -> Any:
         try:  # SciPy's own routines trust the indices, and crash on bad ones
             X = type(X)((X.data.astype(np.float64), X.indices.copy(), X.indptr.copy()), X.shape)
             X.check_format()
+            if (np.diff(X.indptr) < 0).any():  # which SciPy lets pass if the last is zero
+                raise ValueError("indptr must not decrease")
         except ValueError as error:
             raise ValueError(f"{argument} is a damaged sparse matrix: {error}.") from None
-    stored = X
-    if type(X) is not scipy.sparse.csr_array:
-        stored = scipy.sparse.csr_array(X.tocsr(), dtype=np.float64)
+    stored = scipy.sparse.csr_array(X.tocsr(), dtype=np.float64)
     stored.sum_duplicates()
-    if not stored.data.all():
-        stored.eliminate_zeros()
+    stored.eliminate_zeros()
     return stored
 
 
-def _check_domain(stored: Any, divergence: Divergence, argument: str, first_row: int) -> None:
-    """Raise what the first bad row would raise if it were dense."""
-    counts = np.diff(stored.indptr)
-    bad = np.zeros(len(counts), bool)
-    inside = divergence.domain.contains
-    if stored.nnz and not inside(np.array(least_and_greatest(stored.data[None]))).all():
-        bad[np.searchsorted(stored.indptr, np.argmin(inside(stored.data)), side="right") - 1] = True
-    if divergence.domain.least > 0:
-        bad |= counts < stored.shape[1]
-    if divergence.norm and not divergence.smoothing:
-        bad |= counts == 0
-    if bad.any():
-        row = int(np.argmax(bad))
-        divergence.scale(stored[[row]].toarray(), argument, first_row + row)
+def _first_bad_row(stored: Any, divergence: Divergence, fewest: int) -> int:
+    bad = np.diff(stored.indptr) < fewest
+    outside = np.flatnonzero(~divergence.domain.contains(stored.data))
+    bad[np.searchsorted(stored.indptr, outside[:1], side="right") - 1] = True
+    return int(np.argmax(bad))

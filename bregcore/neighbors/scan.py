@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from bregcore._kernels.collect import Collector, Nearest
-from bregcore._kernels.inverted import scan_index, scan_sparse
 from bregcore._kernels.lift import Lifted
 from bregcore._kernels.parallel import max_threads
 from bregcore._kernels.search import scan
 from bregcore._rows import Block, Rows
-from bregcore._rows.inverted import apart, can_index, inverted_index
-from bregcore._rows.sparse import SparseRows, alike, both_sparse
+from bregcore._rows.inverted import scan_sparse
+from bregcore._rows.sparse import SparseRows, alike
 from bregcore.divergences import Divergence
 from bregcore.neighbors.lists import Indices, Neighbors, merge
 from bregcore.neighbors.plans import lift_pays, uses_index
@@ -25,19 +24,13 @@ def scan_rows(collector: Collector, queries: Any, rows: Any, divergence: Diverge
     """Run a collector's queries over all its rows, both dense or both sparse, the quickest way."""
     if not len(queries):
         return
-    if not isinstance(rows, SparseRows):
-        if collector.n_parts == 1 and uses_index(queries, rows, divergence):
-            index = inverted_index(*both_sparse(queries, rows, divergence), divergence)
-            scan_index(collector, index, None, None)
-        elif lift_pays(rows, queries, collector.wanted, divergence.form):
-            scan(collector, Lifted.of(divergence.frame(rows, queries), rows, True))
-        else:
-            scan(collector, None)
-    elif can_index(divergence):
-        shortcut = (None, None) if divergence.smoothing else apart(queries, rows, divergence)
-        scan_index(collector, inverted_index(queries, rows, divergence), *shortcut)
+    sparse = isinstance(rows, SparseRows)
+    if sparse or (collector.n_parts == 1 and uses_index(queries, rows, divergence)):
+        scan_sparse(collector, queries, rows, divergence)
+    elif lift_pays(rows, queries, collector.wanted, divergence.form):
+        scan(collector, Lifted.of(divergence.frame(rows, queries), rows, True))
     else:
-        scan_sparse(collector)
+        scan(collector, None)
 
 
 def scan_block(

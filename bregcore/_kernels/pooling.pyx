@@ -10,18 +10,17 @@ every place, so that a row then costs one look-up, one maximum and one pooling s
 
 import numpy as np
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t, uint64_t
 
 from bregcore._kernels.arrays cimport Matrix, address, doubles, floats, indices, int32s, intp
-from bregcore._kernels.entries cimport Entry, precedes
 from bregcore._kernels.edges cimport as_source, weigh
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport real, vector
 from bregcore._kernels.simd cimport (
-    LANES, less, less_f, lowest_bit, splat, splat_f, vd, vf, vmax, vmax_f, vmin, vmin_f, where,
-    where_f)
+    LANES, largest, less, less_f, load, lowest_bit, splat, splat_f, vd, vf, vmax, vmax_f, vmin,
+    vmin_f, where, where_f)
 
 cdef enum:
     STRIP = 2  # vectors of landmarks: with more, the pooled values outgrow the L2 cache
@@ -77,7 +76,7 @@ cdef class _Hang(Job):
                 self.words[graph // 64 * self.n + row] |= 1ULL << graph % 64
                 self._put(graph, row, place, 0)
         self.plan(len(self.members) * blocks_of(self.n, TASK_ROWS), 4 * self.places.size,
-                  self.n_places * sizeof(double))
+                  (self.n_places + LANES) * sizeof(double))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp n_blocks = blocks_of(self.n, TASK_ROWS), row, graph, neighbor, at = 0
@@ -106,12 +105,18 @@ cdef class _Hang(Job):
 
     cdef int _weigh_all(self, intp graph, intp row, double* values) except -1 nogil:
         cdef const intp* line = self.lines + graph * self.n_places
-        cdef intp place, best = 0
-        weigh(self.form, &self.rows, self.n, row, line, self.n_places, values)
-        for place in range(self.n_places):
-            if precedes(Entry(values[place], line[place]), Entry(values[best], line[best])):
+        cdef intp place, best = -1, m = self.n_places
+        cdef vd least = splat(INFINITY)
+        weigh(self.form, &self.rows, self.n, row, line, m, values)
+        for place in range(m, m + LANES):
+            values[place] = NAN
+        for place from 0 <= place < m by LANES:
+            least = vmin(load(values + place), least)
+        cdef double length = -largest(-least)
+        for place in range(m):
+            if values[place] == length and (best < 0 or line[place] < line[best]):
                 best = place
-        self._put(graph, row, best, values[best])
+        self._put(graph, row, max(best, 0), length)
         return 0
 
     cdef inline void _put(self, intp graph, intp row, intp place, double length) noexcept nogil:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from bregcore._checks import RandomState, as_choice, as_count, as_generator, check_fits
 from bregcore._progress import Progress
+from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array, Metric
 from bregcore.neighbors.lists import Indices
 from bregcore.pairwise import rounded
@@ -87,10 +88,10 @@ def transitive_clustering(
         It must be symmetric, or "precomputed".
     sampling_rate : float or "auto"
         Low rates favour compact clusters and withstand noise; high ones follow thin shapes. 1 is
-        plain transitive distance. "auto" tries five, and keeps the clustering with the least
+        plain transitive distance. "auto" tries three, and keeps the clustering with the least
         product of k-means' relative inertia and the normalised cut of the neighbour graph.
     n_graphs : int, optional
-        By default enough to draw each row 24 times, and at most 128.
+        By default enough to draw each row 8 times, and at most 64.
     pooling : {"min", "mean"}
     svd : bool
         Cluster the top `n_clusters` singular vectors, with rows scaled to unit length. Otherwise
@@ -111,7 +112,7 @@ def transitive_clustering(
     Notes
     -----
     Past 2,500 rows, only 1,024 random columns of the distances are kept, and with `svd` and
-    `refine` as few as 512. Past 10,000 rows, that many are drawn for the fit, and the rest are
+    `refine` as few as 128. Past 10,000 rows, that many are drawn for the fit, and the rest are
     labelled as new rows. So time and memory are O(n).
 
     References
@@ -141,15 +142,16 @@ def transitive_clustering(
     rng = as_generator(random_state)
     whole = as_space(X, metric, "transitive_clustering")
     most = max(_MOST_FITTED, _FITTED_PER_CLUSTER * options.k)
-    (fitted,) = draw_samples(whole.n, min(whole.n, most), 1, rng)
+    (fitted,) = draw_samples(1, min(whole.n, most), whole.n, rng)
     space = whole.subset(fitted)
     rates = automatic_rates(space.n, options.k) if given_rate is None else [given_rate]
     starts = range(0, whole.n if space.n < whole.n else 0, _BLOCK_ROWS)
 
     with Progress(1 + len(rates) + len(starts), "clustering", enabled=progress) as bar:
-        trials = Trials(space, options, rates, rng)
+        trials = Trials(space.for_graphs(), options, rates, rng)
         bar.advance()
-        best, scores = trials.best(bar.advance)
+        with single_threaded_blas():
+            best, scores = trials.best(bar.advance)
         stand_ins = np.arange(whole.n)
         for start in starts:
             block = stand_ins[start : start + _BLOCK_ROWS]

@@ -1,17 +1,17 @@
 """All transitive distances: exact, approximated by spanning graphs, or as an embedding."""
 
-from math import sqrt
+from math import hypot, sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bregcore._checks import RandomState, as_choice, as_count, as_generator, check_fits
-from bregcore._kernels.dendrogram import line_up, merges
+from bregcore._kernels.dendrogram import merges
 from bregcore._kernels.minimax import minimax_product
 from bregcore.divergences import Array, Metric
 from bregcore.pairwise import rounded
 from bregcore.transitive.checks import POOLINGS, as_rate
-from bregcore.transitive.graphs import Graphs, draw_samples, list_length, sample_size
+from bregcore.transitive.graphs import Graphs, draw_samples, list_length, shape_at
 from bregcore.transitive.space import as_space
 
 
@@ -119,10 +119,10 @@ def octd(
     space = as_space(X, metric, "octd")
     _check_square_fits(space.n, space.dtype)
     check_fits((n_graphs, space.n), np.complex128, "Use fewer graphs.")
-    size, points = sample_size(rate, space.n), space.points(np.arange(space.n))
-    lists = space.nearest(points, list_length(size, space.n, n_graphs))
-    samples = draw_samples(space.n, size, n_graphs, rng)
-    return Graphs.on_samples(space, samples, lists).square(pooling, space.dtype)
+    n, source, shape = space.n, space.for_graphs(), shape_at(rate, n_graphs, space.n)
+    lists = source.nearest(source.points(np.arange(n)), list_length(*shape, n))
+    graphs = Graphs.on_samples(source, draw_samples(*shape, n, rng), lists)
+    return graphs.square(pooling, space.dtype)
 
 
 def ultrametric_embedding(X: ArrayLike, metric: Metric = "euclidean") -> Array:
@@ -160,17 +160,17 @@ def ultrametric_embedding(X: ArrayLike, metric: Metric = "euclidean") -> Array:
             f"rows {edges[-1, 0]} and {edges[-1, 1]} of X are infinitely far apart by every path, "
             'so they have no embedding. Use a metric that stays finite, such as "jensenshannon".'
         )
-    linkage = merges(weights, edges)
-    leaves = line_up(linkage)[0]
-    places = np.argsort(leaves)
+    radii, leaders, splits = [0.0] * n, list(range(n)), []  # one row leads each cluster
+    for left, right, height, _ in merges(weights, edges).tolist():
+        a, b = int(left), int(right)
+        to_a, to_b = _offsets(radii[a] / height, radii[b] / height) if height else (0, 0)
+        radii.append(hypot(radii[a], to_a * height))
+        leaders.append(leaders[a])
+        splits.append((leaders[a], leaders[b], -to_a * height, to_b * height))
     out = np.zeros((n, n - 1), space.dtype)
-    spheres = [(place, place + 1, 0.0) for place in places.tolist()]  # first place, end, radius
-    for t, (left, right, height, _) in enumerate(linkage.tolist()):
-        (start, middle, a), (_, stop, b) = spheres[int(left)], spheres[int(right)]
-        to_left, to_right = _offsets(a / height, b / height) if height else (0, 0)
-        out[leaves[start:middle], n - 2 - t] = -to_left * height
-        out[leaves[middle:stop], n - 2 - t] = to_right * height
-        spheres.append((start, stop, np.hypot(a, to_left * height)))
+    for column, (a, b, at_a, at_b) in enumerate(reversed(splits)):
+        out[b, :column] = out[a, :column]  # they were together until now
+        out[a, column], out[b, column] = at_a, at_b
     return out
 
 

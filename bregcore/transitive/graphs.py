@@ -14,7 +14,7 @@ from bregcore.transitive.boruvka import Tree
 from bregcore.transitive.space import Space
 
 # A longer neighbour list costs about as much as measuring this many more pairs per entry.
-_PAIRS_PER_ENTRY = 10
+_PAIRS_PER_ENTRY = 20
 
 
 @dataclass(frozen=True)
@@ -52,18 +52,22 @@ class Graphs:
         return out
 
 
-def draw_samples(n: int, size: int, n_graphs: int, rng: np.random.Generator) -> Indices:
-    """The ascending sample of each graph. If that is every row, one graph stands for all."""
+def shape_at(rate: float, n_graphs: int, n: int) -> tuple[int, int]:
+    """How many samples, of how many rows. If that is every row, one graph stands for all."""
+    size = max(1, round(rate * n))
+    return 1 if size == n else n_graphs, size
+
+
+def draw_samples(n_graphs: int, size: int, n: int, rng: np.random.Generator) -> Indices:
+    """The ascending sample of each graph, dealt like cards, so that rows are drawn evenly."""
     if size == n:
         return np.arange(n)[None]
-    return np.sort([rng.choice(n, size, replace=False, shuffle=False) for _ in range(n_graphs)])
+    hands = min(n // size, n_graphs)
+    deals = [rng.choice(n, (hands, size), replace=False) for _ in range(0, n_graphs, hands)]
+    return np.sort(np.concatenate(deals)[:n_graphs])
 
 
-def sample_size(rate: float, n: int) -> int:
-    return max(1, round(rate * n))
-
-
-def list_length(size: int, n: int, n_graphs: int) -> int:
+def list_length(n_graphs: int, size: int, n: int) -> int:
     """How many neighbours to list, for samples of this size.
 
     A list of k misses a graph's samples with chance e^(−k · rate), and then all are measured. This

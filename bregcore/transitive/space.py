@@ -26,12 +26,12 @@ from bregcore.transitive.threads import side_by_side
 Lines = tuple[Indices, Array]  # each sample's points in line (T, m), and the gaps between them
 
 # Rough times, which choose the algorithm. Prim's takes this long per pair, besides measuring it.
-_PRIM_NANOSECONDS = 1
-# Borůvka's takes this long to start and per row, and measures this many pairs per row.
-_BORUVKA_NANOSECONDS, _BORUVKA_NANOSECONDS_PER_ROW, _BORUVKA_PAIRS_PER_ROW = 80_000, 250, 16
-# A table of all distances takes this long to start, but several threads share the rest.
-_TABLE_NANOSECONDS, _TABLE_THREADS = 30_000, 2
-_LARGEST_TABLE = 4000  # points whose distances may be held all at once, in 64 MB
+_PRIM_NANOSECONDS = 3
+# Borůvka's takes this long to start and per row, and measures this many pairs per row. Where it
+# has to list neighbours first, that takes this long per row and column, up to this many columns.
+_BORUVKA_NANOSECONDS, _BORUVKA_NANOSECONDS_PER_ROW, _BORUVKA_PAIRS_PER_ROW = 100_000, 130, 16
+_LISTING_NANOSECONDS, _WIDEST_PRUNED = 110, 16
+_LARGEST_TABLE = 700  # points. Among more, graphs come quicker from lists than from all distances
 _LARGEST_SIDE_BY_SIDE = 10_000  # a larger sample keeps all threads busy by itself
 _KNOWN_LENGTH = 16  # entries of a list at hand that a sample keeps, which cost only a copy
 _BLOCK = 256  # queries whose rows of a matrix are copied at a time
@@ -67,14 +67,17 @@ class Space(ABC):
     def source(self) -> tuple[Form | None, Array]:
         """What kernels weigh edges by: a form and its rows, or None and the distances."""
 
-    def for_queries(self) -> "Space":
-        """A space that need only `admit` and answer `nearest`, and so holds no table."""
-        return self.subset(np.arange(self.n))
+    def for_graphs(self) -> "Space":
+        """The same points, in the form that is quickest to make many spanning graphs of."""
+        return self
 
+    def for_queries(self) -> "Space":
+        """A space that need only `admit` and answer `nearest`."""
+        return self
+
+    @abstractmethod
     def tree(self) -> Tree:
         """The minimum spanning tree, ascending, in float64."""
-        weights, edges, _ = prim(*self.source(), self.n, np.arange(self.n)[None])
-        return ascending(weights[0], edges[0])
 
     def lines(self, samples: Indices, lists: Neighbors) -> Lines:
         """Line up each ascending sample (see `line_up`). `lists` are all points' nearest."""
@@ -84,8 +87,6 @@ class Space(ABC):
 
 class Measured(Space):
     """Prepared rows, dense or sparse."""
-
-    _table: Array | None = None  # the condensed distances, once they have been worth making
 
     def __init__(self, rows: Array, divergence: Divergence, dtype: type, n_columns: int) -> None:
         self.rows, self.divergence, self.n_columns = rows, divergence, n_columns
@@ -117,16 +118,19 @@ class Measured(Space):
         measure_all(self.divergence.form, self.rows, self.rows, condensed)
         return condensed
 
-    def source(self) -> tuple[Form | None, Array]:
-        return (self.divergence.form, self.rows) if self._table is None else (None, self._table)
+    def source(self) -> tuple[Form, Array]:
+        return self.divergence.form, self.rows
+
+    def for_graphs(self) -> Space:
+        return Precomputed(self.square(), np.arange(self.n)) if self.n <= _LARGEST_TABLE else self
 
     def tree(self) -> Tree:
-        if self._takes_prim(1, self.n):
-            return super().tree()
+        if self._takes_prim(self.n, listed=False):
+            return _by_prim(self._condensed(), self.n)
         return ascending(*spanning_tree(self.rows, self.divergence))
 
     def lines(self, samples: Indices, lists: Neighbors) -> Lines:
-        if self._takes_prim(*samples.shape):
+        if self._takes_prim(samples.shape[1], listed=True):
             return super().lines(samples, lists)
         on_tree = wants_tree(self.points(samples[0]), self.divergence)
 
@@ -140,19 +144,12 @@ class Measured(Space):
         lines, gaps = zip(*each(line_of, samples), strict=True)
         return np.array(lines), np.array(gaps)
 
-    def _takes_prim(self, n_trees: int, size: int) -> bool:
-        """Whether Prim's algorithm is the quicker. Makes a table of distances if that helps it."""
-        pair = 2 + self.divergence.form.cost * self.rows.shape[1]
+    def _takes_prim(self, size: int, *, listed: bool) -> bool:
+        width = self.rows.shape[1]
+        pair = self.divergence.form.cost * width
         per_row = _BORUVKA_NANOSECONDS_PER_ROW + _BORUVKA_PAIRS_PER_ROW * pair
-        by_boruvka = n_trees * (_BORUVKA_NANOSECONDS + per_row * size)
-        n_pairs = n_trees * size * size / 2
-        by_prim = n_pairs * (_PRIM_NANOSECONDS + pair)
-        making = _TABLE_NANOSECONDS + self.n**2 / 2 * pair / _TABLE_THREADS
-        by_table = n_pairs * _PRIM_NANOSECONDS + (making if self._table is None else 0)
-        if self.n > _LARGEST_TABLE or by_table > min(by_prim, by_boruvka):
-            return by_prim < by_boruvka
-        self._table = self._condensed() if self._table is None else self._table
-        return True
+        per_row += 0 if listed else _LISTING_NANOSECONDS * min(width, _WIDEST_PRUNED)
+        return size * size / 2 * (_PRIM_NANOSECONDS + pair) < _BORUVKA_NANOSECONDS + per_row * size
 
 
 class Precomputed(Space):
@@ -172,8 +169,7 @@ class Precomputed(Space):
 
     @cached_property
     def _table(self) -> Array:
-        every = self._rows.shape[1] == self.n
-        return self._rows if every else self._rows.take(self.members, axis=1)
+        return self._columns(self._rows)
 
     def points(self, indices: Indices) -> Array:
         return self._rows if len(indices) == self.n else self._rows[indices]
@@ -193,7 +189,7 @@ class Precomputed(Space):
         distances, indices = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
         for start in range(0, len(queries), _BLOCK):
             span = slice(start, start + _BLOCK)
-            distances[span], indices[span] = _least(queries[span].take(self.members, axis=1), k)
+            distances[span], indices[span] = _least(self._columns(queries[span]), k)
         return distances, indices
 
     def square(self) -> Array:
@@ -202,17 +198,28 @@ class Precomputed(Space):
         return out
 
     def source(self) -> tuple[None, Array]:
-        return None, self.matrix if self.matrix.ndim == 1 else self._table
+        return None, self._table
+
+    def tree(self) -> Tree:
+        return _by_prim(self.matrix if self.matrix.ndim == 1 else self._table, self.n)
+
+    def _columns(self, rows: Array) -> Array:
+        return rows if rows.shape[1] == self.n else rows.take(self.members, axis=1)
+
+
+def _by_prim(distances: Array, n: int) -> Tree:
+    weights, edges, _ = prim(None, distances, n, np.arange(n)[None])
+    return ascending(weights[0], edges[0])
 
 
 def _least(values: Array, k: int) -> Neighbors:
     """The k least of each row, ascending, with ties in column order."""
-    limit = np.partition(values, k - 1, axis=1)[:, k - 1 : k]
-    below, tied = values < limit, values == limit
-    kept = below | (tied & (tied.cumsum(axis=1) <= k - below.sum(axis=1, keepdims=True)))
-    least, columns = values[kept].reshape(-1, k), np.nonzero(kept)[1].reshape(-1, k)
-    order = np.argsort(least, axis=1, kind="stable")
-    return np.take_along_axis(least, order, 1), np.take_along_axis(columns, order, 1)
+    limits = np.partition(values, k - 1, axis=1)[:, k - 1 : k]
+    rows, columns = np.divmod(np.flatnonzero(values <= limits), values.shape[1])
+    least = values[rows, columns]
+    firsts = np.searchsorted(rows, np.arange(len(values)))
+    kept = np.lexsort((least, rows))[firsts[:, None] + np.arange(k)]
+    return least[kept], columns[kept]
 
 
 def as_space(X: ArrayLike, metric: Metric, needed_by: str) -> Space:

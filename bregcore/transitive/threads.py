@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from bregcore._kernels.parallel import max_threads
-from bregcore._threads import kernel_threads, single_threaded_blas
+from bregcore._threads import kernel_threads
 from bregcore.divergences import Array
 
 T = TypeVar("T")
@@ -21,14 +21,10 @@ def side_by_side(function: Callable[[Any], T], items: Collection[Any]) -> Iterat
 
 
 def algebra(function: Callable[..., Any], *matrices: Array, **options: Any) -> Any:
-    """A call of BLAS or LAPACK, on one thread. A long one runs aside, so that Ctrl-C is heard."""
-
-    def call(_: None) -> Any:
-        with single_threaded_blas():
-            return function(*matrices, **options)
-
-    is_long = matrices[-1].size * min(matrices[0].shape) > _LONG_ALGEBRA
-    return next(_on_threads(call, [None], 1)) if is_long else call(None)
+    """A call of BLAS or LAPACK. A long one runs aside, so that Ctrl-C is heard."""
+    if matrices[-1].size * min(matrices[0].shape) < _LONG_ALGEBRA:
+        return function(*matrices, **options)
+    return next(_on_threads(lambda _: function(*matrices, **options), [None], 1))
 
 
 def _on_threads(function: Callable[[Any], T], items: Iterable[Any], count: int) -> Iterator[T]:

@@ -17,26 +17,26 @@ from bregcore.transitive.embedding import (
     singular_vectors,
     unit_rows,
 )
-from bregcore.transitive.graphs import Graphs, draw_samples, list_length, sample_size
+from bregcore.transitive.graphs import Graphs, draw_samples, list_length, shape_at
 from bregcore.transitive.space import Space
 
 # Up to this many rows every column is kept. More landmarks than these changed few labels.
 _ALL_COLUMNS, _LANDMARKS, _LANDMARKS_PER_CLUSTER = 2500, 1024, 4
 # Singular vectors that are smoothed afterwards can do with fewer still, if clusters are few.
-_FEW_LANDMARKS, _FEW_LANDMARKS_PER_CLUSTER = 512, 64
+_FEW_LANDMARKS, _FEW_LANDMARKS_PER_CLUSTER = 128, 32
 # The range of distances that singular vectors in float32 can resolve, and that k-means is given.
 _SVD_SPAN, _PLAIN_SPAN = 100, 1e6
 
 # These were chosen on the benchmarks of docs/transitive.md, and are the same for any input.
-_RATES = (1.0, 0.4, 0.2, 0.08, 0.025)
-_DRAWS_PER_ROW, _MOST_GRAPHS = 24, 128
+_RATES = {1.0: 0, 0.4: 1, 0.06: 5}  # each is tried if it samples this many rows per cluster
+_DRAWS_PER_ROW, _MOST_GRAPHS = 8, 64
 _NEIGHBORS = 10
-_STARTS = 10  # of k-means
+_STARTS = 4  # of k-means
 _LEAST_CUT = 1e-3  # so that inertia still decides between clusterings that cut nothing
 # Plain transitive distance makes tight clusters even of noise, so it has to win by this factor.
 _PLAIN_HANDICAP = 10
 # The smoothest vectors are made to cut few links, so they have to win by this one.
-_SMOOTHEST_HANDICAP = 1.2
+_SMOOTHEST_HANDICAP = 2
 # Groups are evident if every gap between them is this many times the longest step within one.
 _EVIDENT_GAP = 2.5
 
@@ -73,8 +73,7 @@ class Trial:
 
 
 def automatic_rates(n: int, k: int) -> list[float]:
-    """The rates that can sample a row of each cluster."""
-    return [rate for rate in _RATES if rate * n >= k or rate == 1]
+    return [rate for rate, least in _RATES.items() if rate * n >= least * k]
 
 
 class Trials:
@@ -83,17 +82,18 @@ class Trials:
     def __init__(
         self, space: Space, options: Options, rates: list[float], rng: np.random.Generator
     ) -> None:
-        self.space, self.options, self.rates, self.rng = space, options, rates, rng
+        self.space, self.options, self.rng = space, options, rng
         n, k = space.n, options.k
         if k > n:
             raise ValueError(f"n_clusters is {k}, but X has only {n} rows. Ask for fewer.")
         n_landmarks = options.n_landmarks(n)
         check_fits((3, n_landmarks, n), np.float64, "Ask for fewer clusters.")
         check_fits((5, options.n_graphs or 1, n), np.float64, "Use fewer graphs.")
-        (self.landmarks,) = draw_samples(n, n_landmarks, 1, rng)
+        (self.landmarks,) = draw_samples(1, n_landmarks, n, rng)
 
-        length = max(list_length(sample_size(r, n), n, options.graphs_at(r)) for r in rates)
-        self.lists = space.nearest(space.points(np.arange(n)), max(length, min(_NEIGHBORS, n)))
+        self.shapes = {rate: shape_at(rate, options.graphs_at(rate), n) for rate in rates}
+        length = max(min(_NEIGHBORS, n), *(list_length(*each, n) for each in self.shapes.values()))
+        self.lists = space.nearest(space.points(np.arange(n)), length)
         # A row's first neighbour is the lowest of its copies.
         if (n_distinct := len(np.unique(self.lists[1][:, 0]))) < k:
             raise ValueError(
@@ -106,7 +106,7 @@ class Trials:
     def best(self, after_each: Callable[[], None]) -> tuple[Trial, dict[float, float]]:
         """The first trial with the least score, and the scores of those that were run."""
         best, scores = None, {}
-        for rate in self.rates:
+        for rate in self.shapes:
             trial = self._run(rate)
             scores[rate] = trial.score
             if trial.score < (best.score if best else inf):
@@ -119,13 +119,13 @@ class Trials:
                 f"n_clusters is {self.options.k}, but the transitive distances do not tell that "
                 "many groups apart. Ask for fewer, or raise sampling_rate or n_graphs."
             )
-        if len(self.rates) > 1:  # a rate that has beaten no other is too easily overturned
+        if len(self.shapes) > 1:  # a rate that has beaten no other is too easily overturned
             best = self._with_smoothest_vectors(best)
         return best, scores | {best.rate: best.score}
 
     def _run(self, rate: float) -> Trial:
-        n, options, k = self.space.n, self.options, self.options.k
-        samples = draw_samples(n, sample_size(rate, n), options.graphs_at(rate), self.rng)
+        options, k = self.options, self.options.k
+        samples = draw_samples(*self.shapes[rate], self.space.n, self.rng)
         graphs = Graphs.on_samples(self.space, samples, self.lists)
         scaled, unit = in_single_precision(graphs, k, _SVD_SPAN if options.svd else _PLAIN_SPAN)
         distances = scaled.pooled(self.landmarks, options.pooling, np.float32)

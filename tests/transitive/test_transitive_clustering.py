@@ -87,7 +87,7 @@ def test_sparse_counts(metric, rng):
 def test_large_inputs_use_landmarks_and_a_subsample():
     X, classes = make_moons(150_000, noise=0.05, random_state=0)
     result = cluster(X.astype(np.float32), 2, sampling_rate=0.05, n_graphs=20)
-    assert (len(result.fitted), len(result.landmarks)) == (10_000, 512)
+    assert (len(result.fitted), len(result.landmarks)) == (10_000, 128)
     assert adjusted_rand_score(classes, result.labels) > 0.999
     assert result.embedding.shape == (150_000, 2) and result.embedding.dtype == np.float32
     np.testing.assert_array_equal(result.predict(X[::50]), result.labels[::50])

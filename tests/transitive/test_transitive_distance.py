@@ -76,9 +76,11 @@ def test_each_order(case):
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.1, 0.6])
-def test_octd_pools_its_graphs(case, rate):
+@pytest.mark.parametrize("largest_table", [0, 70])
+def test_octd_pools_its_graphs(case, rate, largest_table, monkeypatch):
+    monkeypatch.setattr("bregcore.transitive.space._LARGEST_TABLE", largest_table)
     X, metric, D = case
-    samples = draw_samples(70, max(1, round(70 * rate)), 67, np.random.default_rng(5))
+    samples = draw_samples(67, max(1, round(70 * rate)), 70, np.random.default_rng(5))
     stack = np.array([closure(spanning_graph(D, sample)) for sample in samples])
     options = {"sampling_rate": rate, "n_graphs": 67, "random_state": 5}
     np.testing.assert_array_equal(octd(X, metric, **options), stack.min(axis=0))
@@ -90,7 +92,7 @@ def test_rows_beyond_their_lists_and_large_samples(n, rate, rng):
     X = rng.normal(size=(n, 2)) + 20 * rng.integers(3, size=(n, 2))
     D, options = squareform(pdist(X)), {"sampling_rate": rate, "n_graphs": 3, "random_state": 1}
     stack = []
-    for sample in draw_samples(n, round(n * rate), 3, np.random.default_rng(1)):
+    for sample in draw_samples(3, round(n * rate), n, np.random.default_rng(1)):
         U = squareform(hierarchy.cophenet(hierarchy.linkage(X[sample], "single")))
         a, w = D[:, sample].argmin(axis=1), D[:, sample].min(axis=1)
         stack.append(np.maximum(np.maximum.outer(w, w), U[np.ix_(a, a)]) * (1 - np.eye(n)))
@@ -107,7 +109,7 @@ def test_the_theorems(rng):
     exact = transitive_distance(X, max_order=n_samples + 2)
 
     assert is_ultrametric(single)
-    (sample,) = draw_samples(80, n_samples, 1, np.random.default_rng(0))
+    (sample,) = draw_samples(1, n_samples, 80, np.random.default_rng(0))
     graph = spanning_graph(brute_force(X, X, "euclidean"), sample)
     short_paths = transitive_distance(graph, "precomputed", max_order=n_samples + 2)
     np.testing.assert_array_equal(short_paths, single)

@@ -28,8 +28,8 @@ from bregcore.cluster.hartigan import can_move, hartigan
 from bregcore.cluster.kernel import kernel_kmeans
 from bregcore.cluster.lloyd import Limits, Run, lloyd
 from bregcore.cluster.part import Part
-from bregcore.cluster.problem import Problem, as_problem, underflow
-from bregcore.cluster.rescaled import shift_for, shifted
+from bregcore.cluster.problem import Problem, as_problem
+from bregcore.cluster.rescaled import FEW_DIGITS, shift_for, shifted, underflow
 from bregcore.divergences import Array, Divergence, JensenBregman, Metric
 from bregcore.divergences.means import scaled
 
@@ -43,8 +43,6 @@ _SEEDINGS = {
 _STARTS_AMONG_ZEROS, _SMALL_AMONG_ZEROS = 10, 800_000
 # A start this close to unit size is a float32 centre from an earlier run, and is left as it is.
 _UNIT_SIZE = 1e-6
-# A float below this has fewer than six digits.
-_FEW_DIGITS = 5e-318
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,10 +213,10 @@ def _check_range(problem: Problem, run: Run) -> None:
     divergence = problem.divergence
     if run.inertia == inf:
         raise (no_finite_center if divergence.poles() else overflow)(divergence)
-    if problem.k > 1 and run.inertia < _FEW_DIGITS * problem.rows.n:
+    if problem.k > 1 and run.inertia < FEW_DIGITS * problem.rows.n:
         centers = divergence.tabulate(run.centers)
-        if measure_pairs(divergence.form, centers, centers[:1]).max() < _FEW_DIGITS:
-            raise ValueError(underflow(divergence))
+        if measure_pairs(divergence.form, centers, centers[:1]).max() < FEW_DIGITS:
+            raise underflow(divergence)
 
 
 def _shut_out(problem: Problem, run: Run) -> bool:

@@ -18,7 +18,7 @@ from bregcore._rows.sparse import SparseRows, fills_of
 from bregcore.centers.centroid import TOLERANCE, as_result, unit_weights
 from bregcore.centers.summary import Labels
 from bregcore.cluster.part import Part
-from bregcore.cluster.rescaled import shift_for, shifted
+from bregcore.cluster.rescaled import shift_for, shifted, underflow
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 from bregcore.divergences.means import Summary
 
@@ -124,16 +124,9 @@ class Problem:
             + f" under {self.divergence.name}. Ask for fewer."
         )
         differ = any(self.map(_any_off_center, centers))
-        error = TooFewRowsError(underflow(self.divergence) if differ else message)
+        error = TooFewRowsError(str(underflow(self.divergence)) if differ else message)
         error.n_distinct = n_distinct
         return error
-
-
-def underflow(divergence: Divergence) -> str:
-    return (
-        f"distinct rows of X are too close for {divergence.name}, which underflows to 0 between "
-        "them. Move each column of X towards 0 and scale it up, or ask for fewer clusters."
-    )
 
 
 def as_problem(

@@ -13,12 +13,14 @@ import numpy as np
 from bregcore._kernels.prepare import least_and_greatest
 from bregcore._rows import Block, Rows
 from bregcore._rows.sparse import SparseRows
-from bregcore.divergences import Array
+from bregcore.divergences import Array, Divergence
 
 # Divergences should lie between these powers of two. Above, there is room to add up 2^100 of them;
 # below, for rows that are far closer than any that were sampled.
 _LOWEST, _HIGHEST = -600, 900
 _SAMPLED_ROWS = 16  # of each block, to see how close its rows are
+# A float below this has fewer than six digits.
+FEW_DIGITS = 5e-318
 
 
 def shift_for(rows: Rows, centers: Array | None = None) -> int:
@@ -32,6 +34,21 @@ def shift_for(rows: Rows, centers: Array | None = None) -> int:
     most = int(_HIGHEST / degree) - frexp(max(peaks))[1]
     # The shift nearest to 0 that suits both ends. If none does, neither is pushed out of range.
     return sorted([least, 0, most])[1]
+
+
+def headroom(rows: Any, divergence: Divergence) -> int:
+    """The greatest shift that keeps in range both the rows and a divergence that underflows."""
+    if not divergence.degree:
+        return 0
+    most = float_info.max_exp - 2 - frexp(_extent(Block(rows, 0))[1])[1]
+    return max(0, min(most, int(2 * _HIGHEST / divergence.degree)))
+
+
+def underflow(divergence: Divergence) -> ValueError:
+    return ValueError(
+        f"distinct rows of X are too close for {divergence.name}, which underflows to 0 between "
+        "them. Move each column of X towards 0 and scale it up, or use fewer clusters."
+    )
 
 
 def shifted(data: Any, shift: int) -> Any:

@@ -1,12 +1,17 @@
 """How well labels separate the rows."""
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from bregcore._rows import as_rows
 from bregcore.cluster.pair_sums import TILE_ROWS, membership, pair_sums
-from bregcore.cluster.rescaled import shift_for, shifted
-from bregcore.divergences import Metric, symmetric_divergence
+from bregcore.cluster.rescaled import FEW_DIGITS, headroom, shift_for, shifted, underflow
+from bregcore.divergences import Array, Divergence, Metric, get_divergence, symmetric_divergence
+
+# A mean below this may have lost terms to underflow.
+_FAINT = 1e-290
 
 
 def silhouette_score(X: ArrayLike, labels: ArrayLike, metric: Metric = "euclidean") -> float:
@@ -40,20 +45,38 @@ def silhouette_score(X: ArrayLike, labels: ArrayLike, metric: Metric = "euclidea
     """
     divergence = symmetric_divergence(metric, "silhouette_score")
     checked = as_rows(X, divergence, sparse=True)
-    rows = shifted(checked.whole(), shift_for(checked))
-    codes, sizes = _clusters(labels, len(rows))
-    members, total = membership(codes, np.ones(len(rows)), len(sizes)), 0.0
-    for start in range(0, len(rows), TILE_ROWS):
+    rows, (codes, sizes) = (
+        shifted(checked.whole(), shift_for(checked)),
+        _clusters(labels, checked.n),
+    )
+    a, b = _mean_divergences(rows, np.arange(len(rows)), codes, divergence)
+    # A row's score depends only on its own scale, which may be far below that of the others.
+    faint = np.flatnonzero((np.maximum(a, b) < _FAINT) & (sizes[codes] > 1))
+    if len(faint) and (shift := headroom(rows, divergence)):
+        a[faint], b[faint] = _mean_divergences(shifted(rows, shift), faint, codes, divergence)
+    if len(lost := faint[np.maximum(a[faint], b[faint]) < FEW_DIGITS]):
+        gaps = _mean_divergences(rows, lost, codes, get_divergence("chebyshev"))
+        if np.any(gaps):
+            raise underflow(divergence)
+    scored = (sizes[codes] > 1) & (a != b)
+    a, b = a[scored], b[scored]
+    return float((np.sign(b - a) * (1 - np.minimum(a, b) / np.maximum(a, b))).sum() / len(rows))
+
+
+def _mean_divergences(
+    rows: Any, chosen: NDArray[np.intp], codes: NDArray[np.intp], divergence: Divergence
+) -> Array:
+    """Both a and b for the chosen rows."""
+    members, sizes = membership(codes, np.ones(len(codes)), codes.max() + 1), np.bincount(codes)
+    result = np.empty((2, len(chosen)))
+    for start in range(0, len(chosen), TILE_ROWS):
         part = slice(start, start + TILE_ROWS)
-        sums, own = pair_sums(rows[part], rows, members, divergence), codes[part]
+        sums, own = pair_sums(rows[chosen[part]], rows, members, divergence), codes[chosen[part]]
         places = own, np.arange(len(own))
-        a = sums[places] / np.maximum(sizes[own] - 1, 1)
+        result[0, part] = sums[places] / np.maximum(sizes[own] - 1, 1)
         sums[places] = np.inf
-        b = (sums / sizes[:, None]).min(axis=0)
-        scored = (sizes[own] > 1) & (a != b)
-        a, b = a[scored], b[scored]
-        total += (np.sign(b - a) * (1 - np.minimum(a, b) / np.maximum(a, b))).sum()
-    return float(total / len(rows))
+        result[1, part] = (sums / sizes[:, None]).min(axis=0)
+    return result
 
 
 def _clusters(labels: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from catalog import MAKERS, brute_force, every_kind, nasty_rows
 from scipy import sparse
+from sklearn import metrics
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
@@ -109,6 +110,25 @@ def test_a_constant_column_changes_nothing(unit, constant, layout, rng):
     np.testing.assert_array_equal(result.predict(rows), labels)
     score = silhouette_score(X, labels, "sqeuclidean")
     assert silhouette_score(rows, labels, "sqeuclidean") == pytest.approx(score)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean"])
+@pytest.mark.parametrize("unit", [1e-300, 2.0**-1070])
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_silhouette_of_tiny_differences_beside_a_large_column(metric, unit, layout, rng):
+    """Two groups of two clusters each. The groups are too far apart to matter."""
+    X, labels = rng.integers(16, size=(40, 2)), np.arange(40) % 4
+    rows = layout(np.column_stack([X * unit, 1 + labels // 2]))
+    expected = metrics.silhouette_score(np.c_[X, 1000 * (labels // 2)], labels, metric=metric)
+    assert silhouette_score(rows, labels, metric) == pytest.approx(expected, rel=1e-9)
+
+
+def test_silhouette_refuses_what_underflows(rng):
+    with pytest.raises(ValueError, match="underflows"):
+        silhouette_score(
+            rng.random((9, 2)) - 800, np.arange(9) % 2, bc.JensenBregman("exponential")
+        )
+    assert silhouette_score(np.ones((9, 2)), np.arange(9) % 2) == 0
 
 
 @pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])

@@ -78,11 +78,11 @@ class JensenStep(CenterStep):
         """Newton's method in gradients, until no entry moves by more than `tol` of its scale.
 
         For Jensen-Shannon a pull is convex and falling, so this converges from any start that is
-        off the poles. Otherwise a step that leaves the root's bracket gives way to the plain one.
+        off the poles. Otherwise a step that leaves the root's bracket gives way to bisection.
         A generator whose columns interact has neither rates nor brackets, so it takes plain steps.
         """
         generator, (least, greatest, spread) = self.generator, self._range(summary)
-        low, high = np.full((), -np.inf), np.full((), np.inf)
+        low, high = np.asarray(least), np.asarray(greatest)
         with np.errstate(all="ignore"):
             for _ in range(_MOST_STEPS):
                 pull, rates = pulls(centers)
@@ -114,7 +114,11 @@ class JensenStep(CenterStep):
         if not self.generator.kind:
             return plain
         aim = inverse(slopes + pull / rates)
-        return np.where(pull == 0, centers, np.where((low < aim) & (aim < high), aim, plain))
+        middle = np.where(low > 0, np.sqrt(low) * np.sqrt(high), low / 2 + high / 2)
+        # An aim that is off by its rounding alone is as good as the root.
+        bisect = np.isfinite(middle) & (np.abs(pull / rates) > _SECANT * np.abs(slopes))
+        otherwise = np.where(bisect, middle, plain)
+        return np.where(pull == 0, centers, np.where((low < aim) & (aim < high), aim, otherwise))
 
     def _range(self, summary: Summary) -> tuple[Array | float, Array | float, Array]:
         """Bounds on each entry of the centres, and a scale for it."""

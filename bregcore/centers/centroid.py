@@ -18,6 +18,8 @@ from bregcore.divergences.means import CenterStep, Mean, Summary
 TOLERANCE = 1e-11
 # Gradients within this many decades of 1 can be multiplied by each other.
 _STEEPEST = 100
+# Narrow rows are laid this many abreast, to fill the vectors, if there are enough to repay that.
+_ABREAST, _MANY_ROWS = 8, 30_000
 
 
 def centroid(
@@ -84,7 +86,14 @@ def settled(
 def _summary(
     block: Block, divergence: Divergence, weights: Array | None, step: CenterStep, center: Array
 ) -> Summary:
-    return Summarizer(block.data, divergence, step, weights, 1)(center, None)
+    rows, (n, d) = block.data, block.data.shape
+    plain = type(rows) is np.ndarray and weights is None and divergence.form.columnwise
+    if not (plain and d < _ABREAST and n >= _MANY_ROWS):
+        return Summarizer(rows, divergence, step, weights, 1)(center, None)
+    body, tail = np.split(rows, [(n - 1) // _ABREAST * _ABREAST])
+    summarize = Summarizer(body.reshape(-1, _ABREAST * d), divergence, step, None, 1)
+    summary = summarize(np.tile(center, _ABREAST), None).folded(_ABREAST)
+    return summary + _summary(Block(tail, 0), divergence, None, step, center)
 
 
 def _steep_centroid(

@@ -53,9 +53,18 @@ class Summary:
             both(mean, self.gradients, other.gradients),
         )
 
-    def __getitem__(self, clusters: NDArray[np.bool_]) -> "Summary":
+    def __getitem__(self, clusters: NDArray[np.bool_] | slice) -> "Summary":
         parts = (None if part is None else part[clusters] for part in vars(self).values())
         return Summary(*parts)  # type: ignore[arg-type]
+
+    def folded(self, count: int) -> "Summary":
+        """That of one cluster's rows, from that of the same rows laid a power of two abreast."""
+        weights, *fields = vars(self).values()
+        parts = (None if part is None else part.reshape(count, -1) for part in fields)
+        columns = Summary(weights.repeat(count), *parts)  # type: ignore[arg-type]
+        while (count := count // 2) > 0:
+            columns = columns[:count] + columns[count:]
+        return columns
 
     def boxed(self, points: Array) -> Array:
         """The points, moved into each cluster's box where rounding has put them outside."""

@@ -96,3 +96,13 @@ def test_range_and_type():
     assert centroid(np.float32([[1], [2]])).dtype == np.float32
     assert centroid([[0, 1], [4, 4]], "reverse_kl", sample_weight=[0, 1]).tolist() == [4, 4]
     assert np.linalg.norm(centroid([[1, 0], [-1, 0]], "cosine")) == 1
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "reverse_kl", "jeffreys", "log_am_gm"])
+@pytest.mark.parametrize("shape", [(30_000, 1), (30_005, 3)])
+def test_many_narrow_rows(metric, shape, rng):
+    """These are summed several abreast, but not if they have weights."""
+    X = rng.gamma(2, size=shape)
+    expected = centroid(X, metric, sample_weight=np.ones(len(X)))
+    np.testing.assert_allclose(centroid(X, metric), expected, rtol=1e-11)
+    np.testing.assert_allclose(centroid(X), X.mean(axis=0), rtol=1e-13)

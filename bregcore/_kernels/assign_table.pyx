@@ -18,8 +18,8 @@ from bregcore._kernels.doubts cimport MOST_ROWS, Doubts, doubt_pair, doubt_row, 
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form, Offset
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, less, load, lowest_bit, prefetch, splat, store, store_part, vd,
-    vmax, vmin, vsqrt, where)
+    LANES, at_most, bits, less, load, load_part, lowest_bit, prefetch, splat, store, store_part,
+    total, vabs, vd, vmax, vmin, vsqrt, where)
 
 cdef enum:
     TASK_VALUES = 1 << 15  # of a table
@@ -219,29 +219,29 @@ cdef class _Centers(Job):
         for side in range(2):
             self.overlap += d * form.lift(as_row(self.pivot), 1, side, self.mass, self.pivot,
                                           unused).value
-        self.plan(self.stride // LANES, 3.0 * m * self.stride, (LANES * m + d) * sizeof(double))
+        self.plan(self.stride // LANES, 2.0 * m * self.centers.n, (LANES * m + d) * sizeof(double))
         self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef double* vectors = <double*>self.scratch(thread)
         cdef intp lane, part, j, c = index * LANES, d = self.centers.width, m = self.n_parts * d
-        cdef double added, size
+        cdef intp count = min(<intp>LANES, self.centers.n - c)
+        cdef vd v, added, size
         cdef Offset offset
-        for lane in range(LANES):
-            offset = self.form.lift(row_of(&self.centers, min(c + lane, self.centers.n - 1)), d,
-                                    True, self.mass, self.pivot, vectors + lane * m)
+        for lane in range(count):
+            offset = self.form.lift(row_of(&self.centers, c + lane), d, True, self.mass, self.pivot,
+                                    vectors + lane * m)
             self.offsets[c + lane] = offset.value - self.overlap
             self.slacks[c + lane] = self.gamma * (offset.weight + self.overlap) + 1e-280
             for part in range(self.n_parts):
-                added = size = 0
-                for j in range(lane * m + part * d, lane * m + (part + 1) * d):
-                    added += vectors[j]
-                    size += fabs(vectors[j])
-                self.sums[part * self.stride + c + lane] = added
-                self.sizes[part * self.stride + c + lane] = size
-        for j in range(m):
-            for lane in range(LANES):
-                self.lines[j * self.stride + c + lane] = vectors[lane * m + j]
+                added = size = splat(0)
+                for j from 0 <= j < d by LANES:
+                    v = load_part(vectors + lane * m + part * d + j, d - j)
+                    added, size = added + v, size + vabs(v)
+                self.sums[part * self.stride + c + lane] = total(added)
+                self.sizes[part * self.stride + c + lane] = total(size)
+        cdef Matrix lines = wrap(self.lines, m, self.stride)
+        transpose_into(wrap(vectors, count, m), rectangle(&lines, 0, m, c, c + LANES))
         return 0
 
 
@@ -253,7 +253,7 @@ cdef void _score(_Centers lifted, const Matrix* rows, intp i, double* scores, do
     4 |f| Σ|v| added to the magnitudes. A pole or an overflow makes the value NaN.
     """
     cdef intp first = rows.sparse.starts[i], count = rows.sparse.starts[i + 1] - first
-    cdef intp c, t, part, d = rows.width, stride = lifted.stride
+    cdef intp c, t, part, d = rows.width, k = lifted.centers.n, stride = lifted.stride
     cdef double fill[4]
     cdef Offset stored = lifted.form.lift(as_row(rows.sparse.values + first), count, False,
                                           lifted.mass, lifted.pivot, u)
@@ -262,14 +262,14 @@ cdef void _score(_Centers lifted, const Matrix* rows, intp i, double* scores, do
     cdef double slack = lifted.gamma * (stored.weight + (d - count) * absent.weight)
     for part in range(lifted.n_parts):
         slack = slack if fabs(fill[part]) < INFINITY else NAN
-    for c in range(stride):
+    for c in range(k):
         scores[c] = stored.value + (d - count) * absent.value + lifted.offsets[c]
         slacks[c] = slack + lifted.slacks[c]
     for part in range(lifted.n_parts):
         if fill[part] != 0:
             for t in range(count):
                 u[part * count + t] -= fill[part]
-            for c in range(stride):
+            for c in range(k):
                 scores[c] -= fill[part] * lifted.sums[part * stride + c]
                 slacks[c] += 4 * lifted.gamma * fabs(fill[part]) * lifted.sizes[part * stride + c]
         for c from 0 <= c < stride by GROUP * LANES:

@@ -11,10 +11,9 @@ A *mirrored* table goes on with as many columns again, for 1 − x, which costs 
 
 import numpy as np
 
-from libc.math cimport INFINITY, M_E, M_LN2, fabs
+from libc.math cimport INFINITY, M_E, M_LN2, fabsf
 from libc.math cimport log as scalar_log
 from libc.stdint cimport int32_t
-from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
     Sparse, aligned, as_matrix, doubles, floats, indices, int32s, intp)
@@ -26,7 +25,8 @@ from bregcore._kernels.simd cimport (
 
 cdef enum:
     TASK_ROWS = 64
-    AHEAD = 8  # entries between a line's prefetch and its use
+    RUN = 64  # entries whose lines are all read before any logarithm waits for one
+    FETCHED = 128  # entries of the next row; the processor fetches the rest unasked
     WIDEST = 16  # float32 lanes on any instruction set, since a table may travel to another machine
 
 # A move must gain this share of the mass involved: above the rounding of any x log x.
@@ -60,7 +60,7 @@ class Table:
 
 
 cdef class Moves(Job):
-    """The moves of the `picks` among some rows, or of all. `make` changes the labels and table."""
+    """The moves of the `picks` among some rows. `make` changes the labels and table."""
 
     cdef intp k, stride, n, n_columns
     cdef intp n_mirrored  # the table's columns past those of the rows
@@ -69,7 +69,7 @@ cdef class Moves(Job):
     cdef double* totals
     cdef double* sums
     cdef float* lines
-    cdef double unit
+    cdef double unit, log_unit, row_size
     cdef Sparse rows
     cdef const intp* picks
     cdef const double* row_weights
@@ -83,14 +83,16 @@ cdef class Moves(Job):
         self.n, self.row_weights, self.labels = len(labels), doubles(weights), int32s(labels)
         self.weights, self.totals = doubles(table.weights), doubles(table.totals)
         self.sums, self.lines, self.unit = doubles(table.sums), floats(table.lines), table.unit
+        self.log_unit = scalar_log(self.unit)
         self.k, self.n_columns = table.sums.shape
         self.stride, self.n_mirrored = len(table.weights), self.n_columns - rows.shape[1]
+        self.row_size = <double>len(rows.values) / len(rows) + self.n_mirrored
 
     def gains(self):
         """For each row, the most that it can gain per unit of weight if it alone moves."""
         bounds = np.full(self.n, -np.inf)
         self.bounds = doubles(bounds)
-        self._run(0.15 * (self.rows.starts[self.n] + self.n * self.n_mirrored) * self.stride)
+        self._run(0.15 * self.n * self.row_size * self.stride)
         return bounds
 
     def make(self):
@@ -115,6 +117,7 @@ cdef class Moves(Job):
             own, row = self.labels[i], self._entries(i, spare + self.stride + self.n_columns)
             if not 0 < row.weight * (1 + 1e-9) < self.weights[own]:  # a cluster's last row stays
                 continue
+            self._fetch(min(i + 1, self.n - 1))
             self._bound(row, own, prices, <float*>spare)
             present, prices[own], rival, least = prices[own], INFINITY, own, INFINITY
             for c in range(self.k):
@@ -128,16 +131,25 @@ cdef class Moves(Job):
                 break
         return 0
 
+    cdef void _fetch(self, intp i) noexcept nogil:
+        cdef const intp* starts = self.rows.starts + self.picks[i]
+        cdef intp t
+        for t from starts[0] <= t < min(starts[1], starts[0] + FETCHED) by 8:
+            prefetch(self.rows.values + t)
+            prefetch(self.rows.columns + t)
+
     cdef Entries _entries(self, intp i, double* values) noexcept nogil:
         """Row i, with its mirror image if the table has one."""
-        cdef const intp* starts = self.rows.starts + (self.picks[i] if self.picks else i)
+        cdef const intp* starts = self.rows.starts + self.picks[i]
         cdef intp t, d = self.n_mirrored, first = starts[0]
         cdef Entries row = Entries(starts[1] - first, self.rows.columns + first,
                                    self.rows.values + first,
                                    self.row_weights[i] if self.row_weights else 1, 0)
+        cdef vd mass = splat(0)
         if not d:
             for t from 0 <= t < row.count by LANES:
-                row.mass += row.weight * total(load_part(row.values + t, row.count - t))
+                mass += load_part(row.values + t, row.count - t)
+            row.mass = row.weight * total(mass)
             return row
         cdef int32_t* columns = <int32_t*>(values + 2 * d)
         for t in range(d):
@@ -154,31 +166,38 @@ cdef class Moves(Job):
         towards 1/6. In float32, each logarithm is within ROUGH and 8 units of its size and of 1,
         and adding them up costs a unit per entry. The floor moves a term by under 50 FLOOR.
         """
-        cdef intp c, t, stride = self.stride
-        cdef float* owned = logs + stride  # 1 in the row's own cluster, which it first leaves
+        cdef intp c, t, first, count, stride = self.stride
+        cdef const float* lines
         cdef const float* line
-        cdef const float* later
-        cdef double scale = row.weight / self.unit, size = 0
-        cdef vf v, least, most, inside, sums, zero = splat_f(0)
-        memset(logs, 0, 2 * stride * sizeof(float))
-        owned[own] = 1
+        cdef vf squares[RUN]
+        cdef float* owned = logs + stride  # 1 in the row's own cluster, which it first leaves
+        cdef float* values = owned + stride
+        cdef float size = 0
+        cdef vf v, inside, sums, added, zero = splat_f(0)
+        cdef vf least = splat_f(1 / (M_E * M_E)), most = splat_f(1 / 6.0)
+        cdef double scale = row.weight / self.unit
         for t in range(row.count):
-            v = splat_f(max(<float>(scale * row.values[t]), FLOOR))
-            least, most = v * v * splat_f(1 / (M_E * M_E)), v * v * splat_f(1 / 6.0)
-            line = self.lines + row.columns[t] * stride
-            later = self.lines + row.columns[min(t + AHEAD, row.count - 1)] * stride
-            for c from 0 <= c < self.k by FLOAT_LANES:
-                prefetch(later + c)
-                inside = load_f(owned + c)
-                sums = vmax_f(load_f(line + c) - v * inside, zero)
-                # The sums are at most 1, so `most` goes to the other clusters where S > 0.
-                store_f(logs + c, load_f(logs + c) + v * _rough_log(
-                    sums * (sums + v) + where_f(less_f(inside, sums), most, least)))
+            values[t] = max(<float>(scale * row.values[t]), FLOOR)
+        for c in range(stride):
+            owned[c] = c == own
+        for c from 0 <= c < self.k by FLOAT_LANES:
+            inside, added, lines = load_f(owned + c), zero, self.lines + c
+            for first from 0 <= first < row.count by RUN:
+                count = min(row.count - first, <intp>RUN)
+                for t in range(count):
+                    v, line = splat_f(values[first + t]), lines + row.columns[first + t] * stride
+                    sums = vmax_f(load_f(line) - v * inside, zero)
+                    # The sums are at most 1, so `most` goes to the other clusters where S > 0.
+                    squares[t] = sums * sums + v * (
+                        sums + v * where_f(less_f(inside, sums), most, least))
+                for t in range(count):
+                    added += splat_f(values[first + t]) * _rough_log(squares[t])
+            store_f(logs + c, added)
         for c in range(self.k):
-            size = max(size, fabs(logs[c]) * self.unit)
-        cdef double error = ((row.count + 8) * 2.0 ** -24 * (size + 3 * row.mass)
+            size = max(size, fabsf(logs[c]))
+        cdef double error = ((row.count + 8) * 2.0 ** -24 * (size * self.unit + 3 * row.mass)
                              + ROUGH * row.mass + 50 * FLOOR * row.count * self.unit)
-        cdef double shared = row.mass * (1 + scalar_log(self.unit))
+        cdef double shared = row.mass * (1 + self.log_unit)
         cdef vd left
         for c from 0 <= c < self.k by LANES:
             left = widen(owned + c)

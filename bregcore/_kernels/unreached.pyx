@@ -89,14 +89,17 @@ cdef class _Place(Job):
 
     cdef double _add(self, double x, intp column, double* mass, double* finite) noexcept nogil:
         """Put x in place of a zero. The terms are x log(x/c) − x + c, and c log(c/x) − c + x."""
+        if not x:
+            return 0
         cdef intp c
         cdef vd center, own = splat(self.of_center * x), other, zero = splat(0)
+        cdef vd log_x = log(splat(x))
         cdef mask used
-        for c from 0 <= c < (self.k if x else 0) by LANES:
+        for c from 0 <= c < self.k by LANES:
             center = load_part(self.lines + column * self.k + c, self.k - c)
             used, other = less(zero, center), <double>self.of_row * center
             store(mass + c, load(mass + c) + where(used, -other, own))
             if bits(used):
                 store(finite + c, load(finite + c) + where(
-                    used, (own - other) * (log(splat(x)) - log(center)) - own - other, zero))
+                    used, (own - other) * (log_x - log(center)) - own - other, zero))
         return x

@@ -136,7 +136,7 @@ def fill(out: Array, X: Any, Y: Any, divergence: Divergence) -> Array:
         if index_pays(X, Y, divergence, time / (X.size * len(Y))):
             way = "index"
     view = out
-    if len(Y) < _FEWEST_COLUMNS and len(Y) < len(X) and way != "index":
+    if len(Y) < _FEWEST_COLUMNS and len(Y) < len(X) and way not in ("index", "lift"):
         view, X, Y, divergence = out.T, Y, X, divergence.reversed()
 
     form, tolerance = divergence.form, TOLERANCE[out.itemsize]

@@ -48,6 +48,9 @@ cdef void* address(object array) except? NULL
 
 cdef object aligned(intp n_bytes)
 
+cdef void transpose_into(Matrix source, Matrix out) noexcept nogil
+cdef void load_strip(const Picks* rows, intp t, intp count, intp width, vd* out) noexcept nogil
+
 
 cdef inline Matrix wrap(const double* data, intp n, intp width) noexcept nogil:
     return Matrix(<const char*>data, n, width, width * sizeof(double), False, NULL)
@@ -113,16 +116,3 @@ cdef inline void transposed(const Picks* rows, intp t, intp count, intp j, vd* o
     for lane in range(LANES):
         out[lane] = entries(pick(rows, min(t + lane, count - 1)), j, rows.matrix.width)
     transpose(out)
-
-
-cdef inline void transpose_into(Matrix source, Matrix out) noexcept nogil:
-    """out[i, j] = source[j, i]. If `out` is wider than that, the last row of `source` repeats."""
-    cdef Picks rows = rows_from(&source, 0)
-    cdef vd square[LANES]
-    cdef intp i, j, r
-    for j from 0 <= j < out.width by LANES:
-        for i from 0 <= i < out.n by LANES:
-            transposed(&rows, j, source.n, i, square)
-            for r in range(LANES):
-                if i + r < out.n:
-                    set_entries(row_of(&out, i + r), j, out.width, square[r])

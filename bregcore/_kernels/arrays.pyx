@@ -1,4 +1,4 @@
-"""From NumPy arrays to pointers, with the type and layout checked.
+"""From NumPy arrays to pointers, with the type and layout checked, and transpositions.
 
 Kernels use these in place of typed memoryviews, which cost about a microsecond each to acquire and
 several seconds a module to compile.
@@ -6,10 +6,13 @@ several seconds a module to compile.
 
 cimport numpy as cnp
 
+from bregcore._kernels.simd cimport prefetch
+
 cnp.import_array()
 
 cdef enum:
     CACHE_LINE = 64
+    PANEL = 256  # rows that a transposition reads side by side: a cache line of each stays in L1
 
 
 cdef void* _data(object array, int kind) except? NULL:
@@ -72,3 +75,75 @@ cdef object aligned(intp n_bytes):
     memory = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
     cdef intp skip = -<size_t>cnp.PyArray_DATA(memory) % CACHE_LINE
     return memory[skip:skip + n_bytes]
+
+
+cdef void transpose_into(Matrix source, Matrix out) noexcept nogil:
+    """out[i, j] = source[j, i]. If `out` is wider than that, the last row of `source` repeats."""
+    if source.single and out.single:
+        _transpose_into(source, out, True, True)
+    elif out.single:
+        _transpose_into(source, out, False, True)
+    else:
+        _transpose_into(source, out, source.single, False)
+
+
+cdef inline void _transpose_into(Matrix source, Matrix out, bint from_single,
+                                 bint to_single) noexcept nogil:
+    cdef Picks rows = rows_from(&source, 0)
+    cdef vd square[LANES]
+    cdef intp left, i, j, r, whole = min(source.n, out.width)
+    source.single, out.single = from_single, to_single  # now as constants
+    for left from 0 <= left < out.width by PANEL:
+        for i from 0 <= i < out.n by LANES:
+            for j from left <= j < min(left + PANEL, out.width) by LANES:
+                if i + LANES <= out.n and j + LANES <= whole:
+                    _transpose_square(rectangle(&source, j, j + LANES, i, i + LANES),
+                                      rectangle(&out, i, i + LANES, j, j + LANES))
+                    continue
+                transposed(&rows, j, source.n, i, square)
+                for r in range(LANES):
+                    if i + r < out.n:
+                        set_entries(row_of(&out, i + r), j, out.width, square[r])
+
+
+cdef inline void _transpose_square(Matrix source, Matrix out) noexcept nogil:
+    cdef vd square[LANES]
+    cdef intp r
+    for r in range(LANES):
+        square[r] = entries(row_of(&source, r), 0, LANES)
+        prefetch(row_of(&source, r).data + 2 * CACHE_LINE)  # the CPU follows only a few rows itself
+    transpose(square)
+    for r in range(LANES):
+        set_entries(row_of(&out, r), 0, LANES, square[r])
+
+
+cdef void load_strip(const Picks* rows, intp t, intp count, intp width, vd* out) noexcept nogil:
+    """out[j] = column j of the picks from t on, for j < width. The last of `count` repeats."""
+    if rows.matrix.single:
+        _load_strip(rows, t, count, width, True, out)
+    else:
+        _load_strip(rows, t, count, width, False, out)
+
+
+cdef inline void _load_strip(const Picks* picks, intp t, intp count, intp width, bint single,
+                             vd* out) noexcept nogil:
+    cdef Row rows[LANES]
+    cdef vd square[LANES]
+    # Consecutive rows are likely to be followed by the next strip's.
+    cdef intp j, lane, ahead = LANES * picks.step * picks.matrix.stride
+    for lane in range(LANES):
+        rows[lane] = Row(pick(picks, min(t + lane, count - 1)).data, single)
+    for j from 0 <= j <= width - LANES by LANES:
+        for lane in range(LANES):
+            square[lane] = entries(rows[lane], j, j + LANES)
+            prefetch(rows[lane].data + j * (4 if single else 8) + ahead)
+        transpose(square)
+        for lane in range(LANES):
+            out[j + lane] = square[lane]
+    if j < width:
+        for lane in range(LANES):
+            square[lane] = entries(rows[lane], j, width)
+        transpose(square)
+        for lane in range(LANES):
+            if j + lane < width:
+                out[j + lane] = square[lane]

@@ -65,11 +65,28 @@ cdef inline vd nearest_whole(vd x) noexcept nogil:
     return (x + 6755399441055744.0) - 6755399441055744.0
 
 
-cdef inline vd exp(vd x) noexcept nogil:
-    """e^x for any x. The result is scaled in two steps, so it overflows and underflows properly."""
-    x = vmin(vmax(x, splat(-1400)), splat(1400))
-    cdef vd k = nearest_whole(x * M_LOG2E)
+cdef inline vd _scaled_exp(vd rest, vd k) noexcept nogil:
+    """e^rest · 2^k, for whole k. It is scaled in two steps, to overflow and underflow properly."""
     cdef vd half = nearest_whole(k * 0.5)
-    # ln 2 in two parts, the first short enough for its product with k to be exact.
-    cdef vd rest = (x - k * 0.693145751953125) - k * 1.42860682030941723212e-6
     return (1 + (rest + exp_tail(rest))) * power_of_two(half) * power_of_two(k - half)
+
+
+cdef inline vd _clamped(vd x, double limit) noexcept nogil:
+    return vmin(vmax(x, splat(-limit)), splat(limit))
+
+
+cdef inline vd exp(vd x) noexcept nogil:
+    """e^x for any x."""
+    x = _clamped(x, 1400)
+    cdef vd k = nearest_whole(x * M_LOG2E)
+    # ln 2 in two parts, the first short enough for its product with k to be exact.
+    return _scaled_exp((x - k * 0.693145751953125) - k * 1.42860682030941723212e-6, k)
+
+
+cdef inline vd raised(vd x, double q) noexcept nogil:
+    """x^q for positive finite x and q, within 4 + 8q units, however large log x is."""
+    cdef double short_q = <float>min(q, 1e30)  # whose product with an exponent is exact
+    cdef vd exact = short_q * exponent(x)
+    cdef vd rest = (q - short_q) * exponent(x) + (q * M_LOG2E) * log(mantissa(x))
+    cdef vd k = nearest_whole(_clamped(exact + rest, 2000))
+    return _scaled_exp(_clamped((exact - k) + rest, 1) * M_LN2, k)

@@ -3,6 +3,7 @@
 A form reads prepared rows (see `Divergence.prepare`). Its *raw* value is the divergence before the
 square root, if it takes one; filters and bounds work in raw units.
 
+A *strip* is LANES rows, transposed: column j is the vector strip[j], with a row in each lane.
 A *packet* is PACKET queries, transposed: column j is the two vectors packet[2j] and packet[2j + 1].
 A packet that is at most half full passes n_vectors = 1, and only the first of each two is used.
 """
@@ -39,22 +40,26 @@ cdef class Form:
     cdef intp lifted_width(self, intp width) noexcept nogil:
         return width
 
-    cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
-                     const double* pivot, double* out) noexcept nogil:
+    cdef Offsets lift_strip(self, const vd* strip, intp width, bint second, const vd* mass,
+                            const vd* pivot, vd* out) noexcept nogil:
         """Write u and return a, or for the second argument v and b, of the lift a + b − ⟨u, v⟩.
 
-        `mass` and `pivot` are the prepared rows on which points and gradients are centred. `out`
-        has room for `width` more values, as scratch.
+        `mass` and `pivot` hold, in every lane, the prepared rows on which points and gradients are
+        centred. `out` has room for `width` more vectors, as scratch.
         """
-        return Offset(NAN, NAN, NAN)
+        return Offsets(splat(NAN), splat(NAN), splat(NAN))
 
-    cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil:
+    cdef void strip_slopes(self, const vd* x, const vd* y, intp width, vd* out) noexcept nogil:
         """out = ∇F(x) − ∇F(y), without cancellation, for a form that has a generator."""
 
-    cdef Offset halve(self, Row row, intp width, double* out) noexcept nogil:
-        """Write x/2 and return F(x)/2: a row's share of a Jensen form, one logarithm per pair."""
-        return Offset(NAN, NAN, NAN)
+    cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
+                     const double* pivot, double* out) noexcept nogil:
+        """`lift_strip` for one row of any length, such as the stored entries of a sparse one."""
+        return Offset(NAN, NAN)
+
+    cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil:
+        """`strip_slopes` for one pair of rows."""
 
     cdef void midpoints(self, const vd* strips, intp n_strips, const double* half, intp width,
                         vd* out) noexcept nogil:
-        """out[s] = F(x/2 + y/2), for one halved row and each strip of them: a vector per column."""
+        """out[s] = F(x/2 + y/2), for each strip of halved rows and one lane, `half`, of another."""

@@ -1,8 +1,6 @@
-from bregcore._kernels.arrays cimport Picks, Row, intp
-from bregcore._kernels.form cimport Form
-
-cdef enum:
-    LARGEST_BATCH = 16
+from bregcore._kernels.arrays cimport Matrix, Picks, Row, intp
+from bregcore._kernels.form cimport Form, Offsets
+from bregcore._kernels.simd cimport vd
 
 
 cdef struct Estimate:
@@ -13,22 +11,30 @@ cdef struct Estimate:
     double slack
 
 
+cdef struct Estimates:
+    vd offset, slack  # the same for each row of a strip
+
+
 cdef class Frame:
     cdef readonly Form form
     cdef readonly bint single  # vectors are float32
     cdef readonly intp width  # of a prepared row
     cdef readonly intp lifted_width
-    cdef readonly intp buffer_size  # the doubles that `encode` needs
-    cdef readonly intp batch  # the rows that `encode_rows` takes; each needs such a buffer
+    cdef readonly intp buffer_size  # the doubles that encoding needs
+    cdef readonly intp batch  # the rows that `encode_rows` takes
     cdef readonly double unit, gamma
     cdef readonly double ceiling  # a lifted value this large is exactly inf
     cdef double floor, pole, limit, overlap, amplification
-    cdef object arrays
-    cdef const double* mass
-    cdef const double* pivot
+    cdef object memory
+    cdef vd* mass
+    cdef vd* pivot
     cdef double* scales
 
-    cdef void _balance(self, object sample, double* buffer) except *
+    cdef Offsets _lift(self, const Picks* rows, intp t, intp count, bint second,
+                       vd* buffer) noexcept nogil
+    cdef void _balance(self, Matrix sample, vd* buffer) noexcept nogil
+    cdef Estimates encode_strip(self, const Picks* rows, intp t, intp count, bint second,
+                                vd* buffer) noexcept nogil
     cdef Estimate encode(self, Row row, bint second, double* buffer) noexcept nogil
     cdef void encode_rows(self, Picks rows, intp count, bint second, double* buffer, char* vectors,
                           Estimate* shares) noexcept nogil

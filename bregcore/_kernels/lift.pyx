@@ -7,11 +7,11 @@ and adding up m products costs (m + 4)ε of that sum; computing them in float64 
 `rounding` and one unit per column. So the error is at most γ (wₓ + w_y + L), with γ their total.
 
 The range. Columns are scaled by powers of two, so that u and v are alike and typical values are
-near 1. Non-zero entries are raised to a `floor`, which keeps subnormals out and moves L by at most
-floor · Σ(|u| + |v|), or twice that once those products are rounded.
-A pole (an infinite gradient) becomes the finite `pole`, so it still gives 0
-with a zero; with anything else it gives floor · pole or more, which is past the `ceiling` that
-finite values stay under. A row with an entry above `limit` is not lifted, and always refined.
+near 1. Non-zero entries under a `floor` become 0, or the floor if the form has poles. That keeps
+subnormals out and moves L by at most floor · Σ(|u| + |v|), or twice that once those products are
+rounded. A pole (an infinite gradient) becomes the finite `pole`, so it still gives 0 with a zero;
+with anything else it gives floor · pole or more, which is past the `ceiling` that finite values
+stay under. A row whose vector is longer than `limit` is not lifted, and always refined.
 """
 
 import numpy as np
@@ -21,16 +21,14 @@ from libc.math cimport INFINITY, frexp, ldexp, sqrt
 from libc.string cimport memcpy, memset
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Picks, Row, as_matrix, as_row, doubles, intp, pick, row_of, rows_from)
-from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offset
+    address, aligned, as_matrix, doubles, load_strip, row_of, rows_from, transpose_into, wrap)
+from bregcore._kernels.form cimport UNIT_ROUNDOFF
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, equal, less, load_part, mask, narrow_part, splat, store_part, total, vabs,
-    vd, vmax, where)
+    LANES, at_most, bits, equal, lane_of, less, mask, splat, total, vabs, vmax, vsqrt, where)
 
 cdef enum:
     TASK_VALUES = 1 << 15
-    BATCH_VALUES = 1 << 10  # in the buffers of a batch, which stay in the L1 cache
 
 
 cdef class Frame:
@@ -43,11 +41,15 @@ cdef class Frame:
     def __init__(self, Form form not None, sample, mass, pivot, bint single, double tolerance=0):
         self.form, self.single, self.width = form, single, len(pivot)
         self.lifted_width = form.lifted_width(self.width)
-        self.buffer_size = self.lifted_width + self.width
-        self.batch = min(blocks_of(BATCH_VALUES, self.buffer_size), <intp>LARGEST_BATCH)
-        scales, buffer = np.zeros(2 * self.lifted_width), np.empty(self.buffer_size)
-        self.arrays = mass, pivot, scales
-        self.mass, self.pivot, self.scales = doubles(mass), doubles(pivot), doubles(scales)
+        self.batch, self.buffer_size = LANES, LANES * (self.lifted_width + 2 * self.width)
+        self.memory = aligned(2 * (LANES * self.width + self.lifted_width) * sizeof(double))
+        self.mass = <vd*>address(self.memory)
+        self.pivot, self.scales = self.mass + self.width, <double*>(self.mass + 2 * self.width)
+        cdef const double* masses = doubles(mass)
+        cdef const double* pivots = doubles(pivot)
+        cdef intp j
+        for j in range(self.width):
+            self.mass[j], self.pivot[j] = splat(masses[j]), splat(pivots[j])
 
         cdef double roundoff = 2.0 ** -24 if single else UNIT_ROUNDOFF
         cdef double growth = ((self.lifted_width + 4) * roundoff
@@ -58,32 +60,36 @@ cdef class Frame:
         self.floor = 2.0 ** (-60 if single else -400)
         self.pole = 2.0 ** (127 if single else 1000)
         self.ceiling = self.pole * (self.floor if form.poles else 1) / 8
-        self.limit = sqrt(self.ceiling / (4 * self.lifted_width)) if self.gamma < 1 else -1
+        self.limit = sqrt(self.ceiling / 4) if self.gamma < 1 else -1
 
+        scratch = aligned(self.buffer_size * sizeof(double))
+        cdef vd* buffer = <vd*>address(scratch)
         # The offsets count D(mass, pivot) once too often. The pivot against itself shows how much.
         cdef bint side
         for side in range(2):
-            self.overlap += form.lift(as_row(self.pivot), self.width, side, self.mass, self.pivot,
-                                      doubles(buffer)).value
-        self._balance(sample, doubles(buffer))
+            self.overlap += lane_of(form.lift_strip(self.pivot, self.width, side, self.mass,
+                                                    self.pivot, buffer).value, 0)
+        self._balance(as_matrix(sample), buffer)
 
-    cdef void _balance(self, object sample, double* buffer) except *:
-        cdef Matrix rows = as_matrix(sample)
-        cdef intp i, j, m = self.lifted_width
-        cdef int side
-        cdef double weight, weights = 0, first = 0, second = 0, ratio
-        cdef double* means
-        cdef vd size
+    cdef Offsets _lift(self, const Picks* rows, intp t, intp count, bint second,
+                       vd* buffer) noexcept nogil:
+        cdef vd* strip = buffer + self.lifted_width + self.width
+        load_strip(rows, t, count, self.width, strip)
+        return self.form.lift_strip(strip, self.width, second, self.mass, self.pivot, buffer)
+
+    cdef void _balance(self, Matrix sample, vd* buffer) noexcept nogil:
+        cdef Picks rows = rows_from(&sample, 0)
+        cdef intp t, j, side, m = self.lifted_width
+        cdef vd weight
+        cdef double weights = 0, first = 0, second = 0, ratio
+        cdef double share = 1.0 / (blocks_of(sample.n, LANES) * LANES)
+        memset(self.scales, 0, 2 * m * sizeof(double))
         for side in range(2):
-            means = self.scales + side * m
-            for i in range(rows.n):
-                weight = self.form.lift(row_of(&rows, i), self.width, side, self.mass, self.pivot,
-                                        buffer).weight
-                weights += weight / rows.n if weight < INFINITY else 0
-                for j from 0 <= j < m by LANES:
-                    size = vabs(load_part(buffer + j, m - j))
-                    size = where(less(size, splat(INFINITY)), size * (1.0 / rows.n), splat(0))
-                    store_part(means + j, load_part(means + j, m - j) + size, m - j)
+            for t from 0 <= t < sample.n by LANES:
+                weight = self._lift(&rows, t, sample.n, side, buffer).weight
+                weights += _finite_total(share * weight)
+                for j in range(m):
+                    self.scales[side * m + j] += _finite_total(share * vabs(buffer[j]))
         for j in range(m):
             first += self.scales[j]
             second += self.scales[m + j]
@@ -94,66 +100,78 @@ cdef class Frame:
             ratio = _root_ratio(self.scales[m + j], self.scales[j], overall)
             self.scales[j], self.scales[m + j] = ratio / root_unit, 1 / ratio / root_unit
 
+    cdef Estimates encode_strip(self, const Picks* rows, intp t, intp count, bint second,
+                                vd* buffer) noexcept nogil:
+        """Leave a strip of scaled vectors at the start of `buffer`, and return their shares.
+
+        It is of the picks from t on. The last of `count` repeats.
+        """
+        return _scaled(self, self._lift(rows, t, count, second, buffer), second, buffer)
+
     cdef Estimate encode(self, Row row, bint second, double* buffer) noexcept nogil:
-        """Leave the row's scaled vector at the start of `buffer`, and return its share."""
-        cdef Offset offset = self.form.lift(row, self.width, second, self.mass, self.pivot, buffer)
-        return _scaled(self, &offset, second, buffer, <char*>buffer, False)
+        """Leave one row's vector at the start of `buffer`, at the cost of a whole strip."""
+        cdef Matrix matrix = Matrix(row.data, 1, self.width, 0, row.single, NULL)
+        cdef Picks rows = rows_from(&matrix, 0)
+        cdef Estimates shares = self.encode_strip(&rows, 0, 1, second, <vd*>buffer)
+        cdef intp j
+        for j in range(self.lifted_width):
+            buffer[j] = buffer[j * LANES]
+        return Estimate(lane_of(shares.offset, 0), lane_of(shares.slack, 0))
 
     cdef void encode_rows(self, Picks rows, intp count, bint second, double* buffer, char* vectors,
                           Estimate* shares) noexcept nogil:
-        """Write the vectors of up to `batch` rows, in the frame's precision, and their shares.
-
-        Each step is taken for all rows before the next, so that narrow rows overlap in the CPU.
-        """
-        cdef Offset offsets[LARGEST_BATCH]
-        cdef intp t, stride = self.lifted_width * (4 if self.single else 8)
+        """Write the vectors of up to `batch` rows, in the frame's precision, and their shares."""
+        cdef intp t, m = self.lifted_width
+        cdef Estimates strip = self.encode_strip(&rows, 0, count, second, <vd*>buffer)
+        if self.single:
+            transpose_into(wrap(buffer, m, LANES), Matrix(vectors, count, m, 4 * m, True, NULL))
+        else:
+            transpose_into(wrap(buffer, m, LANES), wrap(<double*>vectors, count, m))
         for t in range(count):
-            offsets[t] = self.form.lift(pick(&rows, t), self.width, second, self.mass, self.pivot,
-                                        buffer + t * self.buffer_size)
-        for t in range(count):
-            shares[t] = _scaled(self, offsets + t, second, buffer + t * self.buffer_size,
-                                vectors + t * stride, self.single)
+            shares[t] = Estimate(lane_of(strip.offset, t), lane_of(strip.slack, t))
 
 
-cdef inline Estimate _scaled(Frame frame, const Offset* offset, bint second, const double* lift,
-                             char* out, bint single) noexcept nogil:
-    """Bring a row's lift into the frame's range, write its vector and return its share."""
+cdef inline double _finite_total(vd values) noexcept nogil:
+    return total(where(less(values, splat(INFINITY)), values, splat(0)))
+
+
+cdef inline Estimates _scaled(Frame frame, Offsets offsets, bint second, vd* strip) noexcept nogil:
+    """Bring a strip's lift into the frame's range, in place, and return its shares."""
     cdef intp j, m = frame.lifted_width
     cdef const double* scales = frame.scales + second * m
-    cdef vd raw, size, sizes = splat(0), squares = splat(0), raw_sizes = splat(1)
-    cdef vd floor = splat(frame.floor), pole = splat(frame.pole), limit = splat(frame.limit)
-    cdef vd pole_at = splat(INFINITY if frame.form.poles else -1)
+    cdef vd raw, size, squares = splat(0), raw_sizes = splat(1), floor = splat(frame.floor)
     cdef mask is_pole
-    cdef unsigned fits = (1 << LANES) - 1
-    for j from 0 <= j < m by LANES:
-        raw = load_part(lift + j, m - j)
-        is_pole = equal(vabs(raw), pole_at)
+    for j in range(m if frame.form.poles else 0):
+        raw = strip[j]
+        is_pole = equal(vabs(raw), splat(INFINITY))
         size = where(is_pole, splat(0), vabs(raw))
         raw_sizes += size
-        size *= load_part(scales + j, m - j)
-        fits &= bits(at_most(size, limit))
-        sizes += size
+        size *= scales[j]
         squares += size * size
-        size = where(is_pole, pole, vmax(size, floor))
-        size = where(less(raw, splat(0)), -size, where(equal(raw, splat(0)), raw, size))
-        if single:
-            narrow_part(<float*>out + j, size, m - j)
-        else:
-            store_part(<double*>out + j, size, m - j)
+        size = where(is_pole, splat(frame.pole), vmax(size, floor))
+        strip[j] = where(less(raw, splat(0)), -size, where(equal(raw, splat(0)), raw, size))
+    for j in range(0 if frame.form.poles else m):
+        raw_sizes += vabs(strip[j])
+        raw = strip[j] * scales[j]
+        squares += raw * raw
+        strip[j] = where(less(vabs(raw), floor), splat(0), raw)
 
     cdef double per_unit = 1 / frame.unit
-    cdef double weight = (offset.weight + frame.overlap) * per_unit
+    cdef vd length = vsqrt(squares), weight = (offsets.weight + frame.overlap) * per_unit
     if frame.form.coupled:
-        weight += 0.5 * total(squares)
+        weight += 0.5 * squares
     # The term in 1e-300 covers whatever underflowed in float64, before the scaling.
-    cdef double slack = frame.gamma * weight + total(
-        2 * floor * (sizes + frame.floor * m) + 1e-300 * raw_sizes * per_unit)
+    cdef vd slack = (frame.gamma * weight + 2 * floor * (sqrt(m) * length + frame.floor * m)
+                     + 1e-300 * raw_sizes * per_unit)
     # The direct form shares the noise, and can do better only where that leaves few digits.
-    slack = slack * frame.amplification + offset.noise * per_unit * min(frame.amplification, 1e3)
-    if fits == (1 << LANES) - 1 and weight + slack < frame.ceiling / 8:
-        return Estimate((offset.value - 0.5 * frame.overlap) * per_unit, slack)
-    memset(out, 0, m * (4 if single else 8))
-    return Estimate(0, INFINITY)
+    slack = slack * frame.amplification + offsets.noise * per_unit * min(frame.amplification, 1e3)
+    cdef mask fits = (at_most(length, splat(frame.limit))
+                      & less(weight + slack, splat(frame.ceiling / 8)))
+    if bits(fits) != (1 << LANES) - 1:
+        for j in range(m):
+            strip[j] = where(fits, strip[j], splat(0))
+    return Estimates(where(fits, (offsets.value - 0.5 * frame.overlap) * per_unit, splat(0)),
+                     where(fits, slack, splat(INFINITY)))
 
 
 cdef double _root_ratio(double top, double bottom, double otherwise) noexcept nogil:
@@ -196,13 +214,13 @@ cdef class _Encode(Job):
         self.vectors, self.shares = as_matrix(vectors), as_matrix(shares)
         if self.rows.n > self.vectors.n or self.rows.width != frame.width:
             raise ValueError("these rows do not fit the lift")
-        self.block = blocks_of(TASK_VALUES, self.rows.width)
+        self.block = blocks_of(TASK_VALUES, self.rows.width * LANES) * LANES
         self.plan(blocks_of(self.rows.n, self.block),
-                  self.rows.n * (10 + 2 * frame.form.cost * self.rows.width),
-                  frame.batch * frame.buffer_size * sizeof(double))
+                  self.rows.n * (5 + 2 * frame.form.cost * self.rows.width),
+                  frame.buffer_size * sizeof(double))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef Estimate shares[LARGEST_BATCH]
+        cdef Estimate shares[LANES]
         cdef intp i, t, count, stop = min((index + 1) * self.block, self.rows.n)
         cdef intp batch = self.frame.batch
         cdef const char* out

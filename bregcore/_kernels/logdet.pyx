@@ -1,29 +1,32 @@
-"""The LogDet divergence, tr(XY⁻¹) − log det(XY⁻¹) − p, with one matrix or pair in each lane.
+"""The LogDet divergence, tr(XY⁻¹) − log det(XY⁻¹) − p.
 
 A prepared row is a table (see tabulated.pyx) whose point is a flattened p × p matrix. The table
 serves the lift and the box bound, and is made in doubled precision so that it is right to its last
 digit. The direct form works from Cholesky factors, and adds up positive terms only.
 
-A lower triangle is stored row after row, so that row i starts at i (i + 1)/2.
+Small matrices go LANES at a time, and large ones singly: see triangles.pxd.
 """
 
 import numpy as np
 
 from libc.math cimport INFINITY, M_LN2, sqrt
 from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Picks, Row, as_matrix, doubles, intp, pick, rows_from, transposed)
+    Matrix, Picks, as_matrix, doubles, intp, load_strip, pick, rows_from)
 from bregcore._kernels.doubled cimport (
-    Doubled, less_product, number, plus, quotient, rounded, square_root, sum_as)
+    Doubled, less_product, number, plus, quotient, rounded, sum_as)
 from bregcore._kernels.elementary cimport log
-from bregcore._kernels.form cimport UNIT_ROUNDOFF, Offset
+from bregcore._kernels.form cimport UNIT_ROUNDOFF, Offsets
 from bregcore._kernels.parallel cimport Job, abandoned, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, equal, exponent, lane_of, less, load, mantissa, mask, splat, store_part,
-    vabs, vd, vmax, vsqrt, where)
+    LANES, at_most, bits, equal, exponent, lane_of, less, load, load_part, mantissa, mask, splat,
+    store_part, total, vabs, vd, vmax, vsqrt, where)
 from bregcore._kernels.tabulated cimport TabulatedForm
 from bregcore._kernels.terms cimport burg_term
+from bregcore._kernels.triangles cimport (
+    Square, at, divide_row, factor_row, piece, piece_of, set_at, set_piece, subtract_rows)
 
 # Below this the factors of X and Y agree in too many digits, and the form starts from X − Y. Every
 # eigenvalue of XY⁻¹ is then between 0.3 and 2.4.
@@ -38,14 +41,15 @@ cdef double ASYMMETRY = 1e-5
 
 cdef enum:
     TASK_PRODUCTS = 1 << 16  # in a task that makes tables
-    LONG_SIDE = 64  # from here on, looking for Ctrl-C in each row costs nothing beside the row
+    # From here on, LANES matrices would not fit in the cache, and looking for Ctrl-C in each row
+    # costs nothing beside the row.
+    LONG_SIDE = 128
 
 
 cdef struct Work:
-    intp p
-    vd* x  # p × p
-    vd* y
-    void* triangles[3]  # of either kind of number
+    intp p, depth
+    Square x, y  # with no low parts, and no padding
+    Square A, B, E
 
 
 cdef class LogDetForm(TabulatedForm):
@@ -60,37 +64,36 @@ cdef class LogDetForm(TabulatedForm):
         self.cost, self.rounding = 1 + self.jensen, PLAIN_LIMIT * UNIT_ROUNDOFF / 4
 
     cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil:
-        cdef intp t, d = self.columns(x.matrix.width), p = _side(d)
+        cdef intp t, p = _side(self.columns(x.matrix.width))
         cdef char* memory = <char*>malloc(_work_bytes(p))
         if not memory:
             raise MemoryError
         cdef Work work = _lay_out(memory, p)
         cdef vd values
         cdef mask plain
-        for t from 0 <= t < count by LANES:
+        for t from 0 <= t < count by work.depth:
             if _give_up(p):
-                store_part(out + t, splat(INFINITY), count - t)
+                out[t] = INFINITY
                 continue
-            _load(&x, t, count, d, work.x)
-            _load(&y, t, count, d, work.y)
-            values = vmax(_condition(&x, t, count, p), _condition(&y, t, count, p))
+            values = vmax(_load(&x, t, count, work.x), _load(&y, t, count, work.y))
             plain = at_most(values, splat(PLAIN_LIMIT / (p + 1)))
             if bits(plain):
-                values = _values(self, &work, <vd*>work.triangles[0])
+                values = _values(splat(0), self, &work)
             if bits(plain) != (1 << LANES) - 1:
-                values = where(plain, values, _values(self, &work, <Doubled*>work.triangles[0]))
+                values = where(plain, values, _values(Doubled(splat(0), splat(0)), self, &work))
             # NaN is what an overflow in the triangular solve leaves.
-            store_part(out + t, where(equal(values, values), values, splat(INFINITY)), count - t)
+            store_part(out + t, where(equal(values, values), values, splat(INFINITY)),
+                       min(work.depth, count - t))
         free(memory)
         return 0
 
-    cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
-                     const double* pivot, double* out) noexcept nogil:
+    cdef Offsets lift_strip(self, const vd* strip, intp width, bint second, const vd* mass,
+                            const vd* pivot, vd* out) noexcept nogil:
         """The direct form is free of the table's noise, so here that counts as rounding."""
-        cdef Offset offset = TabulatedForm.lift(self, row, width, second, mass, pivot, out)
+        cdef Offsets lifted = TabulatedForm.lift_strip(self, strip, width, second, mass, pivot, out)
         # F is the logarithm of a product, which errs by 4 (p + 4) units even where it is near 0.
-        cdef double noise = offset.noise + 4 * (_side(self.columns(width)) + 4) * UNIT_ROUNDOFF
-        return Offset(offset.value, offset.weight + noise / self.rounding, 0)
+        cdef vd noise = lifted.noise + 4 * (_side(self.columns(width)) + 4) * UNIT_ROUNDOFF
+        return Offsets(lifted.value, lifted.weight + noise * (1 / self.rounding), splat(0))
 
 
 def logdet_table(points):
@@ -110,7 +113,7 @@ cdef class _Table(Job):
         self.result = np.empty((self.points.n, 2 * self.points.width + 2))
         self.out = doubles(self.result)
         cdef intp products = (self.p + 4) * self.points.width
-        self.block = blocks_of(TASK_PRODUCTS, products) * LANES
+        self.block = blocks_of(TASK_PRODUCTS, products) * _depth(self.p)
         self.plan(blocks_of(self.points.n, self.block), 0.3 * products * self.points.n,
                   _work_bytes(self.p))
         self.run()
@@ -118,19 +121,20 @@ cdef class _Table(Job):
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef Work work = _lay_out(<char*>self.scratch(thread), self.p)
         cdef Picks rows = rows_from(&self.points, 0)
-        cdef intp t, j, lane, d = self.points.width
+        cdef intp t, j, lane, d = self.points.width, depth = work.depth
         cdef intp stop = min((index + 1) * self.block, self.points.n)
         cdef double* out
         cdef mask symmetric
         cdef vd F
-        for t from index * self.block <= t < stop by LANES:
-            _load(&rows, t, stop, d, work.x)
-            symmetric = _symmetrize(work.x, self.p)
+        for t from index * self.block <= t < stop by depth:
+            _copy(&rows, t, stop, work.x)
+            symmetric = _symmetrize(work.x)
             F = where(symmetric, _generator(&work), splat(INFINITY))
-            for lane in range(min(LANES, stop - t)):
+            for lane in range(min(depth, stop - t)):
                 out = self.out + (t + lane) * (2 * d + 2)
                 for j in range(d):
-                    out[j], out[d + j] = lane_of(work.x[j], lane), lane_of(work.y[j], lane)
+                    out[j] = work.x.high[j * depth + lane]
+                    out[d + j] = work.y.high[j * depth + lane]
                 out[2 * d], out[2 * d + 1] = lane_of(F, lane), -self.p - lane_of(F, lane)
         return 0
 
@@ -139,8 +143,12 @@ cdef inline intp _side(intp n_entries) noexcept nogil:
     return <intp>sqrt(n_entries)
 
 
-cdef inline intp _start(intp row) noexcept nogil:
-    return row * (row + 1) // 2
+cdef inline intp _depth(intp p) noexcept nogil:
+    return LANES if p < LONG_SIDE else 1
+
+
+cdef inline intp _stride(intp p) noexcept nogil:
+    return (blocks_of(p * _depth(p), LANES) | 1) * LANES  # odd, so that rows share no cache set
 
 
 cdef inline bint _give_up(intp p) noexcept nogil:
@@ -149,176 +157,176 @@ cdef inline bint _give_up(intp p) noexcept nogil:
 
 
 cdef inline intp _work_bytes(intp p) noexcept nogil:
-    return (2 * (p * p + LANES) + 1) * sizeof(vd) + 3 * _start(p) * sizeof(Doubled)
+    return (8 * p * _stride(p) + LANES) * sizeof(double)
 
 
 cdef inline Work _lay_out(char* memory, intp p) noexcept nogil:
-    cdef Work work
-    cdef int k
-    work.p, work.x = p, <vd*>(memory + -<size_t>memory % sizeof(vd))
-    work.y = work.x + p * p + LANES
+    cdef intp k, depth = _depth(p), size = p * _stride(p)
+    cdef double* start = <double*>(memory + -<size_t>memory % sizeof(vd))
+    cdef Square squares[3]
     for k in range(3):
-        work.triangles[k] = <Doubled*>(work.y + p * p + LANES) + k * _start(p)
-    return work
+        squares[k] = Square(start + (2 + k) * size, start + (5 + k) * size, p, depth, _stride(p))
+    return Work(p, depth, Square(start, NULL, p, depth, p * depth),
+                Square(start + size, NULL, p, depth, p * depth), squares[0], squares[1], squares[2])
 
 
-cdef void _load(const Picks* rows, intp t, intp count, intp d, vd* out) noexcept nogil:
-    cdef intp j
-    for j from 0 <= j < d by LANES:
-        transposed(rows, t, count, j, out + j)
+cdef void _copy(const Picks* rows, intp t, intp count, Square X) noexcept nogil:
+    if X.depth == 1:
+        memcpy(X.high, pick(rows, t).data, X.side * X.side * sizeof(double))
+    else:
+        load_strip(rows, t, count, X.side * X.side, <vd*>X.high)
 
 
-cdef inline vd _condition(const Picks* rows, intp t, intp count, intp p) noexcept nogil:
-    """κ of each lane's matrix, from its table."""
+cdef vd _load(const Picks* rows, intp t, intp count, Square X) noexcept nogil:
+    """Copy these tables' matrices, and return κ of each."""
     cdef double sums[LANES]
     cdef const double* table
-    cdef intp lane, j
+    cdef intp lane, j, p = X.side
+    _copy(rows, t, count, X)
     for lane in range(LANES):
-        table, sums[lane] = <const double*>pick(rows, min(t + lane, count - 1)).data, 0
+        table, sums[lane] = <const double*>pick(rows, min(t + lane % X.depth, count - 1)).data, 0
         for j from 0 <= j < p * p by p + 1:
             sums[lane] -= table[j] * table[p * p + j]
     return load(sums)
 
 
-cdef mask _symmetrize(vd* X, intp p) noexcept nogil:
+cdef mask _symmetrize(Square X) noexcept nogil:
     """Replace X by its symmetric part, and return whether the two were alike."""
     cdef intp i, j
     cdef vd a, b, worst = splat(0)
-    for i in range(p):
+    for i in range(X.side):
         for j in range(i):
-            a, b = X[i * p + j], X[j * p + i]
+            a, b = at(worst, X, i, j), at(worst, X, j, i)
             if bits(equal(a, b)) != (1 << LANES) - 1:
-                worst = vmax(worst, vabs(a - b) / (vsqrt(X[i * p + i]) * vsqrt(X[j * p + j])))
+                worst = vmax(worst, vabs(a - b) / (vsqrt(at(a, X, i, i)) * vsqrt(at(a, X, j, j))))
                 a = where(equal(a, b), a, 0.5 * a + 0.5 * b)
-                X[i * p + j], X[j * p + i] = a, a
+                set_at(X, i, j, a)
+                set_at(X, j, i, a)
     return at_most(worst, splat(ASYMMETRY))
 
 
 cdef vd _generator(const Work* work) noexcept nogil:
     """Return F(x) = −log det x, or inf if x is singular to working precision. Leave −x⁻¹ in y."""
-    cdef Doubled* L = <Doubled*>work.triangles[0]
-    cdef Doubled* W = <Doubled*>work.triangles[1]
-    cdef Doubled* G = <Doubled*>work.triangles[2]
-    cdef intp i, j, k, p = work.p
+    cdef Square U = work.A, W = work.B, G = work.E
+    cdef Doubled zero = Doubled(splat(0), splat(0))
+    cdef intp i, j, p = work.p
     cdef vd product = splat(1), power = splat(0), condition = splat(0)
-    _cholesky(work, 1, 0, L)
+    _factor(zero, work.x, 1, work.x, 0, U)
+    _clear(W)
+    _clear(G)
     for i in range(p):
-        for j in range(i + 1):
-            W[_start(i) + j] = Doubled(splat(i == j), splat(0))
-            G[_start(i) + j] = Doubled(splat(0), splat(0))
-    _solve(L, W, p)
-    for k in range(p):  # −x⁻¹ = −WᵀW
+        set_at(W, i, i, Doubled(splat(1), splat(0)))
+    _solve(zero, U, W)
+    for i in range(p):  # −x⁻¹ = −WᵀW
         if _give_up(p):
             break
-        for i in range(k + 1):
-            _less_multiple(G + _start(i), W[_start(k) + i], W + _start(k), i + 1)
-    for i in range(p):
+        subtract_rows(zero, G, i, W, W, i, p, True)
         for j in range(i + 1):
-            work.y[i * p + j] = rounded(G[_start(i) + j])
-            work.y[j * p + i] = work.y[i * p + j]
-        condition -= work.x[i * p + i] * work.y[i * p + i]
-        product *= rounded(L[_start(i) + i])
+            set_at(work.y, i, j, rounded(at(zero, G, i, j)))
+            set_at(work.y, j, i, rounded(at(zero, G, i, j)))
+        condition -= at(power, work.x, i, i) * at(power, work.y, i, i)
+        product *= rounded(at(zero, U, i, i))
         power, product = power + exponent(product), mantissa(product)
     return where(less(condition * (2 * p * UNIT_ROUNDOFF), splat(1)),
                  -2 * (power * M_LN2 + log(product)), splat(INFINITY))
 
 
-cdef vd _values(LogDetForm form, const Work* work, number* A) noexcept nogil:
-    """The form between x and y, in the precision of the first triangle, A."""
-    cdef number* B = <number*>work.triangles[1]
+cdef inline void _clear(Square M) noexcept nogil:
+    memset(M.high, 0, M.side * M.stride * sizeof(double))
+    memset(M.low, 0, M.side * M.stride * sizeof(double))
+
+
+cdef vd _values(number zero, LogDetForm form, const Work* work) noexcept nogil:
+    """The form between x and y, in the precision of `zero`."""
     cdef vd first = splat(0), second = splat(0)
-    _cholesky(work, 1, 0, A)
+    _factor(zero, work.x, 1, work.y, 0, work.A)
     if form.jensen:
-        _cholesky(work, 0.5, 0.5, B)
-        first = _logdet(work, A, B, 0.5)
-        _cholesky(work, 0, 1, A)
-        return 0.5 * (first + _logdet(work, A, B, -0.5))
-    _cholesky(work, 0, 1, B)
+        _factor(zero, work.x, 0.5, work.y, 0.5, work.B)
+        first = _logdet(zero, work, work.A, work.B, 0.5)
+        _factor(zero, work.x, 0, work.y, 1, work.A)
+        return 0.5 * (first + _logdet(zero, work, work.A, work.B, -0.5))
+    _factor(zero, work.x, 0, work.y, 1, work.B)
     if form.forward:
-        first = _logdet(work, A, B, 1)
+        first = _logdet(zero, work, work.A, work.B, 1)
     if form.backward:
-        second = _logdet(work, B, A, -1)
+        second = _logdet(zero, work, work.B, work.A, -1)
     return first + second
 
 
-cdef vd _logdet(const Work* work, number* A, number* B, double share) noexcept nogil:
-    """D(AAᵀ, BBᵀ), where AAᵀ − BBᵀ is share · (x − y)."""
-    cdef number* E = <number*>work.triangles[2]
-    cdef number rest
-    cdef intp i, j, a, b, p = work.p
-    for i in range(_start(p)):
-        E[i] = plus(A[i], B[i], -1)
-    cdef vd far = _from_gap(A, B, E, p)
+cdef vd _logdet(number zero, const Work* work, Square A, Square B, double share) noexcept nogil:
+    """D(AᵀA, BᵀB), where AᵀA − BᵀB is share · (x − y)."""
+    cdef Square E = work.E
+    cdef number corner
+    cdef intp i, k, p = work.p
+    for i in range(p):
+        for k from piece_of(E, i) <= k < p * E.depth by LANES:
+            set_piece(E, i, k, plus(piece(zero, A, i, k), piece(zero, B, i, k), -1), LANES)
+    cdef vd far = _from_gap(zero, A, B, E)
     if not bits(less(far, splat(CLOSE))):
         return far
-    # AAᵀ − BBᵀ = EAᵀ + BEᵀ gives E = A − B a column at a time, without cancellation.
-    for j in range(p):
+    # AᵀA − BᵀB = EᵀA + BᵀE gives E = A − B a row at a time, without cancellation.
+    _blend(zero, work.x, share, work.y, -share, E)
+    for i in range(p):
         if _give_up(p):
             break
-        for i in range(j, p):
-            a, b = _start(i), _start(j)
-            rest = _less_dot(_entry(work, i, j, share, -share, A), E + a, A + b, j)
-            rest = _less_dot(rest, B + a, E + b, j + (i > j))
-            E[a + j] = quotient(rest, A[b + j] if i > j else plus(A[b + j], B[b + j], 1))
-    return where(less(far, splat(CLOSE)), _from_gap(A, B, E, p), far)
+        subtract_rows(zero, E, i, E, A, 0, i, False)
+        subtract_rows(zero, E, i, B, E, 0, i, False)
+        corner = quotient(at(zero, E, i, i), plus(at(zero, A, i, i), at(zero, B, i, i), 1))
+        for k from piece_of(E, i + 1) <= k < p * E.depth by LANES:
+            set_piece(E, i, k, less_product(piece(zero, E, i, k), corner, piece(zero, A, i, k)),
+                      LANES)
+        divide_row(E, i, i + 1, p, at(zero, B, i, i))
+        set_at(E, i, i, corner)
+    return where(less(far, splat(CLOSE)), _from_gap(zero, A, B, E), far)
 
 
-cdef vd _from_gap(number* A, number* B, number* E, intp p) noexcept nogil:
-    """D = ‖B⁻¹E‖² + 2 Σ (r − 1 − log r), with E = A − B and r = Aᵢᵢ/Bᵢᵢ. E is used up."""
-    cdef intp i, k
-    cdef vd part, value = splat(0)
-    for i in range(p):
-        k = _start(i) + i
-        value += 2 * burg_term(rounded(A[k]), rounded(B[k]), rounded(E[k]))
-    _solve(B, E, p)
-    for i in range(p):
+cdef vd _from_gap(number zero, Square A, Square B, Square E) noexcept nogil:
+    """D = ‖EB⁻¹‖² + 2 Σ (r − 1 − log r), with E = A − B and r = Aᵢᵢ/Bᵢᵢ. E is used up."""
+    cdef intp i, j, k
+    cdef vd z, part, value = splat(0)
+    for i in range(E.side):
+        value += 2 * burg_term(rounded(at(zero, A, i, i)), rounded(at(zero, B, i, i)),
+                               rounded(at(zero, E, i, i)))
+        for j in range(i):  # E becomes its transpose
+            set_at(E, i, j, at(zero, E, j, i))
+            set_at(E, j, i, zero)
+    _solve(zero, B, E)
+    for i in range(E.side):
         part = splat(0)
-        for k in range(_start(i), _start(i + 1)):
-            part += rounded(E[k]) * rounded(E[k])
-        value += part
+        for k from 0 <= k < (i + 1) * E.depth by LANES:
+            z = rounded(piece(zero, E, i, k))
+            part += z * z
+        value += part if E.depth > 1 else splat(total(part))
     return value
 
 
-cdef inline number _entry(const Work* work, intp i, intp j, double of_x, double of_y,
-                          number* like) noexcept nogil:
-    """Entry (i, j) of of_x · x + of_y · y. The two factors are 0 or powers of two."""
-    cdef intp k = i * work.p + j
-    return sum_as(like[0], of_x * work.x[k], of_y * work.y[k] if of_y else splat(0))
+cdef void _blend(number zero, Square x, double of_x, Square y, double of_y,
+                 Square out) noexcept nogil:
+    """The upper triangle of of_x · x + of_y · y. The two factors are 0 or powers of two."""
+    cdef intp i, k, length = x.stride
+    for i in range(x.side):
+        for k from piece_of(x, i) <= k < length by LANES:
+            set_piece(out, i, k, sum_as(zero, of_x * load_part(x.high + i * length + k, length - k),
+                                        of_y * load_part(y.high + i * length + k, length - k)),
+                      LANES)
 
 
-cdef void _cholesky(const Work* work, double of_x, double of_y, number* L) noexcept nogil:
-    cdef intp i, j
-    cdef number rest
-    for j in range(work.p):
-        if _give_up(work.p):
+cdef void _factor(number zero, Square x, double of_x, Square y, double of_y,
+                  Square U) noexcept nogil:
+    """The upper triangle with UᵀU = of_x · x + of_y · y."""
+    cdef intp i
+    _blend(zero, x, of_x, y, of_y, U)
+    for i in range(U.side):
+        if _give_up(U.side):
             return
-        for i in range(j, work.p):
-            rest = _less_dot(_entry(work, i, j, of_x, of_y, L), L + _start(i), L + _start(j), j)
-            L[_start(i) + j] = square_root(rest) if i == j else quotient(rest, L[_start(j) + j])
+        factor_row(zero, U, i)
 
 
-cdef void _solve(number* L, number* E, intp p) noexcept nogil:
-    """E ← L⁻¹E."""
-    cdef intp i, k
-    cdef number* row
-    for i in range(p):
-        if _give_up(p):
+cdef void _solve(number zero, Square U, Square E) noexcept nogil:
+    """E ← U⁻ᵀE, for a lower triangle E."""
+    cdef intp i
+    for i in range(U.side):
+        if _give_up(U.side):
             return
-        row = E + _start(i)
-        for k in range(i):
-            _less_multiple(row, L[_start(i) + k], E + _start(k), k + 1)
-        for k in range(i + 1):
-            row[k] = quotient(row[k], L[_start(i) + i])
-
-
-cdef inline number _less_dot(number rest, number* a, number* b, intp n) noexcept nogil:
-    cdef intp k
-    for k in range(n):
-        rest = less_product(rest, a[k], b[k])
-    return rest
-
-
-cdef inline void _less_multiple(number* rest, number a, number* b, intp n) noexcept nogil:
-    cdef intp k
-    for k in range(n):
-        rest[k] = less_product(rest[k], a, b[k])
+        subtract_rows(zero, E, i, U, E, 0, i, True)
+        divide_row(E, i, 0, i + 1, at(zero, U, i, i))

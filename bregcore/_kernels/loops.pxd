@@ -4,8 +4,8 @@
 
 from bregcore._kernels.arrays cimport Picks, Row, entries, entry, intp, pick
 from bregcore._kernels.simd cimport (
-    LANES, bits, first_lanes, largest, less, mask, splat, store, total, transpose, vd, vmax, vmin,
-    where)
+    LANES, bits, first_lanes, largest, less, mask, splat, store_part, total, transpose, vd, vmax,
+    vmin, where)
 from bregcore._kernels.terms cimport BREGMAN, BURG, CHEBYSHEV, JENSEN, ROOT, SQUARE, log1p, term
 
 
@@ -74,33 +74,47 @@ cdef inline double _pair(int family, int kind, Row x, Row y, intp width, double 
     return largest(a) if family == CHEBYSHEV else total(a)
 
 
-cdef inline void _runs(int family, bint single, const Call* call) noexcept nogil:
-    """One row against consecutive ones, LANES at a time, for terms that cost less than a loop.
+cdef inline void _runs(int family, bint lone, bint single, const Call* call) noexcept nogil:
+    """LANES pairs at a time, for terms that cost less than waiting for each addition.
 
-    Each pair is added up in the order of `_pair`. The last group overlaps the one before.
+    Each pair is added up in the order of `_pair`. A `lone` x is the same row in every pair.
     """
-    cdef Row x = pick(&call.x, 0)
-    cdef const char* rows = pick(&call.y, 0).data
-    cdef intp start, t, j, r, width = call.width, stride = call.y.matrix.stride
+    cdef Row xs[LANES]
+    cdef Row ys[LANES]
     cdef vd sums[LANES]
-    for start from 0 <= start < call.count by LANES:
-        t = min(start, call.count - LANES)
+    cdef intp t, j, r, width = call.width, last = call.count - 1
+    for t from 0 <= t <= last by LANES:
         for r in range(LANES):
-            sums[r] = splat(0)
+            xs[r] = pick(&call.x, 0) if lone else Row(pick(&call.x, min(t + r, last)).data, single)
+            ys[r], sums[r] = Row(pick(&call.y, min(t + r, last)).data, single), splat(0)
         for j from 0 <= j < width - LANES by LANES:  # without masks, which cost more than the terms
-            _add_columns(family, sums, x, Row(rows + t * stride, single), stride, j, j + LANES)
-        _add_columns(family, sums, x, Row(rows + t * stride, single), stride, j, width)
-        store(<double*>call.out + t, _across(family, sums))
+            _add_columns(family, sums, xs, ys, j, j + LANES)
+        _add_columns(family, sums, xs, ys, j, width)
+        store_part(<double*>call.out + t, _across(family, sums), call.count - t)
 
 
-cdef inline void _add_columns(int family, vd* sums, Row x, Row y, intp stride, intp j,
+cdef inline void _add_columns(int family, vd* sums, const Row* xs, const Row* ys, intp j,
                               intp stop) noexcept nogil:
-    """sums[r] takes in the terms of one vector of columns, between x and the r-th row from y."""
-    cdef vd b, a = entries(x, j, stop)
     cdef intp r
     for r in range(LANES):
-        b = entries(Row(y.data + r * stride, y.single), j, stop)
-        sums[r] = _combine(family, sums[r], term(family, SQUARE, a, b, 2))
+        sums[r] = _combine(family, sums[r], term(family, SQUARE, entries(xs[r], j, stop),
+                                                 entries(ys[r], j, stop), 2))
+
+
+cdef inline bint _in_runs(int family, const Call* call) noexcept nogil:
+    """Measure by `_runs`, and say so, unless there are too few pairs or the precisions differ."""
+    cdef bint lone = not (call.x.step or call.x.index), single = call.y.matrix.single
+    if 2 * call.count < LANES or not (lone or call.x.matrix.single == single):
+        return False
+    if lone and single:
+        _runs(family, True, True, call)
+    elif lone:
+        _runs(family, True, False, call)
+    elif single:
+        _runs(family, False, True, call)
+    else:
+        _runs(family, False, False, call)
+    return True
 
 
 cdef inline vd _across(int family, vd* sums) noexcept nogil:
@@ -122,12 +136,7 @@ cdef inline void run_loop(int loop, int family, int kind, const Call* arguments)
     cdef vd value, query, nearest
 
     if loop == MEASURE:
-        if (family == CHEBYSHEV or family == BREGMAN and kind == SQUARE) and (
-                c.count >= LANES and c.y.step == 1 and not (c.x.step or c.x.index or c.y.index)):
-            if c.y.matrix.single:
-                _runs(family, True, &c)
-            else:
-                _runs(family, False, &c)
+        if (family == CHEBYSHEV or family == BREGMAN and kind == SQUARE) and _in_runs(family, &c):
             return
         for t in range(c.count):
             (<double*>out)[t] = _pair(family, kind, pick(&c.x, t), pick(&c.y, t), c.width, c.p)

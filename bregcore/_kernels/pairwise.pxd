@@ -6,6 +6,14 @@ from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.simd cimport LANES, load_part, vd
 
 
+cdef extern from "simd.h":
+    enum:
+        # A tile's sums fill three quarters of the registers. Its rows are whole strips.
+        TILE_ROWS "(REGISTERS / 4)"
+        TILE_STRIPS "3"
+        TILE_SIZE "(REGISTERS / 4 * 3)"
+        TILE_COLUMNS "(3 * LANES)"
+
 cdef enum:
     RUN = 256  # pairs per call of the direct form
 
@@ -25,12 +33,13 @@ cdef class Grid(Job):
     cdef Output out
     cdef intp n_pairs, height, block, n_row_blocks
 
-    cdef int divide(self, Form form, X, Y, out, intp width) except -1
-    cdef int share_out(self, double pair_nanoseconds, intp scratch_bytes) except -1
+    cdef int take(self, Form form, X, Y, out) except -1
+    cdef int divide(self, intp height, intp block, double nanoseconds, intp scratch_bytes) except -1
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil
     cdef int measure_lanes(self, intp i, intp left, uint64_t lanes) except -1 nogil
 
 
+cdef intp part_size(intp n, intp unit, intp most, double nanoseconds) noexcept
 cdef Output as_output(object out, intp n_columns) except *
 cpdef tuple quickest_way(Form form, double n, double m, double d, double n_pairs)
 

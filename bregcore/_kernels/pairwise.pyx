@@ -14,17 +14,15 @@ from bregcore._kernels.arrays cimport (
     wrap)
 from bregcore._kernels.form cimport LEAST_SAFE_SUM, PACKET
 from bregcore._kernels.parallel cimport blocks_of
-from bregcore._kernels.product cimport TILE_ROWS, TILE_STRIPS
 from bregcore._kernels.simd cimport at_most, bits, less, lowest_bit, mask, splat, vabs, vsqrt
 
 cdef enum:
     TASK_VALUES = 1 << 15  # of Y, or of each side of `measure_pairs`: half of a small L2 cache
     TASK_ROWS = 96  # of X, which share each fetch of a block of Y
     TASK_COLUMNS = 2048  # at most, so that a transposed output stays in the cache as it fills
-    CACHED_VALUES = 1 << 17  # lifted rows with more entries than this need fresh pages of memory
     WIDEST_TILE = 128  # past this many columns, a row fills the lanes well enough by itself
     TILE_RUN = 12  # rows per call of a form's tile: few enough for their writes to be prefetched
-    ENOUGH_TASKS = 16  # for the last one to keep other threads waiting only briefly
+    ENOUGH_TASKS = 32  # for the last one to keep other threads waiting only briefly
     # Of a task: long enough to be worth handing out, short enough for Ctrl-C to be heard soon.
     LEAST_NANOSECONDS = 100_000
     MOST_NANOSECONDS = 10_000_000
@@ -57,18 +55,25 @@ cpdef tuple quickest_way(Form form, double n, double m, double d, double n_pairs
 
     Each way's rough nanoseconds on one core come per call, per row and per pair.
     """
-    cdef double column, tiles = INFINITY, estimates = INFINITY, cost = form.cost
+    cdef double tiles = INFINITY, estimates = INFINITY, cost = form.cost
     if form.columnwise and d <= WIDEST_TILE:
         tiles = 300 + (n + m) * (2 + 0.25 * d) + n_pairs * (0.3 + (cost - 0.04) * d)
     if form.has_midpoints:
-        estimates = 2500 + (n + m) * (15 + 0.7 * d) + n_pairs * (1 + 0.3 * d)
+        estimates = 2500 + (n + m) * (5 + 0.7 * d) + n_pairs * (1 + 0.3 * d)
     elif form.liftable:
-        column = 1.2 * cost + (0.6 if (n + m) * d < CACHED_VALUES else 2)
-        estimates = 15_000 + (n + m + 20) * (35 + column * d) + n_pairs * (0.3 + 0.016 * d)
+        # With a column or two, many pairs are close enough to fail their guards.
+        estimates = (9000 + (n + m + 32) * (4 + (0.4 + 1.3 * cost) * d)
+                     + n_pairs * (0.3 + 0.016 * d + 1.5 / d ** 2))
     cdef double time = min(measuring_time(form, d, n_pairs), tiles, estimates)
     if time == estimates:
         return "midpoints" if form.has_midpoints else "lift", time
     return "tiles" if time == tiles else "measure", time
+
+
+cdef intp part_size(intp n, intp unit, intp most, double nanoseconds) noexcept:
+    """Whole units, up to about `most`, that cut n into enough tasks for work that takes so long."""
+    cdef double n_parts = max(1, min(nanoseconds / LEAST_NANOSECONDS, ENOUGH_TASKS))
+    return blocks_of(max(1, min(blocks_of(n, <intp>n_parts), most)), unit) * unit
 
 
 cdef Output as_output(object out, intp n_columns) except *:
@@ -108,24 +113,16 @@ cdef class _Paired(Job):
 cdef class Grid(Job):
     """Tasks over the rectangles of the output."""
 
-    cdef int divide(self, Form form, X, Y, out, intp width) except -1:
-        """Take the arguments, and size the rectangles for rows that are read at this width."""
+    cdef int take(self, Form form, X, Y, out) except -1:
         self.form, self.X, self.Y = form, as_matrix(X), as_matrix(Y)
         self.out, self.n_pairs = as_output(out, self.Y.n), out.size
-        cdef intp tile = TILE_STRIPS * LANES
-        self.height = TASK_ROWS  # always whole tiles
-        self.block = min(blocks_of(TASK_VALUES, width * tile) * tile, TASK_COLUMNS)
         return 0
 
-    cdef int share_out(self, double pair_nanoseconds, intp scratch_bytes) except -1:
-        """Plan the tasks, and make them lower if there would be a few long ones."""
-        cdef intp across = blocks_of(self.Y.n, self.block)
-        cdef double nanoseconds = self.n_pairs * pair_nanoseconds
-        cdef double wanted = min(nanoseconds / LEAST_NANOSECONDS, ENOUGH_TASKS)
-        while self.height > 2 * TILE_ROWS and across * blocks_of(self.X.n, self.height) < wanted:
-            self.height = blocks_of(self.height, 2 * TILE_ROWS) * TILE_ROWS
-        self.n_row_blocks = blocks_of(self.X.n, self.height)
-        return self.plan(self.n_row_blocks * across, nanoseconds, scratch_bytes)
+    cdef int divide(self, intp height, intp block, double nanoseconds,
+                    intp scratch_bytes) except -1:
+        """Plan tasks of this many rows and columns."""
+        self.height, self.block, self.n_row_blocks = height, block, blocks_of(self.X.n, height)
+        return self.plan(self.n_row_blocks * blocks_of(self.Y.n, block), nanoseconds, scratch_bytes)
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp i = index % self.n_row_blocks * self.height
@@ -140,8 +137,8 @@ cdef class Grid(Job):
 
     cdef int measure_lanes(self, intp i, intp left, uint64_t lanes) except -1 nogil:
         """Store the direct form in row i, at column `left` plus the place of each bit."""
-        cdef intp columns[TILE_STRIPS * LANES]
-        cdef double values[TILE_STRIPS * LANES]
+        cdef intp columns[TILE_COLUMNS]
+        cdef double values[TILE_COLUMNS]
         cdef double zero = 0
         cdef intp t, j, count = 0
         while lanes:
@@ -162,14 +159,13 @@ cdef class Grid(Job):
 cdef class _Measure(Grid):
 
     def __init__(self, Form form, X, Y, out):
-        self.divide(form, X, Y, out, as_matrix(X).width)
-        cdef double pair = measuring_time(form, self.X.width, 1)
-        cdef double task = LEAST_NANOSECONDS + self.n_pairs * pair / ENOUGH_TASKS
-        cdef intp pairs = <intp>(min(task, MOST_NANOSECONDS) / pair) + 1
-        cdef intp cached = blocks_of(TASK_VALUES, self.X.width * LANES) * LANES
-        self.block = max(1, min(self.block, cached, self.Y.n, pairs))
-        self.height = min(self.height, pairs // self.block)
-        self.share_out(pair, 0)
+        self.take(form, X, Y, out)
+        cdef double pair = measuring_time(form, self.X.width, 1), time = self.n_pairs * pair
+        cdef intp pairs = <intp>(MOST_NANOSECONDS / pair) + 1
+        cdef intp most = min(TASK_VALUES // self.X.width, TASK_COLUMNS, pairs)
+        cdef intp block = part_size(self.Y.n, min(LANES, pairs), most, time / self.X.n)
+        self.divide(part_size(self.X.n, 1, min(TASK_ROWS, pairs // block),
+                              time / blocks_of(self.Y.n, block)), block, time, 0)
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
         cdef Output out = self.out
@@ -190,9 +186,12 @@ cdef class _Tiles(Grid):
 
     def __init__(self, Form form, Form mirror, X, Y, out):
         self.mirror = mirror
-        self.divide(form, X, Y, out, as_matrix(X).width)
-        self.share_out(0.5 + form.cost * self.X.width,
-                       min(self.block, self.Y.n + PACKET) * self.X.width * sizeof(double))
+        self.take(form, X, Y, out)
+        cdef double time = self.n_pairs * (0.5 + form.cost * self.X.width)
+        cdef intp most = min(TASK_VALUES // self.X.width, TASK_COLUMNS)
+        cdef intp block = part_size(self.Y.n, PACKET, most, time / blocks_of(self.X.n, TILE_RUN))
+        self.divide(part_size(self.X.n, TILE_RUN, TASK_ROWS, time / blocks_of(self.Y.n, block)),
+                    block, time, block * self.X.width * sizeof(double))
 
     cdef int fill(self, intp top, intp bottom, intp left, intp right, int thread) except -1 nogil:
         cdef Output out = self.out

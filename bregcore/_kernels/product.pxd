@@ -25,17 +25,10 @@ ctypedef fused real:
 cdef inline void subtract_products(vector* sums, const vector* strips, int n_strips,
                                    const real* rows, int n_rows, intp width) noexcept nogil:
     """sums[r · n_strips + s] −= ⟨strip s, row r⟩. Pass the two counts as constants."""
-    subtract_columns(sums, strips, n_strips, rows, n_rows, width, width)
-
-
-cdef inline void subtract_columns(vector* sums, const vector* strips, int n_strips,
-                                  const real* rows, int n_rows, intp width,
-                                  intp count) noexcept nogil:
-    """The same over the first `count` columns."""
     cdef intp j
     cdef int r, s
     if (vector is vf and real is float) or (vector is vd and real is double):
-        for j in range(count):
+        for j in range(width):
             for r in range(n_rows):
                 for s in range(n_strips):
                     sums[r * n_strips + s] -= strips[s * width + j] * rows[r * width + j]

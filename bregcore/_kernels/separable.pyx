@@ -5,11 +5,12 @@ Each loop is written once, in loops.pxd, and `_dispatch` inlines a copy of it fo
 
 from libc.float cimport DBL_MAX
 from libc.math cimport M_LN2, frexp, ldexp, sqrt
+from libc.string cimport memcmp
 
 from bregcore._kernels.arrays cimport (
     Matrix, Picks, Row, as_row, entries, entry, intp, pick, picked, rectangle, repeated)
 from bregcore._kernels.elementary cimport log
-from bregcore._kernels.form cimport LEAST_SAFE_SUM, SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset
+from bregcore._kernels.form cimport LEAST_SAFE_SUM, SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset, Offsets
 from bregcore._kernels.loops cimport BOUND, MEASURE, TILE, Call, run_loop
 from bregcore._kernels.merge cimport measure_sparse
 from bregcore._kernels.simd cimport (
@@ -17,7 +18,7 @@ from bregcore._kernels.simd cimport (
     total, vabs, vd, vmax, vsqrt, where)
 from bregcore._kernels.terms cimport (
     BREGMAN, BURG, CHEBYSHEV, ENTROPY, EXPONENTIAL, HELLINGER, JENSEN, LOGISTIC, POLYNOMIAL, POWER,
-    REVERSED, ROOT, SQUARE, SYMMETRIZED, bregman, is_zero, root_gap, slope, term)
+    REVERSED, ROOT, ROOT_POLYNOMIAL, SQUARE, SYMMETRIZED, bregman, is_zero, mapped_gap, slope, term)
 
 from bregcore._kernels.screen import Shape, gap_screen, ratio_screen
 
@@ -25,6 +26,9 @@ KINDS = {"square": SQUARE, "entropy": ENTROPY, "burg": BURG, "root": ROOT,
          "exponential": EXPONENTIAL, "logistic": LOGISTIC, "power": POWER}
 FAMILIES = {"bregman": BREGMAN, "reversed": REVERSED, "symmetrized": SYMMETRIZED,
             "jensen": JENSEN, "hellinger": HELLINGER, "chebyshev": CHEBYSHEV}
+# Rough nanoseconds per term.
+COSTS = {SQUARE: 0.1, ENTROPY: 0.6, BURG: 0.6, ROOT: 0.6, EXPONENTIAL: 1.2, LOGISTIC: 1.2,
+         POWER: 3, POLYNOMIAL: 0.3, ROOT_POLYNOMIAL: 0.8}
 # The terms that are a function of x/y, times y for the entropy.
 RATIO_SHAPES = {
     (BREGMAN, ENTROPY): Shape.ENTROPY_OF_RATIO, (REVERSED, ENTROPY): Shape.BURG_OF_RATIO,
@@ -33,7 +37,7 @@ RATIO_SHAPES = {
 
 cdef enum:
     LONGEST_SUM = 1 << 15  # columns added in one run, which keeps its rounding under 2e-12
-    MOST_FACTORS = 16  # a whole power up to this is quicker to multiply out, and loses few digits
+    MOST_FACTORS = 16  # a power of x or √x up to this is quicker multiplied out, and as accurate
     ALL_LANES = (1 << LANES) - 1
 
 
@@ -50,24 +54,23 @@ cdef class SeparableForm(Form):
         self.arguments = family, kind, p, factor
         if self.kind == POWER and p <= MOST_FACTORS and p == <int>p:
             self.kind = POLYNOMIAL
+        elif self.kind == POWER and 2 * p <= MOST_FACTORS and 2 * p == <int>(2 * p):
+            self.kind = ROOT_POLYNOMIAL
         self.columnwise = self.bounded = True
         cdef bint jensen = self.family == JENSEN
-        cdef bint steep = self.kind == EXPONENTIAL or self.kind == POWER
-        self.cost = 0.1 if self.kind == SQUARE and self.family != HELLINGER else 0.6
-        self.cost *= (1 + jensen) * (1 + 2 * steep) * (1 + (self.kind == LOGISTIC))
-        if self.kind == POLYNOMIAL or (jensen and self.kind == BURG):
-            self.cost = 0.3
-        # Terms lose up to 70 units where their two branches meet. An exponential also magnifies the
-        # rounding of its argument, which can be as large as 1,500.
-        self.rounding = (8192 if steep else 16 if self.kind == SQUARE else 128) * UNIT_ROUNDOFF
+        self.cost = COSTS[self.kind] * (1 + jensen)
+        if self.family == HELLINGER or (jensen and self.kind == BURG):
+            self.cost = 0.3 if jensen else 0.6
+        # Terms lose up to 70 units where their two branches meet, and powers as `raised` does.
+        self.rounding = UNIT_ROUNDOFF * (
+            16 if self.kind == SQUARE else min(256 + 8 * p, 8192) if self.kind == POWER else 128)
 
-        self.low = self.high = factor
-        self.liftable = self.family != CHEBYSHEV and (not jensen or self.kind == ENTROPY)
-        self.poles = not jensen and (self.kind == ENTROPY or self.kind == LOGISTIC)
         self.has_midpoints = jensen and self.kind == ENTROPY
-        if jensen:
-            # js(x, y)/(√x − √y)² falls from ½ at x = y to (ln 2)/2 at y = 0.
-            self.low, self.high = factor * M_LN2 / 2, factor / 2
+        self.liftable = self.kind in (ENTROPY, EXPONENTIAL) if jensen else self.family != CHEBYSHEV
+        self.poles = not jensen and self.kind in (ENTROPY, LOGISTIC)
+        self.high = factor / 2 if jensen else factor
+        # js(x, y)/(√x − √y)² falls from ½ at x = y to (ln 2)/2 at y = 0.
+        self.low = self.high * (M_LN2 if self.has_midpoints else 1)
 
     def root(self):
         cdef SeparableForm form = SeparableForm(*self.arguments)
@@ -131,17 +134,19 @@ cdef class SeparableForm(Form):
     cdef intp lifted_width(self, intp width) noexcept nogil:
         return 2 * width if self.family == SYMMETRIZED else width
 
+    cdef Offsets lift_strip(self, const vd* strip, intp width, bint second, const vd* mass,
+                            const vd* pivot, vd* out) noexcept nogil:
+        cdef vd offsets = _lift(self, as_row(<double*>strip), width * LANES, second, <double*>mass,
+                                <double*>pivot, <double*>out)
+        return Offsets(offsets, 2 * offsets, splat(0))
+
     cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
                      const double* pivot, double* out) noexcept nogil:
-        cdef Offset a, b
-        if self.family == HELLINGER or self.family == JENSEN:
-            return _lift_roots(row, width, second, pivot, out)
-        if self.family != SYMMETRIZED:
-            second ^= self.family == REVERSED
-            return _lift(self.kind, self.p, row, width, second, mass, pivot, out)
-        a = _lift(self.kind, self.p, row, width, second, mass, pivot, out)
-        b = _lift(self.kind, self.p, row, width, not second, mass, pivot, out + width)
-        return Offset(a.value + b.value, a.weight + b.weight, 0)
+        cdef double offset = total(_lift(self, row, width, second, mass, pivot, out))
+        return Offset(offset, 2 * offset)
+
+    cdef void strip_slopes(self, const vd* x, const vd* y, intp width, vd* out) noexcept nogil:
+        self.slopes(as_row(<double*>x), as_row(<double*>y), width * LANES, <double*>out)
 
     cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil:
         cdef intp j
@@ -149,19 +154,6 @@ cdef class SeparableForm(Form):
         for j from 0 <= j < width by LANES:
             a, b = entries(x, j, width), entries(y, j, width)
             store_part(out + j, slope(self.kind, a, b, a - b, self.p), width - j)
-
-    cdef Offset halve(self, Row row, intp width, double* out) noexcept nogil:
-        cdef intp j
-        cdef vd x, f, value = splat(0), weight = splat(0)
-        for j from 0 <= j < width by LANES:
-            x = entries(row, j, width)
-            f = _x_log_x(x)
-            value += f
-            # |f| at a midpoint is at most ½|f(x)| + ½|f(y)| and the pair's term. The extra covers
-            # the logarithm's absolute error near 1.
-            weight += 2 * (vabs(f) + x)
-            store_part(out + j, 0.5 * x, width - j)
-        return Offset(0.5 * total(value), total(weight), 0)
 
     cdef void midpoints(self, const vd* strips, intp n_strips, const double* half, intp width,
                         vd* out) noexcept nogil:
@@ -176,7 +168,7 @@ cdef class SeparableForm(Form):
             for start from 0 <= start < width by SUM_BLOCK:
                 part = splat(0)
                 for j in range(start, min(start + SUM_BLOCK, width)):
-                    part += _x_log_x(strips[s * width + j] + half[j])
+                    part += _x_log_x(strips[s * width + j] + half[j * LANES])
                 out[s] += part
 
 
@@ -241,10 +233,10 @@ cdef double _scaled_root(int family, Row x, Row y, intp width) noexcept nogil:
     cdef int shift
     cdef double squares = 0
     cdef vd a, b, widest = splat(0), sums = splat(0)
+    if x.single == y.single and memcmp(x.data, y.data, width * (4 if x.single else 8)) == 0:
+        return 0
     for j from 0 <= j < width by LANES:
         widest = vmax(widest, vabs(entries(x, j, width) - entries(y, j, width)))
-    if bits(at_most(widest, splat(0))) == ALL_LANES:
-        return 0
     if family != BREGMAN:  # the other roots are of terms of degree 1, on rows that sum to 1
         for j from 0 <= j < width by LANES:
             a, b = entries(x, j, width) * 2.0 ** 600, entries(y, j, width) * 2.0 ** 600
@@ -257,8 +249,21 @@ cdef double _scaled_root(int family, Row x, Row y, intp width) noexcept nogil:
     return ldexp(sqrt(squares), shift)
 
 
-cdef Offset _lift(int kind, double p, Row row, intp width, bint second, const double* mass,
-                  const double* pivot, double* out) noexcept nogil:
+cdef inline vd _lift(SeparableForm form, Row row, intp width, bint second, const double* mass,
+                     const double* pivot, double* out) noexcept nogil:
+    """Lift each entry, and add up the offsets lane by lane: so `row` may be a flattened strip."""
+    cdef int kind = form.kind
+    if form.family == HELLINGER or form.family == JENSEN:
+        return _lift_mapped(kind, row, width, second, pivot, out)
+    if form.family != SYMMETRIZED:
+        return _lift_kind(kind, form.p, row, width, second ^ (form.family == REVERSED), mass, pivot,
+                          out)
+    return (_lift_kind(kind, form.p, row, width, second, mass, pivot, out)
+            + _lift_kind(kind, form.p, row, width, not second, mass, pivot, out + width))
+
+
+cdef vd _lift_kind(int kind, double p, Row row, intp width, bint second, const double* mass,
+                   const double* pivot, double* out) noexcept nogil:
     """Each call inlines a copy of the loop without the branches on its kind."""
     if kind == SQUARE:
         return _lift_bregman(SQUARE, p, row, width, second, mass, pivot, out)
@@ -272,12 +277,13 @@ cdef Offset _lift(int kind, double p, Row row, intp width, bint second, const do
         return _lift_bregman(LOGISTIC, p, row, width, second, mass, pivot, out)
     if kind == POWER:
         return _lift_bregman(POWER, p, row, width, second, mass, pivot, out)
+    if kind == ROOT_POLYNOMIAL:
+        return _lift_bregman(ROOT_POLYNOMIAL, p, row, width, second, mass, pivot, out)
     return _lift_bregman(kind, p, row, width, second, mass, pivot, out)
 
 
-cdef inline Offset _lift_bregman(int kind, double p, Row row, intp width, bint second,
-                                 const double* mass, const double* pivot,
-                                 double* out) noexcept nogil:
+cdef inline vd _lift_bregman(int kind, double p, Row row, intp width, bint second,
+                             const double* mass, const double* pivot, double* out) noexcept nogil:
     """One side of D(x, y) + D(m, c) = D(x, c) + D(m, y) − ⟨x − m, ∇F(y) − ∇F(c)⟩.
 
     The identity holds in each column, with m the mass and c the pivot, and its four divergences are
@@ -301,19 +307,17 @@ cdef inline Offset _lift_bregman(int kind, double p, Row row, intp width, bint s
                 value = bregman(kind, m, x, m - x, p)
         offset += where(first_lanes(width - j), value, splat(0))
         store_part(out + j, vector, width - j)
-    cdef double result = total(offset)
-    return Offset(result, 2 * result, 0)
+    return offset
 
 
-cdef Offset _lift_roots(Row row, intp width, bint second, const double* pivot,
-                        double* out) noexcept nogil:
-    """The lift of ‖√x − √y‖², on √x − √pivot."""
+cdef vd _lift_mapped(int kind, Row row, intp width, bint second, const double* pivot,
+                     double* out) noexcept nogil:
+    """The lift of Σ mapped_gap(x, y)², on the gaps to the pivot."""
     cdef intp j
     cdef vd x, c, z, offset = splat(0)
     for j from 0 <= j < width by LANES:
         x, c = entries(row, j, width), entries(as_row(pivot), j, width)
-        z = root_gap(x, c, x - c)
+        z = mapped_gap(kind, x, c, x - c)
         offset += z * z
         store_part(out + j, z + z if second else z, width - j)
-    cdef double result = total(offset)
-    return Offset(result, 2 * result, 0)
+    return offset

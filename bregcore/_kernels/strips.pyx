@@ -6,20 +6,17 @@ every pair is measured.
 """
 
 from libc.math cimport INFINITY
-from libc.string cimport memset
 
-from bregcore._kernels.arrays cimport address, aligned, as_matrix, intp, row_of
+from bregcore._kernels.arrays cimport (
+    Picks, address, aligned, as_matrix, intp, rows_from, transpose_into, wrap)
 from bregcore._kernels.doubts cimport MOST_ROWS
 from bregcore._kernels.form cimport Form
-from bregcore._kernels.lift cimport Estimate, Frame
+from bregcore._kernels.lift cimport Estimates, Frame
 from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.simd cimport (
-    FLOAT_LANES, LANES, load, load_part, narrow, narrow_part, prefetch, splat, transpose, vd, vsqrt)
+from bregcore._kernels.simd cimport FLOAT_LANES, LANES, narrow, narrow_part, splat, vd, vsqrt
 
 cdef enum:
     TASK_VALUES = 1 << 16  # of lifted rows: long enough to hide a task's start, and within L2
-    TASK_CENTERS = 16
-    AHEAD = 1024  # bytes between a prefetch and its use
 
 # A row's slack is widened by this, to cover the few float32 operations that make a threshold of it.
 cdef double THRESHOLD_ROUNDING = 1.25
@@ -42,13 +39,13 @@ cdef class Strips(Job):
         self.slacks = self.offsets + self.n_lanes
         self.norms = self.slacks + self.n_lanes
         self.plan(blocks_of(self.rows.n, self.task_rows), _lifting_time(frame, self.rows.n),
-                  (LANES * (self.m + 2 * LANES) + frame.buffer_size) * sizeof(double))
+                  frame.buffer_size * sizeof(double))
         self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef intp first, start = index * self.task_rows
         for first from start <= first < min(start + self.task_rows, self.n_lanes) by LANES:
-            _fill_lanes(self, first, <double*>self.scratch(thread))
+            _fill_lanes(self, first, <vd*>self.scratch(thread))
         return 0
 
 
@@ -69,7 +66,7 @@ cdef class Centers(Job):
         self.offsets = <float*>address(self.storage)
         self.slacks, self.lowers = self.offsets + k, self.offsets + 2 * k
         self.vectors = self.offsets + 3 * k
-        self.plan(blocks_of(k, TASK_CENTERS), _lifting_time(frame, k),
+        self.plan(blocks_of(k, LANES), _lifting_time(frame, k),
                   frame.buffer_size * sizeof(double))
         self.run()
         for c in range(k):
@@ -77,45 +74,35 @@ cdef class Centers(Job):
         self.any_blind = self.widest_slack == INFINITY
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef double* buffer = <double*>self.scratch(thread)
-        cdef intp c, j, m = self.frame.lifted_width
-        cdef Estimate share
-        for c in range(index * TASK_CENTERS, min((index + 1) * TASK_CENTERS, self.rows.n)):
-            share = self.frame.encode(row_of(&self.rows, c), True, buffer)
-            for j from 0 <= j < m by LANES:
-                narrow_part(self.vectors + c * m + j, load_part(buffer + j, m - j), m - j)
-            self.offsets[c], self.slacks[c] = share.offset, share.slack * 1.000001  # rounded up
+        cdef vd* buffer = <vd*>self.scratch(thread)
+        cdef Picks rows = rows_from(&self.rows, 0)
+        cdef intp c, first = index * LANES, m = self.frame.lifted_width
+        cdef intp count = min(<intp>LANES, self.rows.n - first)
+        cdef Estimates shares = self.frame.encode_strip(&rows, first, self.rows.n, True, buffer)
+        transpose_into(wrap(<double*>buffer, m, LANES),
+                       Matrix(<char*>(self.vectors + first * m), count, m, 4 * m, True, NULL))
+        narrow_part(self.offsets + first, shares.offset, count)
+        narrow_part(self.slacks + first, shares.slack * 1.000001, count)  # rounded up
+        for c in range(first, first + count):
             self.lowers[c] = (self.offsets[c] - self.slacks[c] if self.slacks[c] < INFINITY
                               else INFINITY)
         return 0
 
 
 cdef double _lifting_time(Frame frame, intp n_rows) noexcept:
-    return n_rows * (10 + 2 * frame.form.cost * frame.width)
+    return n_rows * (5 + 2 * frame.form.cost * frame.width)
 
 
-cdef inline void _fill_lanes(Strips strips, intp first, double* buffer) noexcept nogil:
-    """Half a strip. Its rows are lifted before any is read back, so their latencies overlap."""
-    cdef intp i, j, m = strips.m
-    cdef intp stride = (blocks_of(m, LANES) | 1) * LANES  # odd, so that rows share no cache set
-    cdef float* lanes = lane_in(strips.vectors, first, m)
-    cdef Estimate share
-    cdef vd columns[LANES]
+cdef inline void _fill_lanes(Strips strips, intp first, vd* buffer) noexcept nogil:
+    """Half a strip. Lanes past the last row repeat it."""
+    cdef Picks rows = rows_from(&strips.rows, 0)
+    cdef Estimates shares = strips.frame.encode_strip(&rows, first, strips.rows.n, False, buffer)
+    cdef float* lanes = lane_in(strips.vectors, first, strips.m)
     cdef vd squares = splat(0)
-    for i in range(first, first + LANES):
-        if i < strips.rows.n:
-            prefetch(row_of(&strips.rows, i).data + AHEAD)
-            share = strips.frame.encode(row_of(&strips.rows, i), False,
-                                        buffer + (i - first) * stride)
-        else:
-            share = Estimate(0, 0)
-            memset(buffer + (i - first) * stride, 0, m * sizeof(double))
-        strips.offsets[i], strips.slacks[i] = share.offset, share.slack * THRESHOLD_ROUNDING
-    for j from 0 <= j < m by LANES:
-        for i in range(LANES):
-            columns[i] = load(buffer + i * stride + j)
-        transpose(columns)
-        for i in range(min(m - j, <intp>LANES)):
-            narrow(lanes + (j + i) * FLOAT_LANES, columns[i])
-            squares += columns[i] * columns[i]
+    cdef intp j
+    for j in range(strips.m):
+        narrow(lanes + j * FLOAT_LANES, buffer[j])
+        squares += buffer[j] * buffer[j]
+    narrow(strips.offsets + first, shares.offset)
+    narrow(strips.slacks + first, shares.slack * THRESHOLD_ROUNDING)
     narrow(strips.norms + first, vsqrt(squares))

@@ -9,19 +9,11 @@ import numpy as np
 from libc.math cimport INFINITY, fabs
 
 from bregcore._kernels.arrays cimport Picks, Row, doubles, intp, pick
-from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offset
-from bregcore._kernels.simd cimport (
-    LANES, largest, load_part, splat, store_part, total, vabs, vd, vmax)
+from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offsets
+from bregcore._kernels.simd cimport LANES, largest, load_part, splat, total, vabs, vd, vmax
 
 cdef enum:
     MIDPOINT_VALUES = 1 << 16  # per call of F: enough to hide the call, few enough for the cache
-
-
-cdef struct Gap:
-    double value  # F(x) − F(y) − ⟨x − y, ∇F(y)⟩
-    double magnitude  # the sum of its terms' sizes
-    double trapezoid  # ½⟨x − y, ∇F(x) − ∇F(y)⟩, which the value tends to as x nears y
-    bint identical
 
 
 cdef class TabulatedForm(Form):
@@ -42,8 +34,8 @@ cdef class TabulatedForm(Form):
         cdef const double* second
         for t in range(count):
             first, second = _table(pick(&x, t)), _table(pick(&y, t))
-            out[t] = ((_value(_gap(first, second, d)) if self.forward else 0)
-                      + (_value(_gap(second, first, d)) if self.backward else 0))
+            out[t] = ((_divergence(first, second, d) if self.forward else 0)
+                      + (_divergence(second, first, d) if self.backward else 0))
         return 0
 
     cdef void bound(self, const vd* packet, int n_vectors, const double* lower,
@@ -60,19 +52,20 @@ cdef class TabulatedForm(Form):
     cdef intp lifted_width(self, intp width) noexcept nogil:
         return _columns(width) * (self.forward + self.backward)
 
-    cdef Offset lift(self, Row row, intp width, bint second, const double* mass,
-                     const double* pivot, double* out) noexcept nogil:
+    cdef Offsets lift_strip(self, const vd* strip, intp width, bint second, const vd* mass,
+                            const vd* pivot, vd* out) noexcept nogil:
         cdef intp d = _columns(width)
-        cdef Offset offset = Offset(0, 0, 0)
+        cdef Offsets offsets = Offsets(splat(0), splat(0), splat(0))
         if self.forward:
-            _lift(_table(row), pivot, d, second, out, &offset)
+            _lift(strip, pivot, d, second, out, &offsets)
         if self.backward:
-            _lift(_table(row), pivot, d, not second, out + d * self.forward, &offset)
-        return offset
+            _lift(strip, pivot, d, not second, out + d * self.forward, &offsets)
+        return offsets
 
-    cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil:
-        cdef intp d = _columns(width)
-        _subtract(_table(x) + d, _table(y) + d, d, out)
+    cdef void strip_slopes(self, const vd* x, const vd* y, intp width, vd* out) noexcept nogil:
+        cdef intp j, d = _columns(width)
+        for j in range(d):
+            out[j] = x[d + j] - y[d + j]
 
 
 cdef class TabulatedJensenForm(Form):
@@ -121,13 +114,7 @@ cdef inline const double* _table(Row row) noexcept nogil:
     return <const double*>row.data
 
 
-cdef inline void _subtract(const double* x, const double* y, intp d, double* out) noexcept nogil:
-    cdef intp j
-    for j from 0 <= j < d by LANES:
-        store_part(out + j, load_part(x + j, d - j) - load_part(y + j, d - j), d - j)
-
-
-cdef inline Gap _gap(const double* x, const double* y, intp d) noexcept nogil:
+cdef inline double _divergence(const double* x, const double* y, intp d) noexcept nogil:
     cdef intp j
     cdef vd step, slope, tangent = splat(0), sizes = splat(0), bend = splat(0), widest = splat(0)
     for j from 0 <= j < d by LANES:
@@ -137,31 +124,37 @@ cdef inline Gap _gap(const double* x, const double* y, intp d) noexcept nogil:
         sizes += vabs(step * slope)
         bend += step * (load_part(x + d + j, d - j) - slope)
         widest = vmax(widest, vabs(step))
-    return Gap((x[2 * d] - y[2 * d]) - total(tangent),
-               fabs(x[2 * d]) + fabs(y[2 * d]) + total(sizes), 0.5 * total(bend),
-               largest(widest) == 0)
+    cdef double value = (x[2 * d] - y[2 * d]) - total(tangent)
+    # As x nears y the value tends to the trapezoid ½⟨x − y, ∇F(x) − ∇F(y)⟩. Where the two differ
+    # only by the rounding of F, that has more digits.
+    cdef double trapezoid = 0.5 * total(bend)
+    cdef double magnitude = fabs(x[2 * d]) + fabs(y[2 * d]) + total(sizes)
+    if fabs(value - trapezoid) <= 8 * UNIT_ROUNDOFF * magnitude:
+        value = trapezoid
+    return 0 if largest(widest) == 0 or value < 0 else value
 
 
-cdef inline double _value(Gap gap) noexcept nogil:
-    """Where the two differ only by the rounding of F, the trapezoid has more digits."""
-    if fabs(gap.value - gap.trapezoid) <= 8 * UNIT_ROUNDOFF * gap.magnitude:
-        gap.value = gap.trapezoid
-    return 0 if gap.identical or gap.value < 0 else gap.value
-
-
-cdef void _lift(const double* row, const double* pivot, intp d, bint second, double* out,
-                Offset* offset) noexcept nogil:
+cdef void _lift(const vd* strip, const vd* pivot, intp d, bint second, vd* out,
+                Offsets* offsets) noexcept nogil:
     """Add one side of D(x, y) = D(x, c) + D(c, y) − ⟨x − c, ∇F(y) − ∇F(c)⟩.
 
     That is an identity in the tabulated values, whatever their own errors. The terms of D(x, y) are
-    no larger than those of D(x, c) and D(c, y) plus Σ|uv|, so twice the rounding of those two also
-    covers that of the direct form; `Frame` bounds Σ|uv| by norms.
+    no larger than those of D(x, c) and D(c, y) plus Σ|uv|, which `Frame` bounds by norms. The noise
+    is the rounding of those two offsets' terms: d additions here, and d/LANES in the direct form.
     """
-    cdef Gap gap = _gap(pivot, row, d) if second else _gap(row, pivot, d)
-    _subtract(row + d * second, pivot + d * second, d, out)
-    offset.value += gap.value
-    offset.weight += fabs(gap.value)
-    offset.noise += 2 * (d // LANES + 16) * UNIT_ROUNDOFF * gap.magnitude
+    cdef const vd* x = pivot if second else strip
+    cdef const vd* y = strip if second else pivot
+    cdef vd term, tangent = splat(0), magnitude = vabs(x[2 * d]) + vabs(y[2 * d])
+    cdef intp j
+    for j in range(d):
+        term = (x[j] - y[j]) * y[d + j]
+        tangent += term
+        magnitude += vabs(term)
+        out[j] = strip[d * second + j] - pivot[d * second + j]
+    cdef vd value = (x[2 * d] - y[2 * d]) - tangent
+    offsets.value += value
+    offsets.weight += vabs(value)
+    offsets.noise += (d + d // LANES + 32) * UNIT_ROUNDOFF * magnitude
 
 
 cdef inline vd _least_in_box(const vd* packet, const double* lower, const double* upper, intp d,

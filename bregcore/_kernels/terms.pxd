@@ -6,7 +6,7 @@
 
 from libc.math cimport INFINITY, M_LN2
 
-from bregcore._kernels.elementary cimport LogRatio, exp, exp_tail, log, log_ratio
+from bregcore._kernels.elementary cimport LogRatio, exp, exp_tail, log, log_ratio, raised
 from bregcore._kernels.simd cimport (
     bits, equal, less, mask, splat, vabs, vd, vmax, vmin, vsqrt, where)
 
@@ -20,6 +20,7 @@ cdef enum:  # kind: the generator f
     LOGISTIC  # x log x + (1 − x) log(1 − x)
     POWER  # x^p / p
     POLYNOMIAL  # the same for a small whole p
+    ROOT_POLYNOMIAL  # the same for half of a small odd number, which makes a polynomial in √x
 
 cdef enum:  # family: what is made of the generator
     BREGMAN  # D(x, y)
@@ -80,7 +81,7 @@ cdef inline vd damped_gap(vd h) noexcept nogil:
 
 cdef inline vd half_power(vd x, vd y, double q) noexcept nogil:
     """max(x, y)^(q/2). Two such factors are applied one at a time, to overflow only if due."""
-    return exp(0.5 * q * log(vmax(x, y)))
+    return raised(vmax(x, y), 0.5 * q)
 
 
 cdef inline vd power_term(vd x, vd y, vd gap, double p) noexcept nogil:
@@ -96,16 +97,13 @@ cdef inline vd power_term(vd x, vd y, vd gap, double p) noexcept nogil:
     return where(is_zero(gap), vabs(gap), half * (inner * (1 / p)) * half)
 
 
-cdef inline vd polynomial(vd x, vd y, double p, double step) noexcept nogil:
-    """Σ (1 + k · step) x^(p − 2 − k) y^k, for k from 0 to p − 2.
-
-    With a step of 0 it is (x^(p−1) − y^(p−1))/gap, and with a step of 1 it is p · D/gap².
-    """
+cdef inline vd polynomial(vd x, vd y, double degree, double step, double last) noexcept nogil:
+    """Σ cₖ x^(degree − k) y^k, where cₖ is 1 + k · step, except that the final one is `last`."""
     cdef vd value = splat(1), power = splat(1)
     cdef int k
-    for k in range(1, <int>p - 1):
+    for k in range(1, <int>degree + 1):
         power *= y
-        value = value * x + (1 + k * step) * power
+        value = value * x + (last if k == degree else 1 + k * step) * power
     return vmin(value, splat(INFINITY))  # an overflow that met x = 0 has left NaN
 
 
@@ -125,8 +123,11 @@ cdef inline vd bregman(int kind, vd x, vd y, vd gap, double p) noexcept nogil:
         return where(is_zero(gap), vabs(gap), factor * damped_tail(gap) * factor)
     if kind == LOGISTIC:
         return entropy_term(x, y, gap) + entropy_term(1 - x, 1 - y, -gap)
-    if kind == POLYNOMIAL:
-        return where(is_zero(gap), vabs(gap), gap * (polynomial(x, y, p, 1) * (1 / p)) * gap)
+    if kind == POLYNOMIAL or kind == ROOT_POLYNOMIAL:  # p · D has a double root at x = y
+        if kind == ROOT_POLYNOMIAL:
+            x, y, gap = vsqrt(x), vsqrt(y), root_gap(x, y, gap)
+        factor = polynomial(x, y, p - 2 if kind == POLYNOMIAL else 2 * p - 2, 1, p - 1)
+        return where(is_zero(gap), vabs(gap), gap * (factor * (1 / p)) * gap)
     return power_term(x, y, gap, p)
 
 
@@ -145,8 +146,11 @@ cdef inline vd slope(int kind, vd x, vd y, vd gap, double p) noexcept nogil:
     if kind == EXPONENTIAL:
         factor = exp(0.5 * vmax(x, y))
         return where(is_zero(gap), gap, factor * damped_gap(gap) * factor)
-    if kind == POLYNOMIAL:
-        return where(is_zero(gap), gap, gap * polynomial(x, y, p, 0))
+    if kind == POLYNOMIAL or kind == ROOT_POLYNOMIAL:
+        if kind == ROOT_POLYNOMIAL:
+            x, y, gap = vsqrt(x), vsqrt(y), root_gap(x, y, gap)
+        factor = polynomial(x, y, p - 2 if kind == POLYNOMIAL else 2 * p - 3, 0, 1)
+        return where(is_zero(gap), gap, gap * factor)
     factor = half_power(x, y, p - 1)
     return where(is_zero(gap), gap, factor * damped_gap((p - 1) * log_gap(x, y, gap)) * factor)
 
@@ -190,6 +194,13 @@ cdef inline vd root_jensen_term(vd low, vd high, vd gap) noexcept nogil:
     return 2 * roots * (ratio * ratio / (1 + vsqrt(1 + ratio * ratio)))
 
 
+cdef inline vd mapped_gap(int kind, vd x, vd y, vd gap) noexcept nogil:
+    """e^(x/2) − e^(y/2) for the exponential generator, and √x − √y for any other."""
+    if kind == EXPONENTIAL:
+        return slope(EXPONENTIAL, 0.5 * x, 0.5 * y, 0.5 * gap, 0)
+    return root_gap(x, y, gap)
+
+
 cdef inline vd to_midpoint(int kind, vd low, vd high, vd half_gap, double p) noexcept nogil:
     """The mean divergence of two values to their midpoint, which is their Jensen divergence."""
     cdef vd middle = where(is_zero(half_gap), high, 0.5 * low + 0.5 * high)
@@ -225,7 +236,7 @@ cdef inline vd term(int family, int kind, vd x, vd y, double p) noexcept nogil:
         return am_gm_term(low, high, gap)
     if kind == ROOT:
         return root_jensen_term(low, high, gap)
-    if kind == EXPONENTIAL:  # ½ (e^(x/2) − e^(y/2))²
-        gap = slope(kind, 0.5 * high, 0.5 * low, 0.5 * gap, p)
+    if kind == EXPONENTIAL:
+        gap = mapped_gap(kind, high, low, gap)
         return 0.5 * gap * gap
     return to_midpoint(kind, low, high, 0.5 * gap, p)

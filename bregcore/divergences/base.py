@@ -48,6 +48,7 @@ class Divergence(ABC):
     n_columns: int | None = None  # if the divergence's parameters fix it
     degree: float | None = None  # if D(sx, sy) = s^degree D(x, y) for input rows
     is_squares = False  # a multiple of Σ (x − y)² of the prepared rows
+    is_maximum = False  # columns combine by their maximum, so their order cannot matter
     _parameters: tuple[str, ...] = ("name",)  # the attributes that tell two of a class apart
 
     def reversed(self) -> "Divergence":

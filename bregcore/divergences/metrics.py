@@ -53,7 +53,7 @@ class Cosine(Divergence):
 class Chebyshev(Divergence):
     """max |x − y|."""
 
-    name = "chebyshev"
+    name, is_maximum = "chebyshev", True
 
     def _form(self) -> Form:
         return SeparableForm("chebyshev")

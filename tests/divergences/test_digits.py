@@ -110,10 +110,27 @@ def test_direct_form_has_the_right_digits(name, rng):
         assert_allclose(bc.paired(X, Y, divergence), expected, 1e-12, 1e-320, err_msg=kind)
 
 
-@pytest.mark.parametrize("p", [1 + 1e-9, 1.001, 2, 3.5, 16, 40])
+@pytest.mark.parametrize("p", [1 + 1e-9, 1.001, 1.5, 2, 2.7, 3.5, 16, 40])
 def test_power_holds_its_digits_for_any_exponent(p, rng):
     X, Y = np.split(nasty_rows("near_copies", bc.Power(p), 60, 2, rng), 2)
     assert_allclose(bc.paired(X, Y, bc.Power(p)), exact(bregman(power(p)), X, Y), rtol=1e-12)
+
+
+@pytest.mark.parametrize("p", [1.2, 1.5, 2.7, 7.5, 40])
+def test_powers_stay_within_their_stated_rounding(p, rng):
+    X, Y = 2.0 ** rng.uniform(-900 / p, 1000 / p, (2, 100, 1))
+    Y[:70] = X[:70] * rng.uniform(0.4, 2.5, (70, 1))
+    rounding = bc.Power(p).form.rounding
+    assert_allclose(bc.paired(X, Y, bc.Power(p)), exact(bregman(power(p)), X, Y), rtol=rounding)
+
+
+@pytest.mark.parametrize("family", [bregman, jensen])
+def test_exponentials_stay_within_their_stated_rounding(family, rng):
+    X, Y = rng.uniform(-650, 700, (2, 200, 1))
+    Y[:150] = X[:150] + rng.uniform(-1.5, 1.5, (150, 1))
+    divergence = bc.JensenBregman("exponential") if family is jensen else MAKERS["exponential"](1)
+    expected = exact(family(EXPONENTIAL), X, Y)
+    assert_allclose(bc.paired(X, Y, divergence), expected, rtol=divergence.form.rounding)
 
 
 def test_logarithm_across_the_whole_range(rng):

@@ -1,11 +1,17 @@
 """Trying to break the rounding bound of the lift, in both precisions."""
 
+import catalog
 import numpy as np
 import pytest
-from catalog import KINDS, MAKERS, brute_force, nasty_rows
+from catalog import KINDS, brute_force, nasty_rows
 
+import bregcore as bc
 from bregcore._kernels.lift import Lifted
 
+MAKERS = catalog.MAKERS | {
+    "jensen_exponential": lambda d: bc.JensenBregman("exponential"),
+    "any_power": lambda d: bc.Power(2.7),
+}
 LIFTABLE = [name for name, make in MAKERS.items() if make(2).form.liftable]
 
 

@@ -4,6 +4,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 import bregcore as bc
@@ -69,6 +70,26 @@ def test_digits_at_any_condition_number(metric, p, rng):
 
 
 @pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("condition", [10, 1e10])
+def test_large_matrices_add_up_over_their_blocks(metric, condition, rng):
+    """These go one at a time, and their blocks, which are checked above, several at a time."""
+    basis = np.linalg.qr(rng.normal(size=(3, 43, 3, 3)))[0]
+    roots = basis * np.geomspace(1, condition, 3) ** -0.5
+    inner = covariances(129, 3, rng).reshape(3, 43, 3, 3) * np.reshape(
+        [1e-9, 1e-3, 1], (3, 1, 1, 1)
+    )
+    X, Y = (
+        M + M.swapaxes(2, 3)
+        for M in (roots @ M @ roots.swapaxes(2, 3) for M in (np.eye(3), np.eye(3) + inner))
+    )
+    expected = [bc.paired(x, y, metric).sum() for x, y in zip(X, Y, strict=True)]
+    order = rng.permutation(129)
+    X, Y = ([block_diag(*blocks)[np.ix_(order, order)] for blocks in M] for M in (X, Y))
+    assert_allclose(bc.paired(X, Y, metric), expected, rtol=1e-11)
+    assert_allclose(np.diag(bc.cdist(X * 8, Y * 8, metric))[:3], expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("metric", METRICS)
 def test_cdist_and_knn(metric, rng):
     X = covariances(200, 3, rng)
     X[150:] = X[:50] * (1 + 1e-9)
@@ -127,6 +148,6 @@ def test_refusals(metric, bad):
 
 
 def test_ctrl_c_is_heard_inside_one_large_matrix(assert_interruptible):
-    X = np.eye(1200)[None] + 0.5
+    X = np.eye(2400)[None] + 0.5
     assert_interruptible(lambda: bc.paired(X, 2 * X, "logdet"))
     assert bc.paired([[[2.0]]], [[[1.0]]], "logdet")[0] == pytest.approx(1 - np.log(2))

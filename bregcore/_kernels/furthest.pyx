@@ -1,8 +1,6 @@
 """The reduction that keeps the greatest values: the rows furthest from one centre.
 
-Values come from the direct form, and a `Screen` spares it the rows that cannot matter. Some forms
-have a screen that reads the rows themselves. For any form with a lift, a caller that makes many
-passes can build `LiftedRows`, and screen those.
+Values come from the direct form, and a `Screen` spares it the rows that cannot matter.
 
 Entries hold negated values, so that `precedes` puts the furthest first, and then the lowest index.
 """
@@ -14,13 +12,11 @@ from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy
 
 from bregcore._kernels.arrays cimport (
-    Matrix, address, aligned, as_matrix, as_row, doubles, floats, indices, intp, repeated, row_of,
-    rows_at)
+    Matrix, address, aligned, as_matrix, doubles, indices, intp, repeated, rows_at)
 from bregcore._kernels.entries cimport Entry, precedes, select_entries, sort_entries
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
-from bregcore._kernels.lift cimport Estimate, Frame
 from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.screen cimport PLAIN, Screen
+from bregcore._kernels.screen cimport Screen
 
 cdef enum:
     TASK_VALUES = 1 << 16
@@ -38,44 +34,6 @@ def furthest_rows(Form form, rows, center, intp count, radii, Screen screen):
     cdef _Furthest job = _Furthest(form, rows, center, min(count, len(rows)), radii, screen)
     job.run()
     return job.merged()
-
-
-cdef class LiftedRows(Job):
-    """The float32 lift of these rows as first arguments: each vector, then its padded offset."""
-
-    cdef Frame frame
-    cdef Matrix rows
-    cdef object array
-    cdef float* out
-    cdef intp block
-
-    def __init__(self, Frame frame not None, rows):
-        self.frame, self.rows = frame, as_matrix(rows)
-        self.array = np.empty((self.rows.n, frame.lifted_width + 1), np.float32)
-        self.out, self.block = floats(self.array), blocks_of(TASK_VALUES, self.rows.width)
-        self.plan(blocks_of(self.rows.n, self.block),
-                  self.rows.n * (10 + 2 * frame.form.cost * self.rows.width),
-                  frame.buffer_size * sizeof(double))
-        self.run()
-
-    cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef double* buffer = <double*>self.scratch(thread)
-        cdef intp i, j, m = self.frame.lifted_width
-        for i in range(index * self.block, min((index + 1) * self.block, self.rows.n)):
-            buffer[m] = _padded(self.frame.encode(row_of(&self.rows, i), False, buffer))
-            for j in range(m + 1):
-                self.out[i * (m + 1) + j] = <float>buffer[j]
-        return 0
-
-    def screen(self, center):
-        """The screen whose sums are the lift to this centre, but for the centre's offset."""
-        cdef Frame frame = self.frame
-        buffer = np.empty(frame.buffer_size)
-        cdef double shift = _padded(frame.encode(as_row(doubles(center)), True, doubles(buffer)))
-        weights = np.append(-buffer[:frame.lifted_width], 1)
-        scale = max(1 - 2 * frame.gamma, 0) / frame.form.high / frame.unit
-        # An infinite row lifts past the ceiling.
-        return Screen(PLAIN, self.array, weights, weights, scale, shift, frame.ceiling / 2)
 
 
 cdef class _Furthest(Job):
@@ -154,8 +112,3 @@ cdef class _Furthest(Job):
             for t in range(n):
                 out_positions[t], out_values[t] = items[t].index, -items[t].value
         return positions[:n], values[:n]
-
-
-cdef inline double _padded(Estimate share) noexcept nogil:
-    """A row's share of the upper bound. The second slack pays for rounding and adding the sum."""
-    return share.offset + 2 * share.slack

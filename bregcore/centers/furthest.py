@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bregcore._kernels.furthest import LiftedRows, furthest_rows
-from bregcore._kernels.screen import Screen
+from bregcore._kernels.furthest import furthest_rows
+from bregcore._kernels.lift import Frame, Lifted
+from bregcore._kernels.screen import Screen, plain_screen
 from bregcore._rows import Block, PerRow, Rows
 from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Array, Divergence
@@ -19,6 +20,7 @@ _STREAMING_COST = 0.15
 # Lifting a block takes as long as this many passes over it, without a screen and with one. So it
 # waits for that many: then neither a short run nor a long one takes over twice what it had to.
 _PASSES_PER_LIFT = {False: 4, True: 30}
+_PART_VALUES = 1 << 18  # that are lifted at a time, and so stay in the cache until they are copied
 
 
 class Furthest(NamedTuple):
@@ -58,15 +60,31 @@ def _screen(block: Block, divergence: Divergence, center: Array) -> Screen | Non
     form, rows, cache = divergence.form, block.data, block.cache
     if isinstance(rows, SparseRows):
         return None
-    if cache and "lift" in cache:
-        return cache["lift"].screen(center)
     screen = form.screen(rows, center)
-    if cache is not None and form.liftable and form.cost > _STREAMING_COST:
-        cache["passes"] = cache.get("passes", 0) + 1
-        if cache["passes"] > _PASSES_PER_LIFT[screen is not None]:
-            cache["lift"] = LiftedRows(divergence.frame(rows), rows)
-            return cache["lift"].screen(center)
-    return screen
+    if cache is None or not form.liftable or form.cost <= _STREAMING_COST:
+        return screen
+    cache["passes"] = cache.get("passes", 0) + 1
+    if cache["passes"] <= _PASSES_PER_LIFT[screen is not None]:
+        return screen
+    if "lift" not in cache:
+        frame = divergence.frame(rows)
+        cache["lift"] = frame, _lift(frame, rows, second=False)
+    frame, lifted = cache["lift"]
+    weights = -_lift(frame, center, second=True)[0]
+    shift, weights[-1] = -weights[-1], 1
+    scale = max(1 - 2 * frame.gamma, 0) / form.high / frame.unit
+    return plain_screen(lifted, weights, scale, shift, frame.ceiling / 2)  # an inf lifts past that
+
+
+def _lift(frame: Frame, rows: Array, second: bool) -> Array:
+    """Each row's float32 vector, and then its share of an upper bound on the lift."""
+    result = np.empty((len(rows), frame.lifted_width + 1), np.float32)
+    size = 1 + _PART_VALUES // rows.shape[1]
+    for start in range(0, len(rows), size):
+        part, lifted = result[start : start + size], Lifted.of(frame, rows[start:][:size], second)
+        # Beyond the first, the slacks pay for rounding this sum, and for adding it to the others.
+        part[:, :-1], part[:, -1] = lifted.vectors, lifted.shares[:, 0] + 3 * lifted.shares[:, 1]
+    return result
 
 
 def center_row(divergence: Divergence, center: Array) -> Array:

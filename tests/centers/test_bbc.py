@@ -82,6 +82,19 @@ def test_screens_let_through_rows_that_nearly_tie(d, metric, dtype, rng):
         np.testing.assert_array_equal(found.indices, np.argsort(-values, kind="stable")[:40])
 
 
+@pytest.mark.parametrize("d", [2, 3, 5, 20])
+@pytest.mark.parametrize("metric", ["kl", "reverse_kl", "js", "reverse_itakura_saito"])
+def test_screens_where_their_logarithms_are_tightest(d, metric, rng):
+    """Rows crowd at one corner, which sweeps an octave, and so the chord's ends and its tangent."""
+    center = np.full(d, 1 / d)
+    for top in [*np.linspace(1, 2, 9), 1 / np.log(2) / d, 2 / np.log(2) / d, 1e30]:
+        X = rng.dirichlet(np.full(d, 30.0), 4000)
+        X[::9] = np.append(top, np.full(d - 1, 2.0**-20 / d)) * rng.uniform(1, 1 + 1e-6, (445, d))
+        values = bc.paired(X, np.broadcast_to(center, X.shape), metric)
+        found = furthest(as_rows(X, bc.get_divergence(metric)), center, 40)
+        np.testing.assert_array_equal(found.indices, np.argsort(-values, kind="stable")[:40])
+
+
 def test_euclidean_guarantee(rng):
     X = rng.normal(size=(500, 20))
     exact = enclosing_ball(X)

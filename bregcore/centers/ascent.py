@@ -22,13 +22,14 @@ _SMALL_WEIGHT = 1e-3
 _LENGTHS = (0.9, 0.5, 0.2, 0.05, 0.01)
 
 
-def ascend(working: WorkingSet, state: State, tol: float) -> State:
+def ascend(working: WorkingSet, weights: Array, tol: float) -> State:
     """Raise the level until the gap is within `tol` of it, or rounding hides any further gain."""
+    state = _start(working, weights, tol)
     highest, closest, idle = state.level, state.gap, 0
     for _ in range(_MOST_STEPS):
         if not state.gap > max(tol, working.rounding) * state.level:
             break
-        if idle <= _PATIENCE and (better := _trade(working, state) or _step(working, state)):
+        if idle <= _PATIENCE and (better := _step(working, state)):
             state, idle = better, idle + 1
         elif better := _exchange(working, state):
             state, idle = better, 1
@@ -37,6 +38,18 @@ def ascend(working: WorkingSet, state: State, tol: float) -> State:
         if state.level > highest * (1 + working.rounding) or not closest <= state.gap < np.inf:
             highest, closest, idle = max(highest, state.level), state.gap, 0
     return state
+
+
+def _start(working: WorkingSet, weights: Array, tol: float) -> State:
+    state = working.state(weights) if working.problem.outside > _SOFT_BATCH else None
+    while state and (state := _trade(working, state)):
+        weights = state.weights
+    state = working.state(working.climb(weights, tol))
+    if not working.problem.sparse:
+        return state
+    # Sparse rows that share few columns all need weight, which Newton's steps spread slowly.
+    even = working.state(np.full(len(weights), 1 / len(weights)))
+    return even if even.gap < state.gap and even.level > state.level else state
 
 
 def _step(working: WorkingSet, state: State) -> State | None:
@@ -111,8 +124,6 @@ def _moved(working: WorkingSet, state: State, chosen: Indices, weights: Array) -
 
 def _trade(working: WorkingSet, state: State) -> State | None:
     """Swap many capped rows for further ones at once, while Newton's steps would be too many."""
-    if working.problem.outside <= _SOFT_BATCH:
-        return None
     weights, values, cap = state.weights, state.values, working.problem.cap
     capped, unused = np.flatnonzero(weights >= cap), np.flatnonzero(weights == 0)
     falling = capped[values[capped] < values[unused].max(initial=-np.inf)]

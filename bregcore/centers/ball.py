@@ -11,7 +11,7 @@ from bregcore._checks import RandomState, as_choice, as_count, as_fraction, as_g
 from bregcore._rows import shaped
 from bregcore._threads import single_threaded_blas
 from bregcore.centers.bbc import bbc_ball
-from bregcore.centers.exact import exact_ball
+from bregcore.centers.exact import exact_ball, quick_ball
 from bregcore.centers.problem import pose
 from bregcore.centers.result import Ball
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
@@ -141,8 +141,10 @@ def _solve(
         raise ValueError('nu needs method="exact" and no radii. Leave one of them out.')
     generator = None if method == "exact" and random_state is None else as_generator(random_state)
 
+    problem = pose(X, argument, divergence, radii, nu)
+    if method == "exact" and (ball := quick_ball(problem, tol)):
+        return ball
     with single_threaded_blas(), np.errstate(all="ignore"):
-        problem = pose(X, argument, divergence, radii, nu)
         if method == "exact":
             ball = exact_ball(problem, tol, max_iter)
         elif isinstance(problem.barycenter, Mean) and generator:

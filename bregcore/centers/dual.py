@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bregcore._kernels.newton import climb
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore.centers.furthest import Furthest, Indices, center_row, union
 from bregcore.centers.problem import Problem
@@ -70,6 +71,13 @@ class WorkingSet:
         center = self.center(weights)
         values, slopes, level = self._dual(center, weights)
         return State(weights, center, values, slopes, level, self.problem.objective(values) - level)
+
+    def climb(self, weights: Array, tol: float) -> Array:
+        """Weights that are as good as the compiled method can make them, which is mostly enough."""
+        if not (recipe := self.problem.recipe):
+            return weights
+        cap = self.problem.cap
+        return climb(self.divergence.form, recipe, self.rows, weights, cap, self.unit, tol)
 
     def solution(self, state: State) -> tuple[Indices, Array]:
         """All rows that are involved, ascending, and their weights in the whole problem."""
@@ -191,6 +199,14 @@ class LumpedSet(WorkingSet):
     def own_weights(self, weights: Array) -> Array:
         """From the weights that these rows have in the whole problem."""
         return _rescaled(weights, self.whole.cap, self.problem.cap)
+
+    def climb(self, weights: Array, tol: float) -> Array:
+        if not (recipe := self.problem.recipe):
+            return weights
+        rows, cap = np.vstack([self.rows, self.lump]), self.whole.cap
+        weights = np.append(_rescaled(weights, self.problem.cap, cap), self.lump_share)
+        weights = climb(self.divergence.form, recipe, rows, weights, cap, self.unit, tol)
+        return self.own_weights(weights[:-1])
 
     def solution(self, state: State) -> tuple[Indices, Array]:
         places = np.searchsorted(self.members, self.indices)

@@ -5,6 +5,7 @@ from math import ceil, inf
 
 import numpy as np
 
+from bregcore._kernels.newton import small_ball
 from bregcore._rows import Block, PerRow
 from bregcore._rows.blocks import PreparedRows
 from bregcore._threads import single_threaded_blas
@@ -29,6 +30,27 @@ _INNER_SHARE = 1e-2
 _ROUGH = 1e-3
 # The gap that rounding excuses, as a multiple of what one last place of the centre does.
 _LAST_PLACES = 16
+# Nanoseconds: what a compiled step spends on a row besides its columns, and the longest step for
+# which all rows cost less than the Python that would choose among them.
+_ROW_COST, _QUICK_COST = 6, 30_000
+
+
+def quick_ball(problem: Problem, tol: float) -> Ball | None:
+    """The ball of a few plain rows from one compiled call, if that proves it."""
+    rows, divergence = problem.rows, problem.rows.divergence
+    cost = rows.n * (_ROW_COST + divergence.form.cost * rows.n_columns)
+    if cost > _QUICK_COST or problem.outside or rows.remote or rows.sparse:
+        return None
+    recipe = problem.recipe
+    if not (
+        found := recipe and small_ball(divergence.form, recipe, rows.whole(), _INNER_SHARE * tol)
+    ):
+        return None
+    centers, radii, leaders, coreset, weights, bound = found
+    if not 0 <= (radius := radii.item(1)) - bound <= tol * radius < inf:
+        return None
+    center, trace = centers[1].copy(), Trace(centers, radii, leaders)
+    return Ball(center, radius, radius, bound, coreset, weights, 1, True, divergence, trace)
 
 
 def exact_ball(problem: Problem, tol: float, max_iter: int) -> Ball:
@@ -78,7 +100,7 @@ def _search(
 
     while True:
         working, weights = _gather(problem, indices, weights, unit, center, found)
-        state = ascend(working, _warm_start(working, weights), _INNER_SHARE * tol)
+        state = ascend(working, weights, _INNER_SHARE * tol)
         free = (0 < state.weights) & (state.weights < working.problem.cap)
         center = state.center
         found = _scan(problem, center, pool + 2 * int(free.sum()))
@@ -141,7 +163,7 @@ def _own_core_set(
         working, state, found, _ = _search(problem, _ROUGH, 1)
         indices, weights = _joined(*working.solution(state), found.indices)
         working = working_set(problem, indices, working.unit)
-        state = ascend(working, working.state(weights), _ROUGH)
+        state = ascend(working, weights, _ROUGH)
     order = np.argsort(-state.values, kind="stable")
     pooled = np.arange(len(order)) < _LEAST_POOL + 2 * _POOL * problem.rows.n // n
     kept = order[pooled | (state.weights[order] > 0)]
@@ -178,17 +200,8 @@ def _gather(
     if can_lump and problem.outside > _MANY_OUTSIDE and found.distances[0] < inf:
         deep = np.argsort(found.indices[: int(problem.outside) - _band(problem)])
         places = np.searchsorted(indices, found.indices[deep])
-        if (capped := weights[places] == problem.cap).any():
+        if (capped := weights[places] == problem.cap).sum() > 1:
             lump, places = Furthest(*(part[deep[capped]] for part in found)), places[capped]
             working = LumpedSet(problem, np.delete(indices, places), unit, lump, center)
             return working, working.own_weights(np.delete(weights, places))
     return working_set(problem, indices, unit), weights
-
-
-def _warm_start(working: WorkingSet, weights: Array) -> State:
-    """Sparse rows that share few columns all need weight, which Newton's steps spread slowly."""
-    state = working.state(weights)
-    if not working.problem.sparse:
-        return state
-    even = working.state(np.full(len(weights), 1 / len(weights)))
-    return even if even.gap < state.gap and even.level > state.level else state

@@ -20,7 +20,7 @@ from bregcore.divergences.barycenters import Barycenter, Mean, barycenter_of
 _COPIES = 4
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Problem:
     """What is to be enclosed, and how."""
 
@@ -38,6 +38,11 @@ class Problem:
         check_fits(shape, np.float64, "That is the core-set. Lower nu, or drop unused columns.")
         rows = self.rows.take(indices)
         return SparseRows.from_dense(rows, self.rows.divergence) if self.sparse else rows
+
+    @property
+    def recipe(self) -> tuple[str, str, float, bool] | None:
+        """How the compiled Newton's method finds the centres, if it can."""
+        return None if self.sparse or self.radii is not None else self.barycenter.recipe()
 
     @property
     def cap(self) -> float:
@@ -73,7 +78,7 @@ def pose(
     rows = as_rows(X, divergence, argument, sparse=True)
     sparse_form = sparse_form_of(barycenter) if mostly_zeros(rows) else None
     barycenter = sparse_form or barycenter
-    if isinstance(barycenter, Mean) and barycenter.divergence.is_reversed and divergence.form.poles:
+    if divergence.form.poles and isinstance(barycenter, Mean) and barycenter.divergence.is_reversed:
         barycenter.pins = _pole_pins(rows, barycenter.divergence)
     if radii is not None:
         radii = per_row(radii, "radii", rows.n)
@@ -108,6 +113,7 @@ def _pole_pins(rows: Rows, divergence: Bregman) -> Array | None:
     return pins
 
 
+@np.errstate(all="ignore")
 def _poles_in(block: Block, divergence: Bregman) -> Array | None:
     """Each column's least and greatest value if that is a pole, and otherwise NaN."""
     rows = block.data

@@ -13,9 +13,9 @@ Points are float64. Callers silence NumPy's warnings, since poles are expected h
 from abc import ABC, abstractmethod
 
 import numpy as np
-import scipy
 
 from bregcore._kernels.gradients import gradient_gaps, interpolate
+from bregcore._threads import scipy_linalg
 from bregcore.divergences.base import Divergence
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
@@ -41,6 +41,10 @@ class Barycenter(ABC):
 
     def __init__(self, divergence: Divergence) -> None:
         self.divergence = divergence
+
+    def recipe(self) -> tuple[str, str, float, bool] | None:
+        """For barycenter.pxd, if it applies: the family, kind, p and hold on the simplex."""
+        return None
 
     @abstractmethod
     def center(self, points: Array, weights: Array) -> Array:
@@ -127,6 +131,15 @@ class ColumnMean(Mean):
 
     divergence: Separable
 
+    def recipe(self) -> tuple[str, str, float, bool] | None:
+        divergence = self.divergence
+        if not divergence.is_reversed:
+            return "bregman", divergence.kind, divergence.p, False
+        recipe = "reversed", divergence.kind, divergence.p, bool(divergence.norm)
+        return (
+            recipe if divergence.kind in ("entropy", "burg", "root") and self.pins is None else None
+        )
+
     def center(self, points: Array, weights: Array) -> Array:
         return self.pinned(self.columnwise(points, weights) if len(points) > 1 else points[0])
 
@@ -168,6 +181,9 @@ class JensenShannonCenter(Barycenter):
 
     divergence: JensenBregman
     needs_support = True
+
+    def recipe(self) -> tuple[str, str, float, bool] | None:
+        return "jensen", "entropy", 2.0, bool(self.divergence.norm)
 
     def center(self, points: Array, weights: Array) -> Array:
         if len(points) == 1:
@@ -224,13 +240,11 @@ def _basis(gaps: Array) -> tuple[np.ndarray, Array]:
     """Which rows span the others, and the combinations of those that give every row."""
     scaled = finite(gaps / np.abs(gaps).max(axis=0))
     sizes = np.abs(scaled).max(axis=1)
-    triangle, order = scipy.linalg.qr(
-        finite(scaled.T / sizes), mode="r", pivoting=True, check_finite=False
-    )
-    rank = np.count_nonzero(np.abs(np.diag(triangle)) > _RANK_TOLERANCE)
-    combinations = np.zeros((len(gaps), rank))
-    if rank:
-        combinations[order] = scipy.linalg.solve_triangular(
-            triangle[:rank, :rank], triangle[:rank]
-        ).T
+    combinations = np.zeros((len(gaps), 0))
+    with scipy_linalg() as linalg:
+        options = {"mode": "r", "pivoting": True, "check_finite": False}
+        triangle, order = linalg.qr(finite(scaled.T / sizes), **options)
+        if rank := np.count_nonzero(np.abs(np.diag(triangle)) > _RANK_TOLERANCE):
+            solved = linalg.solve_triangular(triangle[:rank, :rank], triangle[:rank])
+            combinations = solved.T[np.argsort(order)]
     return order[:rank], combinations * sizes[:, None] / sizes[order[:rank]]

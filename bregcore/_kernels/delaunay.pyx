@@ -12,10 +12,11 @@ from libc.math cimport fabs, isnan
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
-from bregcore._kernels.arrays cimport address, doubles, indices, intp
+from bregcore._kernels.arrays cimport Matrix, address, as_matrix, doubles, indices, intp
 from bregcore._kernels.face cimport Face, carve
 from bregcore._kernels.mesh cimport (
-    MESH_WIDTH, Mesh, Simplex, cell_of, follow, is_simplex, links_of, rows_of, weigh)
+    MESH_WIDTH, SURE, Mesh, Simplex, cell_of, follow, is_simplex, links_of, rows_of, verdict_of,
+    weigh)
 from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.pivot cimport Pivoting, Walker, arrived
 from bregcore._kernels.simd cimport LANES, equal, load, load_part, splat, store_part, vd, where
@@ -55,21 +56,20 @@ cdef class Locator(Pivoting):
     cdef char* inside
     cdef object arrays
 
-    def __init__(self, queries, noise, bint project):
+    cdef int _ask(self, queries, noise, bint project) except -1:
+        cdef Matrix matrix = as_matrix(queries)
         self.queries, self.noise, self.project = doubles(queries), doubles(noise), project
-        self.n_queries, self.width = queries.shape
-        self.arrays = [queries, noise]
+        self.n_queries, self.width = matrix.n, matrix.width
+        return 0
 
-    def interpolate(self, values, fill):
-        """Each query's blend of `values`, or else `fill`. A complex one fills pairs of columns."""
+    def interpolate(self, values, out, double even_fill, double odd_fill):
+        """Write each query's blend of `values`. Outside, its columns take the two fills in turn."""
         cdef int lane
-        self.values, self.n_values = doubles(values), values.shape[1]
+        self.values, self.n_values = doubles(values), as_matrix(values).width
         for lane in range(LANES):
-            self.fill[lane] = fill.imag if lane % 2 and isinstance(fill, complex) else fill.real
-        out = np.empty((self.n_queries, self.n_values))
-        self.out = doubles(out)
+            self.fill[lane] = odd_fill if lane % 2 else even_fill
+        self.out = <double*>address(out)
         self.launch()
-        return out
 
     def locate(self):
         """Each query's vertices, its weights, and whether it is inside the hull.
@@ -94,9 +94,9 @@ cdef class OnLine(Locator):
     cdef intp last
 
     def __init__(self, line, ids, queries, noise, bint project):
-        super().__init__(queries, noise, project)
+        self._ask(queries, noise, project)
         self.line, self.ids, self.last = doubles(line), indices(ids), len(line) - 1
-        self.arrays += [line, ids]
+        self.arrays = line, ids, queries, noise
 
     cdef int launch(self) except -1:
         self.plan(blocks_of(self.n_queries, LINE_QUERIES), self.n_queries * (15 + self.n_values), 0)
@@ -141,9 +141,9 @@ cdef class InCloud(Locator):
     cdef const intp* order
 
     def __init__(self, Cloud cloud not None, Mesh mesh, order, queries, noise, bint project):
-        super().__init__(queries, noise, project)
+        self._ask(queries, noise, project)
         self.cloud, self.ids, self.mesh, self.order = cloud, cloud.tree.ids, mesh, indices(order)
-        self.arrays.append(order)
+        self.arrays = order, queries, noise
 
     cdef int launch(self) except -1:
         cdef Walker walker
@@ -213,7 +213,7 @@ cdef inline bint _walk_mesh(InCloud job, Walker* walker, Place* last, intp query
     cdef const double* point = job.queries + query * width
     cdef double weights[MESH_WIDTH + 1]
     cdef intp _, lightest, cell = cell_of(job.mesh, point, width)
-    cdef Simplex beyond, simplex = follow(job.mesh.starts + cell)
+    cdef Simplex beyond, verdict, simplex = follow(job.mesh.starts + cell)
     if cell == last.cell:
         simplex = last.simplex
     elif not simplex:
@@ -224,6 +224,12 @@ cdef inline bint _walk_mesh(InCloud job, Walker* walker, Place* last, intp query
         last[0] = Place(cell, simplex)
         lightest = weigh(simplex, point, weights, width)
         if weights[lightest] >= -WEIGHT_ROUNDING:
+            verdict = follow(verdict_of(simplex, width))
+            if not verdict:
+                verdict = job.mesh.judge(job, walker, simplex)
+            if verdict != <Simplex>SURE:
+                simplex = verdict
+                continue
             if weights[lightest] < WEIGHT_DOUBT:
                 _clear_rounding(weights, width + 1)
             _report(job, query, rows_of(simplex, width), weights, width + 1, True)

@@ -8,9 +8,10 @@ cdef extern from * nogil:
 
 cdef enum:
     MESH_WIDTH = 8  # with more columns, queries hardly ever share a simplex
-    SIMPLEX_WORDS = (MESH_WIDTH + 5) * MESH_WIDTH + 4  # the most that one takes
-    # A link is NULL until it is explored, and then a simplex or this, which no address equals.
-    DEAD_END = 1  # the hull, or a simplex too thin for its weights to be trusted
+    SIMPLEX_WORDS = (MESH_WIDTH + 5) * MESH_WIDTH + 5  # the most that one takes
+    # A link is NULL until it is explored, and then a simplex or one of these.
+    DEAD_END = 1  # the hull, or a place that is left to pivoting
+    SURE = 2
 
 # A simplex is a run of words: see the functions below for its parts.
 ctypedef double* Simplex
@@ -25,15 +26,15 @@ cdef class Mesh:
     cdef Simplex* starts  # for each cell
     cdef Simplex* buckets  # `capacity` chains of simplices, by a hash of their rows
     cdef double* simplices
-    cdef double* spacings  # from each row to the nearest other; 0 until it is needed
     cdef object arrays
 
     cdef Simplex start(self, Pivoting job, Walker* walker, intp cell) except NULL nogil
     cdef Simplex cross(self, Walker* walker, Simplex simplex, intp vertex) noexcept nogil
     cdef bint clears(self, const Walker* walker, Simplex simplex, intp vertex,
                      const double* query) noexcept nogil
+    cdef Simplex judge(self, Pivoting job, Walker* walker, Simplex simplex) except NULL nogil
+    cdef Simplex _pivot(self, Pivoting job, Walker* walker) except NULL nogil
     cdef Simplex _enter(self, Walker* walker, intp* rows) noexcept nogil
-    cdef double _spacing(self, Walker* walker, intp row) noexcept nogil
     cdef Simplex _link(self, Simplex* place, Simplex simplex) noexcept nogil
 
 
@@ -53,8 +54,13 @@ cdef inline Simplex* links_of(Simplex simplex, intp width) noexcept nogil:
 
 
 cdef inline double* margins_of(Simplex simplex, intp width) noexcept nogil:
-    """For a vertex that faces a dead end: no row has a weight there under minus this."""
+    """For a vertex that faces the hull: no row has a weight there under minus this."""
     return <double*>(links_of(simplex, width) + width + 2)
+
+
+cdef inline Simplex* verdict_of(Simplex simplex, intp width) noexcept nogil:
+    """SURE if it answers the queries that land in it, or else where they go on to."""
+    return <Simplex*>(margins_of(simplex, width) + width + 1)
 
 
 cdef inline Simplex follow(Simplex* place) noexcept nogil:
@@ -62,7 +68,7 @@ cdef inline Simplex follow(Simplex* place) noexcept nogil:
 
 
 cdef inline bint is_simplex(Simplex link) noexcept nogil:
-    return <size_t>link > DEAD_END
+    return <size_t>link > SURE
 
 
 cdef inline intp cell_of(Mesh mesh, const double* query, intp width) noexcept nogil:

@@ -15,6 +15,7 @@ cdef struct Walker:
     Entry* found
     double* query
     double* target
+    double* slope  # of the sphere that a second, finer walk is measured from
     double* simplex  # for one that the mesh has no room for
     const double* noise  # each column's error beyond its last digit
     bint project
@@ -32,9 +33,11 @@ cdef class Pivoting(Job):
     cdef char* _lay_out(self, Walker* walker, char* memory) noexcept nogil
     cdef int solve(self, Walker* walker) except -1 nogil
     cdef int search(self, Walker* walker) except -1 nogil
-    cdef int _walk(self, Walker* walker) except -1 nogil
+    cdef int _settle(self, Walker* walker) except -1 nogil
+    cdef int _walk(self, Walker* walker, Entry met) except -1 nogil
     cdef void _aim(self, Walker* walker) noexcept nogil
     cdef intp _recruit(self, Walker* walker) except -1 nogil
+    cdef intp _enlist_intruders(self, Walker* walker) except -1 nogil
 
 
 cdef inline bint arrived(const Walker* walker) noexcept nogil:

@@ -7,7 +7,8 @@ no longer help to approach the query leave. The distance to the query falls at e
 cannot make it cycle. It ends at the query, or else with no row ahead: at the hull's nearest point.
 
 Walks run on a pool of near neighbours. The tree is then asked for rows that the sphere should have
-met, and the walk is repeated with those until there are none.
+met, and the walk is repeated with those until there are none. If rows other than the face's end up
+on the sphere, to within rounding, one more walk chooses among them by finer measurements.
 """
 
 from libc.float cimport DBL_EPSILON
@@ -17,7 +18,7 @@ from libc.string cimport memcpy, memset
 from bregcore._kernels.face cimport (
     add_scaled, add_vertex, approach, carve, corner, dot, lay_out_face, padded, set_scaled)
 from bregcore._kernels.simd cimport LANES
-from bregcore._kernels.sphere cimport first_met, height
+from bregcore._kernels.sphere cimport count_within, first_met, height, measure_finely
 
 # The walk's own error in a distance, and in a rate, as shares of its extent.
 cdef double DISTANCE_ROUNDING = 128 * DBL_EPSILON
@@ -31,6 +32,9 @@ cdef double SLIVER = 1000
 cdef double FLATNESS = 1e-9
 # Rows this share of the extent behind a face may be in its plane but for rounding, magnified.
 cdef double COPLANAR = 1e-6
+# Rounding may choose between powers that are this close, as a share of the extent times the
+# sphere's diameter. It is far more than one walk's, and yet less than the tilt gives a square grid.
+cdef double TIE = 2.0 ** -36
 
 cdef enum:
     ROWS_PER_COLUMN = 6  # that join the pool at a time; 4 to 8 time alike, in 2 to 50 columns
@@ -43,14 +47,14 @@ cdef class Pivoting(Job):
 
     cdef char* _lay_out(self, Walker* walker, char* memory) noexcept nogil:
         cdef Sphere* sphere = &walker.sphere
-        walker.pool, walker.flatness = Pool(NULL, NULL, 0, 0), 0
+        walker.pool, walker.flatness = Pool(NULL, NULL, 0, 0, NULL), 0
         walker.batch = ROWS_PER_COLUMN * self.width
         walker.found = <Entry*>carve(&memory, 2 * (2 * walker.batch + LANES))
         walker.query, walker.target = carve(&memory, self.width), carve(&memory, self.width)
         sphere.width, sphere.tilt = self.width, self.cloud.tilt
         sphere.stretch = 1 + dot(self.cloud.tilt, self.cloud.tilt, padded(self.width))
         sphere.origin, sphere.slope = carve(&memory, self.width), carve(&memory, self.width)
-        sphere.direction = carve(&memory, self.width)
+        sphere.direction, walker.slope = carve(&memory, self.width), carve(&memory, self.width)
         return lay_out_face(&walker.face, self.width, memory)
 
     cdef int solve(self, Walker* walker) except -1 nogil:
@@ -93,26 +97,45 @@ cdef class Pivoting(Job):
             furthest = max(furthest, found[i].value)
         walker.covered = sqrt(furthest)
         found[0], found[first] = found[first], found[0]
-        walker.pool.size = 0
+        walker.pool.size, walker.pool.heights = 0, NULL
         for i in range(n):
             self.cloud.enlist(&walker.pool, found[i].index)
         memset(sphere.origin, 0, stride * sizeof(double))
         self.cloud.offset(found[0].index, sphere.origin, sphere.origin)
         add_scaled(walker.target, walker.query, -1, sphere.origin, stride)
         while True:
-            self._walk(walker)
-            if self.poll(walker.thread) or _is_covered(walker) or not self._recruit(walker):
+            self._walk(walker, Entry(0, 0))
+            if self.poll(walker.thread):
                 return 0
+            if _is_covered(walker) or not self._recruit(walker):
+                return self._settle(walker) if arrived(walker) or walker.project else 0
 
-    cdef int _walk(self, Walker* walker) except -1 nogil:
-        """Pivot within the pool, from the sphere of radius zero at its first row."""
+    cdef int _settle(self, Walker* walker) except -1 nogil:
+        """If other rows are on the face's sphere but for rounding, choose again, more finely."""
+        cdef Sphere* sphere = &walker.sphere
+        cdef intp stride = walker.face.stride
+        cdef double level = sphere.level, diameter = sqrt(dot(sphere.slope, sphere.slope, stride))
+        cdef double tie = TIE * walker.extent * (walker.extent + diameter)
+        if count_within(sphere, &walker.pool, tie) <= walker.face.size:
+            return 0
+        sphere.level, sphere.reach = level + tie, 0
+        self._enlist_intruders(walker)
+        sphere.level = level
+        cdef Entry deepest = measure_finely(sphere, &walker.pool)
+        if deepest.value > -tie:  # or else it was passed over on purpose, as too flat to meet
+            memcpy(walker.slope, sphere.slope, stride * sizeof(double))
+            self._walk(walker, deepest)
+            add_scaled(sphere.slope, sphere.slope, 1, walker.slope, stride)
+        return 0
+
+    cdef int _walk(self, Walker* walker, Entry met) except -1 nogil:
+        """Pivot within the pool, from the least of its heights and that row's place."""
         cdef Face* face = &walker.face
         cdef Sphere* sphere = &walker.sphere
-        cdef Entry met = Entry(0, 0)
         cdef intp pivots = 0, last_gain = 0
         cdef double closest = INFINITY
         cdef double* vertex
-        face.size, walker.extent = 0, 0
+        face.size, walker.extent, sphere.level = 0, 0, met.value
         memset(sphere.slope, 0, face.stride * sizeof(double))
         while True:
             vertex = corner(face, face.size)
@@ -133,6 +156,7 @@ cdef class Pivoting(Job):
             if met.index < 0:
                 return 0
             add_scaled(sphere.slope, sphere.slope, met.value, sphere.direction, face.stride)
+            sphere.level -= met.value * sphere.plane
 
     cdef void _aim(self, Walker* walker) noexcept nogil:
         """Point the sphere from the face at the target, and say how far it may swell."""
@@ -140,7 +164,8 @@ cdef class Pivoting(Job):
         cdef Sphere* sphere = &walker.sphere
         cdef intp i, stride = face.stride
         cdef double highest = 0
-        sphere.level = height(sphere, face.corners) - dot(sphere.slope, face.corners, stride)
+        if not walker.pool.heights:  # afresh, so that the steps' rounding does not add up
+            sphere.level = height(sphere, face.corners) - dot(sphere.slope, face.corners, stride)
         walker.distance = sqrt(dot(face.residual, face.residual, stride))
         walker.tolerance = DISTANCE_ROUNDING * walker.extent
         if not walker.distance > walker.tolerance:
@@ -163,8 +188,6 @@ cdef class Pivoting(Job):
     cdef intp _recruit(self, Walker* walker) except -1 nogil:
         """Add rows that would change the walk's end to the pool, and return how many."""
         cdef Sphere* sphere = &walker.sphere
-        cdef Pool* pool = &walker.pool
-        cdef intp i, before = pool.size
         if arrived(walker):
             sphere.behind = -INFINITY
         elif walker.distance > 8 * walker.tolerance and not walker.project:
@@ -172,9 +195,14 @@ cdef class Pivoting(Job):
             sphere.ahead = sphere.behind = max(sphere.ahead, walker.distance / 8)
         else:
             sphere.behind = -(16 * walker.tolerance + COPLANAR * walker.extent)
-        for i in range(self.cloud.intruders(sphere, pool, walker.batch, walker.found)):
+        return self._enlist_intruders(walker)
+
+    cdef intp _enlist_intruders(self, Walker* walker) except -1 nogil:
+        cdef Pool* pool = &walker.pool
+        cdef intp i, n = self.cloud.intruders(&walker.sphere, pool, walker.batch, walker.found)
+        for i in range(n):
             self.cloud.enlist(pool, walker.found[i].index)
-        return pool.size - before
+        return n
 
 
 cdef inline bint _is_covered(Walker* walker) noexcept nogil:

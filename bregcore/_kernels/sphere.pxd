@@ -25,6 +25,7 @@ cdef struct Pool:
     vd* strips
     intp* rows  # their positions in the tree
     intp size, capacity
+    vd* heights  # if not NULL, these stand in for the rows' own: see `measure_finely`
 
 
 cdef class Cloud:
@@ -44,6 +45,8 @@ cdef class Cloud:
 
 
 cdef Entry first_met(const Sphere* sphere, const Pool* pool) noexcept nogil
+cdef intp count_within(const Sphere* sphere, const Pool* pool, double power) noexcept nogil
+cdef Entry measure_finely(const Sphere* sphere, Pool* pool) noexcept nogil
 
 
 cdef inline double height(const Sphere* sphere, const double* y) noexcept nogil:

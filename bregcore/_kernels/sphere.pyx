@@ -10,12 +10,13 @@ import numpy as np
 from libc.math cimport INFINITY, sqrt
 from libc.stdlib cimport realloc
 
-from bregcore._kernels.arrays cimport address, aligned, doubles, entry, row_of
+from bregcore._kernels.arrays cimport address, aligned, doubles, rectangle, transpose_into, wrap
+from bregcore._kernels.doubled cimport Doubled, less_product, plus, rounded, two_sum
 from bregcore._kernels.entries cimport select_entries
 from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.simd cimport (
-    bits, lane_of, largest, less, load, load_part, lowest_bit, mask, splat, total, vabs, vmax, vmin,
-    where)
+    bits, count_bits, first_lanes, lane_of, largest, less, load, load_part, lowest_bit, mask, splat,
+    total, vabs, vmax, vmin, where)
 from bregcore._kernels.tree cimport MAX_DEPTH, Node, Tree, lower_of, upper_of
 
 # Spheres are those of the norm ‖y‖² − TILT · ⟨a, y⟩², for one a in general position. No width + 2
@@ -35,7 +36,7 @@ cdef struct Reading:
     vd step  # the one that meets the row; inf if none does
 
 
-cdef inline Reading _read(const Sphere* sphere, const vd* strip) noexcept nogil:
+cdef inline Reading _read(const Sphere* sphere, const vd* strip, const vd* heights) noexcept nogil:
     cdef vd y, squares = splat(0), lean = splat(0), pull = splat(0), rate = splat(0)
     cdef intp j
     for j in range(sphere.width):
@@ -45,7 +46,8 @@ cdef inline Reading _read(const Sphere* sphere, const vd* strip) noexcept nogil:
         pull += y * sphere.slope[j]
         rate += y * sphere.direction[j]
     rate -= sphere.plane
-    cdef vd power = sphere.stretch * squares - lean * lean - pull - sphere.level
+    cdef vd power = heights[0] if heights else sphere.stretch * squares - lean * lean
+    power = power - pull - sphere.level
     cdef mask met = less(splat(sphere.ahead), rate) & less(DOUBT * DOUBT * squares, rate * rate)
     return Reading(squares, power, rate, where(met, vmax(power, splat(0)) / rate, splat(INFINITY)))
 
@@ -55,7 +57,8 @@ cdef Entry first_met(const Sphere* sphere, const Pool* pool) noexcept nogil:
     cdef vd step, least = splat(sphere.reach), places = splat(-1)
     cdef intp strip
     for strip in range(blocks_of(pool.size, LANES)):
-        step = _read(sphere, pool.strips + strip * sphere.width).step
+        step = _read(sphere, pool.strips + strip * sphere.width,
+                     pool.heights + strip if pool.heights else NULL).step
         places = where(less(step, least), splat(strip), places)
         least = vmin(step, least)
     cdef double shortest = -largest(-least)
@@ -65,9 +68,45 @@ cdef Entry first_met(const Sphere* sphere, const Pool* pool) noexcept nogil:
     return Entry(shortest, <intp>lane_of(places, lane) * LANES + lane)
 
 
+cdef intp count_within(const Sphere* sphere, const Pool* pool, double power) noexcept nogil:
+    """How many rows of the pool have less than this power."""
+    cdef intp strip, count = 0
+    cdef vd powers
+    for strip in range(blocks_of(pool.size, LANES)):
+        powers = _read(sphere, pool.strips + strip * sphere.width, NULL).power
+        count += count_bits(bits(
+            less(powers, splat(power)) & first_lanes(pool.size - strip * LANES)))
+    return count
+
+
+cdef Entry measure_finely(const Sphere* sphere, Pool* pool) noexcept nogil:
+    """Take the powers, in doubled precision, for the pool's heights. Return the least, and where.
+
+    They differ from the true heights by a plane, so they have the same triangulation. But among
+    rows that are nearly on the sphere they are tiny, and so is the rounding of a walk over them.
+    """
+    cdef Doubled y, power
+    cdef vd squares, lean
+    cdef Entry least = Entry(INFINITY, 0)
+    cdef intp i, j, width = sphere.width
+    pool.heights = pool.strips + pool.capacity // LANES * width
+    for i in range(blocks_of(pool.size, LANES)):
+        power, squares, lean = Doubled(splat(-sphere.level), splat(0)), splat(0), splat(0)
+        for j in range(width):
+            y = two_sum(pool.strips[i * width + j], splat(-sphere.origin[j]))
+            power = less_product(power, y, plus(Doubled(splat(sphere.slope[j]), splat(0)), y, -1))
+            squares += y.high * y.high
+            lean += y.high * sphere.tilt[j]
+        pool.heights[i] = rounded(power) + ((sphere.stretch - 1) * squares - lean * lean)
+    for i in range(pool.size):
+        if (<double*>pool.heights)[i] < least.value:
+            least = Entry((<double*>pool.heights)[i], i)
+    return least
+
+
 cdef inline vd _keys(const Sphere* sphere, const vd* strip, bint by_distance) noexcept nogil:
     """Intruders rank by their negative power, and then come the rows ahead, by their step."""
-    cdef Reading reading = _read(sphere, strip)
+    cdef Reading reading = _read(sphere, strip, NULL)
     if by_distance:
         return reading.squares
     cdef mask inside = less(reading.power, -DOUBT * (reading.squares + vabs(splat(sphere.level))))
@@ -145,10 +184,8 @@ cdef class Cloud:
     """A newly built tree over float64 rows, and those rows again in strips."""
 
     def __init__(self, Tree tree not None):
-        cdef intp i, j, n = tree.layout.rows.n, width = tree.layout.rows.width
-        cdef intp n_lanes = blocks_of(n, LANES) * LANES
-        memory = aligned(n_lanes * width * sizeof(double))
-        tilt = np.zeros(blocks_of(width, LANES) * LANES)
+        cdef intp i, n = tree.layout.rows.n, width = tree.layout.rows.width
+        memory, tilt = aligned(padded(n) * width * sizeof(double)), np.zeros(padded(width))
         # Cosines of distinct whole numbers have no rational relation.
         tilt[:width] = sqrt(TILT) * (1 + 0.5 * np.cos(np.arange(1, width + 1) ** 2))
         self.tree, self.strips, self.tilt = tree.layout, <vd*>address(memory), doubles(tilt)
@@ -156,11 +193,9 @@ cdef class Cloud:
         self.bulk = sample[len(sample) // 10], sample[len(sample) - 1 - len(sample) // 10]
         spans = self.bulk[1] - self.bulk[0]
         self.spans, self.arrays = doubles(spans), (tree, memory, tilt, spans)
-        with nogil:
-            for i in range(n_lanes):
-                for j in range(width):
-                    column_of(self.strips, i, width)[j * LANES] = entry(
-                        row_of(&self.tree.rows, min(i, n - 1)), j)
+        for i from 0 <= i < n by LANES:
+            transpose_into(rectangle(&self.tree.rows, i, min(i + LANES, n), 0, width),
+                           wrap(column_of(self.strips, i, width), width, LANES))
 
     cdef intp nearest(self, const Sphere* sphere, intp k, Entry* found) noexcept nogil:
         """The k rows nearest the sphere's origin, with their squared distances."""
@@ -182,7 +217,7 @@ cdef class Cloud:
         cdef const double* source = column_of(self.strips, row, width)
         if pool.size == pool.capacity:
             pool.capacity = 2 * pool.capacity + 8 * LANES
-            _resize(<void**>&pool.strips, pool.capacity * width * sizeof(double))
+            _resize(<void**>&pool.strips, pool.capacity * (width + 1) * sizeof(double))
             _resize(<void**>&pool.rows, pool.capacity * sizeof(intp))
         if pool.size % LANES:
             for j in range(width):

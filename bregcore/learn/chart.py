@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import frexp, ldexp, sqrt
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bregcore._threads import single_threaded_blas
 
 Doubles = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 # Points larger or smaller than this are scaled by a power of two, so that squares stay in range.
 _MODERATE = 2.0**100
@@ -50,14 +51,6 @@ class Flat:
         shares, errors = np.abs(self.axes), _ULPS * epsilon * self.sizes
         along = (shares * errors).sum(axis=1) + _ULPS * self.thickness
         return along, errors + (shares.T * along).sum(axis=1) + _ULPS * self.thickness
-
-
-class Charted(NamedTuple):
-    """Queries in a chart's coordinates."""
-
-    coordinates: Doubles
-    noise: Doubles  # what each column may be off by, beyond its last digit
-    off_flat: NDArray[np.bool_] | None  # None if the points have full rank
 
 
 class Chart:
@@ -107,22 +100,30 @@ class Chart:
     def dim(self) -> int:
         return int(self.flat.axes.any(axis=1).sum()) if self.flat else len(self.range)
 
-    def __call__(self, rows: NDArray[Any], magnitude: float = 0.0) -> Charted:
-        """Map float32 or float64 rows, none of whose entries is larger than `magnitude`."""
+    def __call__(
+        self, rows: NDArray[Any], magnitude: float = 0.0
+    ) -> tuple[Doubles, Doubles, Mask | None]:
+        """Map float32 or float64 rows, none of whose entries is larger than `magnitude`.
+
+        Also returns what each column may be off by, beyond its last digit, and which rows are off
+        the flat, if there is one.
+        """
         X = rows.astype(np.float64, copy=False)
         if magnitude > self.far:
             sizes = np.abs(X).max(axis=1, keepdims=True)
             X = np.where(sizes > self.far, X / np.maximum(sizes, self.far) * self.far, X)
         X = self._rescaled(X if self.unit == 1 else X * self.unit)
         if self.flat is None:
-            return Charted(X, self.noise, None)
+            return X, self.noise, None
         along, across = self.flat.resolve(X)
         noise, tolerance = self.flat.noise(float(np.finfo(rows.dtype).eps))
-        return Charted(along, noise, (np.abs(across) > tolerance).max(axis=1))
+        return along, noise, (np.abs(across) > tolerance).max(axis=1)
 
 
 def _surely_full(points: Doubles) -> bool:
     """Whether a few of the points are enough to show full rank, as they mostly are."""
+    if points.shape[1] == 1:
+        return len(points) > 1
     sample = points[:: max(1, len(points) // (4 * points.shape[1] + 60))]
     shifts = sample - sample[0]
     noise = _ULPS * _EPSILON * np.abs(sample[0]) + _THIN_SINGLE * np.abs(shifts).max(axis=0)

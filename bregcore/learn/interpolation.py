@@ -16,7 +16,7 @@ from bregcore._kernels.walk import spatial_order
 from bregcore.divergences import get_divergence
 from bregcore.divergences.domain import FINITE
 from bregcore.learn import scattered
-from bregcore.learn.chart import Chart, Charted, Doubles
+from bregcore.learn.chart import Chart, Doubles, Mask
 from bregcore.learn.simplices import Simplices, distance_and_spread
 from bregcore.neighbors.constructions import build_tree
 from bregcore.neighbors.lists import Indices
@@ -103,24 +103,25 @@ class DelaunayInterpolator:
         self.points = scattered.as_points(points)
         if (magnitude := scattered.magnitude_of(self.points)) == inf:
             FINITE.check(self.points, _NAME, "points")
-        self.values = scattered.as_values(values, len(self.points))
-        self._check(self.values, "values")
+        values = scattered.as_values(values, len(self.points))
+        if scattered.magnitude_of(scattered.as_reals(values)) == inf:
+            self._check(values, "values")
+        self.values, self._distinct = scattered.merge_duplicates(self.points, values)
         self.fill_value: Any = fill_value
-        self._fill()  # refuses a bad one now
-        self._distinct = scattered.merge_duplicates(self.points, self.values)
+        self._fills()  # refuses a bad one now
         self.points.flags.writeable = self.values.flags.writeable = False
         self._chart = Chart(self.points[self._distinct], magnitude, rescale)
         self.dim = self._chart.dim
         self._build_search()
 
     def _build_search(self) -> None:
-        rows = self._chart(self.points[self._distinct]).coordinates
-        ids = np.arange(len(self.points))[self._distinct]
+        rows = self._chart(self.points[self._distinct])[0]
+        ids = None if isinstance(self._distinct, slice) else self._distinct
         self._reals = scattered.as_reals(self.values)
         self._space: Callable[[Doubles, Doubles, bool], Locator]
         if rows.shape[1] == 1:
-            order = rows[:, 0].argsort()
-            self._space = partial(OnLine, rows[order, 0], ids[order])
+            line, order = _sorted(rows[:, 0])
+            self._space = partial(OnLine, line, order if ids is None else ids[order])
         else:
             self._space = _Space(rows, ids).locator
 
@@ -141,10 +142,12 @@ class DelaunayInterpolator:
 
         The result has the queries' shape, then the shape of one value. It is float64 or complex128.
         """
-        queries, charted = self._queries(xi)
-        check_fits((len(charted.coordinates), self._reals.shape[1]), float, scattered.IN_BLOCKS)
-        out = self._locator(charted).interpolate(self._reals, self._fill())
-        return out.view(self.values.dtype).reshape(queries.shape[:-1] + self.values.shape[1:])
+        queries, values = scattered.as_queries(xi, self.points.shape[1]), self.values
+        shape = queries.shape[:-1] + values.shape[1:]
+        check_fits(shape, values.dtype, scattered.IN_BLOCKS)
+        out = np.empty(shape, values.dtype)
+        self._locator(queries)[0].interpolate(self._reals, out, *self._fills())
+        return out
 
     def locate(self, *xi: ArrayLike) -> Simplices:
         """The vertices and weights behind the interpolant at these queries, and its error bound.
@@ -159,22 +162,25 @@ class DelaunayInterpolator:
         >>> float(found.error_bound(curvature=2))
         3.0
         """
-        queries, charted = self._queries(xi)
-        check_fits((len(charted.coordinates), self.dim + 1, 2), float, scattered.IN_BLOCKS)
-        vertices, weights, inside = self._locator(charted).locate()
+        queries = scattered.as_queries(xi, self.points.shape[1])
+        check_fits((*queries.shape[:-1], self.dim + 1, 2), float, scattered.IN_BLOCKS)
+        locator, off_flat = self._locator(queries)
+        vertices, weights, inside = locator.locate()
         vertices, weights = vertices[:, : self.dim + 1], weights[:, : self.dim + 1]
         weights[vertices[:, 0] < 0] = nan
-        if charted.off_flat is not None:
-            inside &= ~charted.off_flat
+        if off_flat is not None:
+            inside &= ~off_flat
         rows = queries.reshape(-1, queries.shape[-1])
         distance, spread = distance_and_spread(self.points, rows, vertices, weights)
         parts: tuple[Any, ...] = vertices, weights, inside, np.where(inside, 0, distance), spread
         return Simplices(*(part.reshape(queries.shape[:-1] + part.shape[1:]) for part in parts))
 
-    def _fill(self) -> complex:
-        """`fill_value`, checked. As in SciPy, it may be set later."""
+    def _fills(self) -> tuple[float, float]:
+        """`fill_value` for a pair of real columns. As in SciPy, it may be set later."""
         try:
-            return (complex if self.values.dtype.kind == "c" else float)(self.fill_value)
+            if self.values.dtype.kind == "c":
+                return complex(self.fill_value).real, complex(self.fill_value).imag
+            return (float(self.fill_value),) * 2
         except (TypeError, ValueError):
             raise ValueError(
                 f"fill_value must be one number like the values, but it is {self.fill_value!r}."
@@ -189,25 +195,40 @@ class DelaunayInterpolator:
                 f"{array[place]}. {FINITE.way_out if np.isinf(array[place]) else _NAN_WAY_OUT}"
             )
 
-    def _queries(self, xi: tuple[Any, ...]) -> tuple[NDArray[Any], Charted]:
-        """The queries in their own shape, and in the chart."""
-        queries = scattered.as_queries(xi, self.points.shape[1])
-        rows = as_floats(queries.reshape(-1, queries.shape[-1]))
+    def _locator(self, queries: NDArray[Any]) -> tuple[Locator, Mask | None]:
+        """The kernel for these queries, and which of them are off the points' flat."""
+        rows = as_floats(queries if queries.ndim == 2 else queries.reshape(-1, queries.shape[-1]))
         if (magnitude := scattered.magnitude_of(rows)) == inf:
             self._check(rows, "xi")
-        return queries, self._chart(rows, magnitude)
+        rows, noise, off_flat = self._chart(rows, magnitude)
+        project = self.outside == "project"
+        if off_flat is not None and not project:
+            rows[off_flat] = nan
+        return self._space(rows, noise, project), off_flat
 
-    def _locator(self, charted: Charted) -> Locator:
-        queries, project = charted.coordinates, self.outside == "project"
-        if charted.off_flat is not None and not project:
-            queries[charted.off_flat] = nan
-        return self._space(queries, charted.noise, project)
+
+def _sorted(column: Doubles) -> tuple[Doubles, Indices]:
+    """A column in ascending order, and that order.
+
+    NumPy sorts integers three times as fast as it finds an order. So a key is a value's leading
+    bits with its place after them, and the few values that share those are put right afterwards.
+    """
+    keys, places = (column - column.min()).view(np.int64), (1 << len(column).bit_length()) - 1
+    keys &= ~places
+    keys |= np.arange(len(column))
+    keys.sort()
+    keys &= places
+    line = column[keys]
+    if (line[1:] < line[:-1]).any():
+        again = line.argsort(kind="stable")  # quick on long ascending runs
+        return line[again], keys[again]
+    return line, keys
 
 
 class _Space:
     """Points in several columns: their tree, and the mesh of the simplices found so far."""
 
-    def __init__(self, rows: Doubles, ids: Indices) -> None:
+    def __init__(self, rows: Doubles, ids: Indices | None) -> None:
         self._tree = build_tree(rows, get_divergence("sqeuclidean"), "kd", _LEAF_SIZE, ids)
         self._cloud = Cloud(self._tree)
         self._mesh: Mesh | None = None
@@ -220,7 +241,7 @@ class _Space:
     def locator(self, queries: Doubles, noise: Doubles, project: bool) -> Locator:
         """Which way a call goes depends on its size alone, so earlier calls change no result."""
         size, mesh, order = self._n_simplices * queries.shape[1] / 2, None, None
-        if size <= max(_SMALL_MESH, len(queries) / 2):
+        if size <= _SMALL_MESH or size <= len(queries) / 2:
             mesh = self._mesh = self._mesh or Mesh(self._cloud, 2 * int(self._n_simplices))
         if size > _SMALL_MESH and _FEW_QUERIES <= len(queries) < _DENSE * size:
             order = spatial_order(self._tree, queries)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bregcore._checks import check_columns, check_fits, check_shape, real_array
+from bregcore._kernels.copies import first_copies, means_of_copies
 from bregcore._kernels.prepare import least_and_greatest
-from bregcore._rows.copies import find_copies
 from bregcore.learn.chart import Doubles
 from bregcore.neighbors.lists import Indices
 
@@ -31,6 +31,8 @@ def as_points(points: Any) -> Doubles:
 def as_queries(xi: tuple[Any, ...], width: int) -> NDArray[Any]:
     """A call's arguments as one array of shape (..., width)."""
     given = xi[0] if len(xi) == 1 else xi
+    if type(given) is np.ndarray and given.shape[1:] == (width,) and given.dtype.kind == "f":
+        return given  # the usual form, which a call in a loop should not pay to have checked
     queries = _stacked(given, "xi")
     if queries.ndim == 0:
         queries = queries[None]
@@ -78,7 +80,7 @@ def as_values(values: ArrayLike, n_points: int) -> NDArray[Any]:
     except ValueError:  # ragged, which `real_array` explains
         is_complex = False
     checked = values if is_complex else real_array(values, "values")
-    array = np.array(checked, complex if is_complex else float, order="C")
+    array = np.require(checked, complex if is_complex else float, ["C", "A", "E"])
     if array.shape[:1] != (n_points,):
         raise ValueError(
             f"values must have one entry per point, {n_points} in all, but its shape is "
@@ -92,13 +94,11 @@ def as_reals(values: NDArray[Any]) -> Doubles:
     return values.reshape(len(values), prod(values.shape[1:])).view(np.float64)
 
 
-def merge_duplicates(points: Doubles, values: NDArray[Any]) -> Indices | slice:
-    """Give equal points the mean of their values, in place, and select the first of each."""
-    copies, firsts = find_copies(points)
-    if not copies.size:
-        return slice(None)
-    # As a correction to the first, so that equal values stay exactly as they are.
-    reals, counts = as_reals(values), np.bincount(firsts)[firsts, None] + 1
-    np.add.at(reals, firsts, (reals[copies] - reals[firsts]) / counts)
-    reals[copies] = reals[firsts]
-    return np.delete(np.arange(len(points)), copies)
+def merge_duplicates(points: Doubles, values: NDArray[Any]) -> tuple[NDArray[Any], Indices | slice]:
+    """New values, in which equal points have the mean of theirs, and the first of each point."""
+    if (firsts := first_copies(points)) is None:
+        return values.copy(), slice(None)
+    means = means_of_copies(as_reals(values), firsts)
+    return means.view(values.dtype).reshape(values.shape), np.flatnonzero(
+        firsts == np.arange(len(firsts))
+    )

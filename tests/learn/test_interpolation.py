@@ -209,6 +209,28 @@ def test_is_continuous_where_rows_share_spheres(rng, name):
     assert_array_equal(np.sort(again), np.sort(vertices))
 
 
+@pytest.mark.parametrize(("n", "d"), [(1500, 2), (400, 3)])
+def test_many_rows_on_one_sphere_have_one_triangulation(rng, monkeypatch, n, d):
+    """If triangles overlapped, a point of one would often be given another."""
+    X = rng.normal(size=(n, d))
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    Q = rng.uniform(-0.5, 0.5, (600, d))
+    by_mesh = np.sort(DelaunayInterpolator(X, X).locate(Q).vertices)
+    others = np.einsum("mk,mkd->md", rng.dirichlet(np.ones(d + 1), len(Q)), X[by_mesh])
+    assert_array_equal(np.sort(DelaunayInterpolator(X, X).locate(others).vertices), by_mesh)
+    monkeypatch.setattr("bregcore.learn.interpolation._SIMPLICES_PER_POINT", {})
+    assert_array_equal(np.sort(DelaunayInterpolator(X, X).locate(others).vertices), by_mesh)
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("units", [(1e5, 1), (1, 1e7), (1e6, 1, 1e3)])
+def test_a_grid_of_thin_cells_has_one_triangulation(rng, units):
+    sides = [9] * len(units)
+    table, cells = rng.random(sides), rng.uniform(0, 8, (500, len(units)))
+    f = DelaunayInterpolator(grid(*map(range, sides)) * units, table.ravel())
+    assert_allclose(f(cells * units), kuhn(table, cells), atol=1e-7)
+
+
 def test_rounding_does_not_leave_the_hull():
     X = grid(range(3), range(3))
     f, speck = DelaunayInterpolator(X, X.sum(axis=1)), 0.3 - (0.1 + 0.2)

@@ -12,7 +12,7 @@ from libc.string cimport memcpy
 
 from bregcore._kernels.arrays cimport Row, entry, picked, repeated, row_of, wrap
 from bregcore._kernels.form cimport LEAST_SAFE_SUM, UNIT_ROUNDOFF
-from bregcore._kernels.simd cimport LANES
+from bregcore._kernels.simd cimport LANES, prefetch
 
 
 cdef struct Buffers:
@@ -42,7 +42,9 @@ cdef int _measure_merged(Form form, Form raw, const Picks* x, const Picks* y, in
                          double* out) except -1 nogil:
     cdef intp t, longest = 1
     for t in range(count):
-        longest = max(longest, _entries(x, t).count + _entries(y, t).count)
+        longest = max(longest, _entries(x, t).count + _entries(y, t).count + 1)
+        prefetch(_entries(y, t).columns)
+        prefetch(_entries(y, t).values)
     cdef Buffers buffers
     _allocate(&buffers, longest)
     for t in range(count):
@@ -113,13 +115,14 @@ cdef double* _expanded(const Picks* picks, intp t, double* out) noexcept nogil:
 cdef inline void _step(const Entries* x, const Entries* y, intp* i, intp* j, intp step, double* a,
                        double* b) noexcept nogil:
     """Write both rows' values in the next column from the front (step 1) or the back (−1)."""
-    cdef double choices[4]  # so that there is no branch to mispredict
-    cdef intp ahead = step * (<intp>x.columns[i[0]] - y.columns[j[0]])
-    cdef intp from_x = ahead <= 0, from_y = ahead >= 0
-    choices[0], choices[1], choices[2], choices[3] = x.fill, x.values[i[0]], y.fill, y.values[j[0]]
-    a[0], b[0] = choices[from_x], choices[2 + from_y]
-    i[0] += step * from_x
-    j[0] += step * from_y
+    cdef int32_t in_x = x.columns[i[0]], in_y = y.columns[j[0]]
+    cdef intp skip_x = in_x > in_y if step > 0 else in_x < in_y
+    cdef intp skip_y = in_y > in_x if step > 0 else in_y < in_x
+    # A value that is not due lands where the next step writes, so there is no branch to mispredict.
+    a[0], b[0] = x.fill, y.fill
+    a[skip_x], b[skip_y] = x.values[i[0]], y.values[j[0]]
+    i[0] += step * (1 - skip_x)
+    j[0] += step * (1 - skip_y)
 
 
 cdef inline intp _line_up(Entries x, Entries y, double* a, double* b) noexcept nogil:

@@ -6,6 +6,7 @@
 # A row's δ comes in *parts*, one after another: one for each value that a single column lifts to.
 
 from libc.math cimport INFINITY, fabs, isinf
+from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport as_row, intp
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form, Offset
@@ -49,14 +50,13 @@ cdef inline Offset lift_values(Form form, const Recipe* recipe, const double* va
 cdef inline Lifted lift_row(Form form, const Recipe* recipe, Entries row, bint second,
                             double* out) noexcept nogil:
     """Write the row's δ."""
-    cdef Lifted lifted
+    cdef Lifted lifted = _bare(0, 0)
     cdef intp j, p, n_absent = recipe.width - row.count
     cdef vd gap, gaps, sizes
     cdef Offset absent = lift_values(form, recipe, &row.fill, 1, second, out)
     for p in range(recipe.parts):
         lifted.fills[p] = 0 if isinf(out[p]) and not recipe.smoothed else out[p]
     cdef Offset stored = lift_values(form, recipe, row.values, row.count, second, out)
-    lifted.size = 0
     for p in range(recipe.parts):
         gaps = sizes = splat(0)
         for j from 0 <= j < row.count by LANES:
@@ -86,7 +86,6 @@ cdef inline Lifted halve_row(Form form, const Recipe* recipe, Entries row,
     the offsets per entry. Each is rounded by at most 16 units of its entries' weights,
     2 (|F(x/2)| + x/2), where the second part covers the logarithm's error near 1.
     """
-    cdef Lifted lifted
     cdef intp j, n = row.count
     cdef vd weights = splat(0)
     for j from 0 <= j < n by LANES:
@@ -95,18 +94,22 @@ cdef inline Lifted halve_row(Form form, const Recipe* recipe, Entries row,
     for j from 0 <= j < n by LANES:
         weights += load_part(out + j, n - j) + vabs(load_part(out + n + j, n - j))
     cdef double weight = 2 * total(weights)
-    lifted.offset, lifted.size = measure_arrays(form, row.values, recipe.zeros, n), 0
-    lifted.slack = recipe.gamma * lifted.offset + 32 * UNIT_ROUNDOFF * weight
-    return lifted if weight < LARGEST else _unusable(out, 2 * n)
+    cdef double offset = measure_arrays(form, row.values, recipe.zeros, n)
+    if weight < LARGEST:
+        return _bare(offset, recipe.gamma * offset + 32 * UNIT_ROUNDOFF * weight)
+    return _unusable(out, 2 * n)
 
 
 cdef inline Lifted _unusable(double* out, intp count) noexcept nogil:
     """A row about which nothing is known, but for the columns that it stores."""
-    cdef Lifted lifted
     cdef intp j
     for j in range(count):
         out[j] = SMALLEST
-    for j in range(MOST_PARTS):
-        lifted.fills[j] = lifted.sums[j] = 0
-    lifted.offset, lifted.slack, lifted.size = 0, INFINITY, 0
+    return _bare(0, INFINITY)
+
+
+cdef inline Lifted _bare(double offset, double slack) noexcept nogil:
+    cdef Lifted lifted
+    memset(&lifted, 0, sizeof(Lifted))
+    lifted.offset, lifted.slack = offset, slack
     return lifted

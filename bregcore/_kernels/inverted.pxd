@@ -9,6 +9,7 @@ from bregcore._kernels.sparse_lift cimport Lifted, Recipe
 
 cdef struct Side:
     Matrix rows
+    intp longest  # the most entries in a row
     double* offsets  # NaN past the last row
     double* slacks
     bint has_pole  # its fill is infinitely far from any entry of the other side

@@ -27,6 +27,7 @@ cdef enum:
     VISIT = 16
     FILLING = 2
     ROWS_PER_POSTING = 8
+    ROWS_PER_MEASUREMENT = 512  # measuring one pair takes as long as the sums of this many
 
 
 cdef struct Term:
@@ -44,7 +45,7 @@ cdef class InvertedIndex(Job):
     def __init__(self, Form form, X, Y, bint midpoints, bint smoothed, double pivot,
                  double tolerance):
         self.form, self.midpoints, self.recipe.smoothed = form, midpoints, smoothed
-        self.arrays, self.longest = [X, Y], 1
+        self.arrays = [X, Y]
         cdef Side* side
         cdef intp i
         for rows in X, Y:
@@ -56,7 +57,8 @@ cdef class InvertedIndex(Job):
             for i in range(side.rows.n, self.stride):
                 side.offsets[i] = NAN
             for i in range(side.rows.n):
-                self.longest = max(self.longest, entries_of(&side.rows, i).count)
+                side.longest = max(side.longest, entries_of(&side.rows, i).count)
+        self.longest = max(self.left.longest, self.right.longest, 1)
         self._read_form(pivot, tolerance)
         cdef intp n_left = len(X.values), n_right = len(Y.values)
         self._number_columns(&self.left.rows if n_left < n_right else &self.right.rows,
@@ -89,7 +91,9 @@ cdef class InvertedIndex(Job):
         recipe.zeros, recipe.pivots = anchors, anchors + self.longest
         recipe.width = self.left.rows.width
         recipe.parts = 2 if self.midpoints else self.form.lifted_width(1)
-        recipe.gamma = (3 * self.longest + 16) * UNIT_ROUNDOFF + self.form.rounding
+        # A row's own sums go a vector at a time. A pair's has up to two terms per shared column.
+        recipe.gamma = self.form.rounding + UNIT_ROUNDOFF * (
+            24 + self.longest // LANES + 2 * min(self.left.longest, self.right.longest))
         for second in range(2):
             side = &self.right if second else &self.left
             recipe.overlap += recipe.width * lift_values(self.form, recipe, &pivot, 1, second,
@@ -215,7 +219,7 @@ cdef class InvertedIndex(Job):
         cdef Column* columns = <Column*>(<char*>values + self.row_bytes)
         cdef Term* terms = <Term*>(columns + self.longest)
         cdef Entries row = entries_of(&self.left.rows, i)
-        cdef intp e, p, t, needed, n_terms = 0, n = row.count
+        cdef intp e, p, t, n_terms = 0, n = row.count
         for e in range(n):
             columns[e] = self.columns[_find(self.numbering, row.columns[e])[0]]
             prefetch(self.rows + columns[e].start)
@@ -238,16 +242,32 @@ cdef class InvertedIndex(Job):
             for e in range(n):
                 _add_midpoints(self, columns[e], values[e], values[n + e], out)
             return out
-        _subtract_products(self, columns, values, n, 0, self.recipe.parts, terms, n_terms, first,
-                           out)
-        if self.parts > self.recipe.parts:
-            _subtract_products(self, columns, values, n, self.recipe.parts, self.parts, terms, 0,
-                               first, shared)
-            for t in range(first, self.right.rows.n):
-                needed = max(n * self.right.has_pole,
-                             entries_of(&self.right.rows, t).count * self.left.has_pole)
-                out[t] = INFINITY if -shared[t] < needed else out[t]
+        if self.parts == self.recipe.parts:
+            _subtract_products(self, columns, values, n, 0, self.parts, terms, n_terms, first, out)
+            return out
+        _subtract_products(self, columns, values, n, self.parts - 1, self.parts, terms, 0, first,
+                           shared)
+        if _mark_poles(self, n, first, shared) <= 1 + self.right.rows.n // ROWS_PER_MEASUREMENT:
+            self.left.slacks[i] = INFINITY
+            return shared
+        _subtract_products(self, columns, values, n, 0, self.parts - 1, terms, 0, first, out)
+        for t in range(first, self.right.rows.n):
+            out[t] += shared[t]
         return out
+
+
+cdef inline intp _mark_poles(InvertedIndex index, intp count, intp first,
+                             double* shared) noexcept nogil:
+    """Turn minus the counts of shared columns into inf, or 0 for the finite rows. Count those."""
+    cdef const intp* starts = index.right.rows.sparse.starts
+    cdef int32_t own = count * index.right.has_pole, theirs = index.left.has_pole
+    cdef intp t, n_finite = 0
+    cdef bint finite
+    for t in range(first, index.right.rows.n):
+        finite = -shared[t] >= max(own, theirs * <int32_t>(starts[t + 1] - starts[t]))
+        shared[t] = 0.0 if finite else INFINITY
+        n_finite += finite
+    return n_finite
 
 
 cdef inline int32_t* _find(Numbering numbering, int32_t column) noexcept nogil:

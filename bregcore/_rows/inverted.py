@@ -1,17 +1,22 @@
-"""When sparse rows, and dense ones that are mostly zeros, go through an inverted index."""
+"""How pairs of sparse or mostly zero rows are run: by an inverted index, as they are, or dense."""
 
 from typing import Any
 
 from bregcore._kernels.collect import Collector
 from bregcore._kernels.inverted import InvertedIndex
+from bregcore._kernels.pairwise import quickest_way
 from bregcore._kernels.sparse_scan import SparseScan
-from bregcore._rows.sparse import SparseRows, both_sparse, fills_of
+from bregcore._rows.sparse import SparseRows, alike, both_sparse, fills_of
 from bregcore.divergences import Array, Divergence
 
 # Rows sampled from dense input to see whether it is mostly zeros, and the cost of converting it.
 _SAMPLE_ROWS = 48
 _ENTRY_NANOSECONDS = 20
-_SETUP_NANOSECONDS = 3e5
+_SETUP_NANOSECONDS = 1e5
+# Rows may be made dense if that takes at most this many values (64 MiB), or this many per entry.
+_FEW_VALUES, _VALUES_PER_ENTRY = 1 << 23, 8
+# Nanoseconds to measure a sparse pair: at all, and to line up each entry.
+_PAIR, _LINING_UP = 30, 2
 
 
 def can_index(divergence: Divergence) -> bool:
@@ -20,6 +25,30 @@ def can_index(divergence: Divergence) -> bool:
     if not (form.columnwise and form.liftable and divergence.domain.least <= 0):
         return False
     return not (form.has_midpoints and divergence.smoothing)
+
+
+def for_all_pairs(X: Any, Y: Any, divergence: Divergence, n_pairs: int) -> tuple[Any, Any]:
+    """Two sets of prepared rows, both sparse or both dense, whichever is quicker."""
+    sparse = [rows for rows in ((X,) if Y is X else (X, Y)) if isinstance(rows, SparseRows)]
+    if not (sparse and n_pairs) or can_index(divergence):  # an index keeps common columns dense
+        return alike(X, Y, divergence)
+    form, d = divergence.form, X.shape[1]
+    n_values = d * sum(len(rows) for rows in sparse)
+    n_entries = sum(len(rows.values) for rows in sparse)
+    per_pair = 2 * d * n_entries / n_values if form.columnwise else d
+    measuring = n_pairs * (_PAIR + per_pair * (_LINING_UP + form.cost))
+    fits = n_values <= max(_FEW_VALUES, _VALUES_PER_ENTRY * n_entries)
+    if not (fits and n_values + quickest_way(form, len(X), len(Y), d, n_pairs)[1] < measuring):
+        return alike(X, Y, divergence)
+    left = X.toarray() if isinstance(X, SparseRows) else X
+    return left, left if Y is X else Y.toarray() if isinstance(Y, SparseRows) else Y
+
+
+def for_search(queries: Any, rows: Any, divergence: Divergence) -> tuple[Any, Any]:
+    """The same, unless dense rows would add their terms in another order than `paired` does."""
+    if divergence.form.columnwise and not divergence.is_maximum:
+        return alike(queries, rows, divergence)
+    return for_all_pairs(queries, rows, divergence, len(queries) * len(rows))
 
 
 def index_pays(X: Array, Y: Array, divergence: Divergence, column_nanoseconds: float) -> bool:

@@ -9,8 +9,8 @@ from bregcore._kernels.lift import Lifted
 from bregcore._kernels.parallel import max_threads
 from bregcore._kernels.search import scan
 from bregcore._rows import Block, Rows
-from bregcore._rows.inverted import scan_sparse
-from bregcore._rows.sparse import SparseRows, alike
+from bregcore._rows.inverted import for_search, scan_sparse
+from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Divergence
 from bregcore.neighbors.lists import Indices, Neighbors, merge
 from bregcore.neighbors.plans import lift_pays, uses_index
@@ -37,7 +37,7 @@ def scan_block(
     block: Block, divergence: Divergence, queries: Any, k: int, own: Indices | None = None
 ) -> Neighbors:
     """Each query's k nearest finite rows of a block, leaving out the row whose index is `own`."""
-    (queries, rows), threads = alike(queries, block.data, divergence), max_threads()
+    (queries, rows), threads = for_search(queries, block.data, divergence), max_threads()
     few = len(queries) < _QUERIES_PER_THREAD * threads and not isinstance(rows, SparseRows)
     work = len(queries) * rows.size * divergence.form.cost if few else 0
     n_parts = max(1, min(threads, len(rows) // k, int(work / _PART_NANOSECONDS)))

@@ -7,20 +7,24 @@ other. So the anchor cancels, and all that is needed is each row's sum over each
 
 from collections.abc import Iterator
 from math import inf
+from typing import Any
 
 import numpy as np
+import scipy
 
 from bregcore.centers.summary import Labels
 from bregcore.cluster.lloyd import Limits, Run, finish, measure, rounded
-from bregcore.cluster.pair_sums import membership, pair_sums
 from bregcore.cluster.problem import Problem
 from bregcore.cluster.rescaled import shifted
 from bregcore.divergences import Array
+from bregcore.pairwise import fill
 
 # The sums that are kept may always take this many entries (32 MiB), however narrow the rows are.
 _KEPT_VALUES = 1 << 22
 # Clusters are handled in groups whose sums take about this many.
 _GROUP_VALUES = 1 << 19
+# A tile of 8 MiB: each side is long enough to pay for preparing the other.
+_TILE_ROWS = 1024
 
 
 def kernel_kmeans(problem: Problem, centers: Array, limits: Limits) -> Run:
@@ -61,16 +65,30 @@ class _ClusterSums:
 
     def groups(self, labels: Labels) -> Iterator[tuple[int, Array]]:
         """Each group's first cluster, and its sums, of shape (clusters, n)."""
-        members = membership(labels, self.weights, self.k).tocsr()
+        n = len(labels)
+        members = scipy.sparse.csr_array((self.weights, (labels, np.arange(n))), (self.k, n))
         changes, self.members = members - self.members, members
         for first in range(0, self.k, self.group_size):
             shares = (changes if first in self.kept else members)[first : first + self.group_size]
-            used = np.unique(shares.indices)
-            sums = pair_sums(self.rows, self.rows[used], shares[:, used].tocsc(), self.divergence)
-            sums += self.kept.get(first, 0)
+            sums = self._sums(shares) + self.kept.get(first, 0)
             if first + len(sums) <= self.n_kept:
                 self.kept[first] = sums
             yield first, sums
+
+    def _sums(self, shares: Any) -> Array:
+        """[c, i] = Σⱼ shares[c, j] · D(rows[j], rows[i]), a tile at a time."""
+        sums, used, n = np.zeros(shares.shape), np.unique(shares.indices), len(self.rows)
+        room = np.empty(min(n, _TILE_ROWS) ** 2)
+        for first in range(0, len(used), _TILE_ROWS):
+            members = used[first : first + _TILE_ROWS]
+            left, weights = self.rows[members], shares[:, members]
+            for start in range(0, n, _TILE_ROWS):
+                right = self.rows[start : start + _TILE_ROWS]
+                tile = room[: len(left) * len(right)].reshape(len(left), len(right))
+                fill(tile, left, right, self.divergence)
+                with np.errstate(over="ignore"):
+                    sums[:, start : start + _TILE_ROWS] += weights @ tile
+        return sums
 
 
 def _nearest_means(cluster_sums: _ClusterSums, labels: Labels) -> tuple[float, Labels]:

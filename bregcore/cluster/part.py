@@ -50,7 +50,7 @@ class Part:
         (n, d), form = self.rows.shape, self.divergence.form
         if not form.liftable or isinstance(self.rows, SparseRows):
             return False
-        lifting = _FRAME_NANOSECONDS + (n + _FRAME_ROWS) * (25 + (0.5 + 2 * form.cost) * d)
+        lifting = _FRAME_NANOSECONDS + (n + _FRAME_ROWS) * (6 + (0.5 + 1.3 * form.cost) * d)
         return self._strips is not None or n * nanoseconds > lifting
 
     def lifted(self, centers: Array) -> Strips:

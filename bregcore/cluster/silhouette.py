@@ -1,17 +1,24 @@
 """How well labels separate the rows."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bregcore._kernels.silhouette import ClusterMeans
 from bregcore._rows import as_rows
-from bregcore.cluster.pair_sums import TILE_ROWS, membership, pair_sums
 from bregcore.cluster.rescaled import FEW_DIGITS, headroom, shift_for, shifted, underflow
 from bregcore.divergences import Array, Divergence, Metric, get_divergence, symmetric_divergence
+from bregcore.pairwise import fill
 
+Indices = NDArray[np.intp]
+
+# A tile of 8 MiB: each side is long enough to pay for lifting the other.
+_TILE_ROWS = 1024
 # A mean below this may have lost terms to underflow.
 _FAINT = 1e-290
+_CHEBYSHEV = get_divergence("chebyshev")  # which is 0 only between equal rows
 
 
 def silhouette_score(X: ArrayLike, labels: ArrayLike, metric: Metric = "euclidean") -> float:
@@ -45,42 +52,42 @@ def silhouette_score(X: ArrayLike, labels: ArrayLike, metric: Metric = "euclidea
     """
     divergence = symmetric_divergence(metric, "silhouette_score")
     checked = as_rows(X, divergence, sparse=True)
-    rows, (codes, sizes) = (
+    rows, (order, sizes) = (
         shifted(checked.whole(), shift_for(checked)),
         _clusters(labels, checked.n),
     )
-    a, b = _mean_divergences(rows, np.arange(len(rows)), codes, divergence)
+    means = _mean_divergences(rows, order, sizes, divergence)
+    scored = (sizes > 1).repeat(sizes)
     # A row's score depends only on its own scale, which may be far below that of the others.
-    faint = np.flatnonzero((np.maximum(a, b) < _FAINT) & (sizes[codes] > 1))
-    if len(faint) and (shift := headroom(rows, divergence)):
-        a[faint], b[faint] = _mean_divergences(shifted(rows, shift), faint, codes, divergence)
-    if len(lost := faint[np.maximum(a[faint], b[faint]) < FEW_DIGITS]):
-        gaps = _mean_divergences(rows, lost, codes, get_divergence("chebyshev"))
-        if np.any(gaps):
-            raise underflow(divergence)
-    scored = (sizes[codes] > 1) & (a != b)
-    a, b = a[scored], b[scored]
+    faint = scored & (means.max(axis=0) < _FAINT)
+    if faint.any() and (shift := headroom(rows, divergence)):
+        means[:, faint] = _mean_divergences(shifted(rows, shift), order, sizes, divergence)[
+            :, faint
+        ]
+    lost = faint & (means.max(axis=0) < FEW_DIGITS)
+    if lost.any() and _mean_divergences(rows, order, sizes, _CHEBYSHEV)[:, lost].any():
+        raise underflow(divergence)
+    a, b = means[:, scored & (means[0] != means[1])]
     return float((np.sign(b - a) * (1 - np.minimum(a, b) / np.maximum(a, b))).sum() / len(rows))
 
 
-def _mean_divergences(
-    rows: Any, chosen: NDArray[np.intp], codes: NDArray[np.intp], divergence: Divergence
-) -> Array:
-    """Both a and b for the chosen rows."""
-    members, sizes = membership(codes, np.ones(len(codes)), codes.max() + 1), np.bincount(codes)
-    result = np.empty((2, len(chosen)))
-    for start in range(0, len(chosen), TILE_ROWS):
-        part = slice(start, start + TILE_ROWS)
-        sums, own = pair_sums(rows[chosen[part]], rows, members, divergence), codes[chosen[part]]
-        places = own, np.arange(len(own))
-        result[0, part] = sums[places] / np.maximum(sizes[own] - 1, 1)
-        sums[places] = np.inf
-        result[1, part] = (sums / sizes[:, None]).min(axis=0)
-    return result
+def _mean_divergences(rows: Any, order: Indices, sizes: Indices, divergence: Divergence) -> Array:
+    """Both a and b, for the rows in this order."""
+    n, result = len(rows), ClusterMeans(sizes)
+    room = np.empty(min(n, _TILE_ROWS) ** 2)
+    for top in range(0, n, _TILE_ROWS):
+        above = rows[order[top : top + _TILE_ROWS]]
+        for left in range(top, n, _TILE_ROWS):
+            others = above if left == top else rows[order[left : left + _TILE_ROWS]]
+            height, width = len(above), len(others)
+            shape = (height * (height - 1) // 2,) if left == top else (height, width)
+            tile = fill(room[: prod(shape)].reshape(shape), above, others, divergence)
+            result.add(tile, top, top + height, left, left + width)
+    return result.means
 
 
-def _clusters(labels: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's cluster, counted from 0, and the clusters' sizes."""
+def _clusters(labels: ArrayLike, n_rows: int) -> tuple[Indices, Indices]:
+    """The order that sorts the rows by cluster, and the clusters' sizes."""
     labels = np.asarray(labels)
     if labels.shape != (n_rows,):
         raise ValueError(
@@ -89,11 +96,11 @@ def _clusters(labels: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     if (missing := labels != labels).any():
         raise ValueError(f"labels[{np.argmax(missing)}] is NaN. Drop that row or label it.")
     try:
-        _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        order, sizes = np.argsort(labels, kind="stable"), np.unique(labels, return_counts=True)[1]
     except TypeError as error:
         raise ValueError(f"labels must be of one type that sorts, but {error}.") from None
     if not 2 <= len(sizes) < n_rows:
         raise ValueError(
             f"labels must name from 2 to {n_rows - 1} clusters, but they name {len(sizes)}."
         )
-    return codes, sizes
+    return order, sizes

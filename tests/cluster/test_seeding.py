@@ -64,9 +64,12 @@ def test_parallel_seeding_finds_every_cluster(rng):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "jensenshannon", "jeffreys"])
-def test_silhouette(metric, rng):
-    X, labels = rng.gamma(2, size=(1100, 4)), rng.choice(list("abcd"), 1100)
-    X[labels == "a"] += 3
+@pytest.mark.parametrize("k", [4, 150])
+def test_silhouette(metric, k, rng, monkeypatch):
+    """Clusters end inside tiles and on their edges, and the last tile has one row."""
+    monkeypatch.setattr("bregcore.cluster.silhouette._TILE_ROWS", 23)
+    X, labels = rng.gamma(2, size=(300, 4)), rng.integers(k, size=300).astype(str)
+    X[labels == "0"] += 3
     labels[0] = "z"
     expected = their_silhouette(bc.cdist(X, X, metric), labels, metric="precomputed")
     assert silhouette_score(X, labels, metric) == pytest.approx(expected, rel=1e-9)

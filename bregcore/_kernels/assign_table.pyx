@@ -25,11 +25,24 @@ cdef enum:
     TASK_VALUES = 1 << 15  # of a table
     LEAST_TASKS = 8  # so that a few long rows are still shared among threads
     GROUP = 8  # vectors of sums held in registers
+    WIDEST_TILE = 32  # columns, past which a table is quicker; a quarter of it with midpoints
+    MOST_LOOSE = 4  # centres. With more, a lift that is loose rules too few of them out
     PIVOT_SAMPLE = 1024  # entries
     AHEAD = 8  # entries between a line's prefetch and its use
 
 # Estimates this close may be in the wrong order: each, and each direct value, is within 1e-10.
 cdef double TIE = 5e-10
+
+
+def quick_labeller(Form form not None, rows, centers):
+    """A labeller that needs no table, or None if one with a table is quicker."""
+    cdef Matrix matrix = as_matrix(rows)
+    if matrix.sparse:
+        if form.low == form.high or not form.liftable or len(centers) <= MOST_LOOSE:
+            return _SparseLabeller(form, rows, centers)
+    elif form.columnwise and matrix.width * (4 if form.has_midpoints else 1) <= WIDEST_TILE:
+        return Labeller(form, rows, centers)
+    return None
 
 
 cdef class Labeller(Job):
@@ -40,6 +53,8 @@ cdef class Labeller(Job):
     cdef object arrays
     cdef int32_t* labels
     cdef double* gaps
+    cdef const double* closest
+    cdef int32_t* marks
     cdef intp task_rows, buffer_size
     cdef double nanoseconds
     cdef bint any_unreached
@@ -59,13 +74,24 @@ cdef class Labeller(Job):
 
         A row's gap is NaN, or at most the root of its second least value less that of its least.
         """
+        self.labels, self.gaps = int32s(labels), doubles(gaps)
+        self._start()
+        return self.any_unreached
+
+    def mark(self, closest):
+        """For each centre and packet, a bit for each row that it may bring under its `closest`."""
+        marks = np.empty((self.centers.n, blocks_of(self.rows.n, PACKET)), np.int32)
+        self.closest, self.marks = doubles(closest), int32s(marks)
+        self._start()
+        return marks
+
+    cdef int _start(self) except -1:
         cdef intp n_packets = blocks_of(min(self.task_rows, <intp>MOST_ROWS), PACKET)
-        self.labels, self.gaps, self.task_rows = int32s(labels), doubles(gaps), n_packets * PACKET
+        self.task_rows = n_packets * PACKET
         self.plan(blocks_of(self.rows.n, self.task_rows), self.nanoseconds,
                   (PACKET * self.centers.n + self.buffer_size) * sizeof(double)
                   + self.centers.n * n_packets * sizeof(unsigned))
-        self.run()
-        return self.any_unreached
+        return self.run()
 
     cdef void score(self, intp first, intp count, vd* scores, double* buffer,
                     double* limits) noexcept nogil:
@@ -81,7 +107,7 @@ cdef class Labeller(Job):
                            scores)
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp first, t, c, k = self.centers.n, start = index * self.task_rows, n_tied = 0
+        cdef intp first, count, t, c, k = self.centers.n, start = index * self.task_rows, n_tied = 0
         cdef intp stop = min(start + self.task_rows, self.rows.n)
         cdef vd* scores = <vd*>self.scratch(thread)
         cdef double* buffer = <double*>(scores + 2 * k)
@@ -92,9 +118,14 @@ cdef class Labeller(Job):
         cdef Doubts doubts
         open_doubts(&doubts, &self.rows, &self.centers, self.labels, start)
         for first from start <= first < stop by PACKET:
-            limits[0] = limits[1] = splat(0)
-            self.score(first, min(stop - first, <intp>PACKET), scores, buffer, <double*>limits)
-            hits = lanes = self._rank(first, min(stop - first, <intp>PACKET), scores, limits)
+            count, limits[0], limits[1] = min(stop - first, <intp>PACKET), splat(0), splat(0)
+            if self.rows.sparse and self.poll(thread):
+                return 0
+            self.score(first, count, scores, buffer, <double*>limits)
+            if self.marks:
+                self._mark(first, count, scores)
+                continue
+            hits = lanes = self._rank(first, count, scores, limits)
             while hits:
                 doubt_row(&doubts, first + lowest_bit(hits))
                 hits &= hits - 1
@@ -102,8 +133,6 @@ cdef class Labeller(Job):
                 for c in range(k):
                     rivals[n_tied * k + c] = lanes & _at_most(scores + 2 * c, limits)
                 tied[n_tied], n_tied = first, n_tied + 1
-            if self.rows.sparse and self.poll(thread):
-                return 0
         for c in range(k if n_tied else 0):  # each change of centre costs sparse rows O(d)
             for t in range(n_tied):
                 hits = rivals[t * k + c]
@@ -132,8 +161,8 @@ cdef class Labeller(Job):
                 label[v] = where(less(scores[2 * c + v], best[v]), splat(c), label[v])
                 second[v] = vmin(second[v], vmax(best[v], scores[2 * c + v]))
                 best[v] = vmin(best[v], scores[2 * c + v])
-        for v in range(2):  # subnormals lack digits
-            limits[v] = vmin(vmax(best[v], limits[v]) * (1 + TIE) + DBL_MIN, splat(DBL_MAX))
+        for v in range(2):
+            limits[v] = _just_above(vmax(best[v], limits[v]))
             if self.gaps and v * LANES < count:
                 store_part(self.gaps + first + v * LANES,
                            vsqrt(second[v]) * (1 - TIE) - vsqrt(limits[v]), count - v * LANES)
@@ -141,15 +170,27 @@ cdef class Labeller(Job):
             self.labels[first + lane] = <int32_t>(<double*>label)[lane]
         return _at_most(second, limits) & ((1 << count) - 1)
 
+    cdef inline void _mark(self, intp first, intp count, const vd* scores) noexcept nogil:
+        cdef intp c, v, n_packets = blocks_of(self.rows.n, PACKET)
+        cdef vd limits[2]
+        for v in range(2):
+            limits[v] = splat(0) if v * LANES >= count else _just_above(
+                load_part(self.closest + first + v * LANES, count - v * LANES))
+        for c in range(self.centers.n):
+            self.marks[c * n_packets + first // PACKET] = _at_most(scores + 2 * c, limits)
+
+
+cdef inline vd _just_above(vd values) noexcept nogil:
+    """A finite limit, past which a score is surely greater. Subnormals lack digits."""
+    return vmin(values * (1 + TIE) + DBL_MIN, splat(DBL_MAX))
+
 
 cdef inline unsigned _at_most(const vd* values, const vd* limits) noexcept nogil:
     """A bit for each row of a packet."""
     return bits(at_most(values[0], limits[0])) | bits(at_most(values[1], limits[1])) << LANES
 
 
-cdef class SparseLabeller(Labeller):
-    """Labels for `SparseRows`."""
-
+cdef class _SparseLabeller(Labeller):
     cdef _Centers lifted  # None if the form has no lift by columns, so that every pair is measured
 
     def __init__(self, Form form not None, rows, centers):

@@ -2,7 +2,8 @@
 
 `closest` holds each row's divergence to its nearest centre so far. The lift marks the rows that a
 candidate may bring closer, a bit per row and a word per strip, and only those are measured. It also
-bounds what each candidate saves, which mostly names the best one with no measuring at all.
+bounds what each candidate saves, which mostly names the best one with no measuring at all. Rows
+that are not lifted are marked by assign_table.pyx.
 
 A *potential* is two numbers, compared in order: the weight of the rows at inf, and the weighted sum
 of the finite values. It is kept for each span of rows, so that a draw reads only one of those.
@@ -13,15 +14,15 @@ import numpy as np
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
-from bregcore._kernels.arrays cimport (
-    Matrix, Sparse, doubles, entry, int32s, intp, repeated, row_of, rows_at, rows_from, wrap)
-from bregcore._kernels.lift cimport Frame
+from bregcore._kernels.arrays cimport doubles, int32s, intp, repeated, row_of, rows_at
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS
 from bregcore._kernels.simd cimport (
     FLOAT_LANES, LANES, at_most_f, bits_f, equal, first_lanes, load_f, load_part, lowest_bit, mask,
     mask_f, narrow, prefetch, splat, splat_f, total, vd, vf, vmax_f, vmin_f, where, where_f, widen)
 from bregcore._kernels.strips cimport TILE_LANES, Centers, Strips, score_tile
+
+from bregcore._kernels.assign_table import quick_labeller
 
 cdef enum:
     SPAN = 1024  # rows per partial potential
@@ -49,12 +50,11 @@ cdef class Potential(Job):
     cdef Centers candidates
     cdef readonly object closest_array
     cdef object weight_array, span_array, mark_array, part_array
-    cdef bint filtered  # whether `marks` holds the rows that each candidate may bring closer
     cdef double* closest
     cdef const double* weights
     cdef double* spans
     cdef double* parts
-    cdef int32_t* marks
+    cdef int32_t* marks  # NULL if all rows are marked
     cdef intp n, n_strips, n_spans, task_spans
     cdef intp stage  # MARK, MEASURE, ADD_UP, or the candidate that is being taken
     cdef double scale
@@ -100,7 +100,7 @@ cdef class Potential(Job):
 
     def changes(self, Strips strips not None, candidates):
         """Exactly what each candidate would add to the potential, as a list of pairs."""
-        self._offer(strips, candidates, None)
+        self._offer(strips, candidates, True)
         return self._changes()
 
     def choose(self, Strips strips not None, take, intp first, shares):
@@ -110,7 +110,7 @@ cdef class Potential(Job):
         """
         cdef double unreached, finite, whole, share
         chosen = [first]
-        self._offer(strips, take(chosen), None)
+        self._offer(strips, take(chosen), False)
         self._take(0)
         for line in shares:
             unreached, finite = self.totals()
@@ -118,8 +118,8 @@ cdef class Potential(Job):
             if not 0 < whole < INFINITY:
                 break
             drawn = [self.draw(not unreached, share * whole) for share in line.tolist()]
-            self._offer(strips, take(drawn), strips.frame)
-            best = self._clear_best() if self.filtered and not unreached else None
+            self._offer(strips, take(drawn), True)
+            best = None if unreached or strips.frame is None else self._clear_best()
             if best is None:
                 changes = self._changes()
                 best = changes.index(min(changes))
@@ -127,18 +127,24 @@ cdef class Potential(Job):
             chosen.append(drawn[best])
         return chosen
 
-    cdef int _offer(self, Strips strips, candidates, Frame frame) except -1:
-        """Set the candidates. Given a frame, mark their rows and bound their savings."""
-        cdef intp count = len(candidates)
-        self.strips, self.candidates = strips, Centers(frame, candidates)
+    cdef int _offer(self, Strips strips, candidates, bint marking) except -1:
+        """Set the candidates and mark their rows. A frame also gives bounds on their savings."""
+        cdef intp t, count = len(candidates)
+        self.strips, self.candidates = strips, Centers(strips.frame, candidates)
         self.part_array = np.empty(self.n_spans * count * 2)
-        self.parts, self.filtered = doubles(self.part_array), frame is not None
-        if self.filtered:
+        self.parts, self.marks = doubles(self.part_array), NULL
+        if marking and strips.frame is not None:
             self.n_strips = strips.n_lanes // FLOAT_LANES
-            self.mark_array = np.empty(count * self.n_strips, np.int32)
+            self.mark_array = np.empty((count, self.n_strips), np.int32)
             self.marks = int32s(self.mark_array)
-            self.scale = (1 + 2 * frame.gamma + 1e-6) / strips.form.low / frame.unit
+            self.scale = (1 + 2 * strips.frame.gamma + 1e-6) / strips.form.low / strips.frame.unit
             self._run(MARK, 1 + count * (0.2 + 0.02 * strips.m))
+            for t in range(count):
+                if self.candidates.lowers[t] == INFINITY:  # it is blind
+                    self.mark_array[t] = -1
+        elif marking and (job := quick_labeller(strips.form, strips.data, candidates)):
+            self.mark_array = job.mark(self.closest_array)
+            self.marks, self.n_strips = int32s(self.mark_array), self.mark_array.shape[1]
         return 0
 
     cdef object _clear_best(self):
@@ -252,19 +258,16 @@ cdef class Potential(Job):
         cdef double values[SPAN]
         cdef intp t, first, count = 0
         cdef unsigned hits
-        cdef bint filtered = self.filtered and self.candidates.lowers[candidate] < INFINITY
         cdef double before, weight, reached = 0, added = 0
         for first from start <= first < stop by FLOAT_LANES:
             hits = (1 << min(stop - first, <intp>FLOAT_LANES)) - 1
-            if filtered:
+            if self.marks:
                 hits &= self.marks[candidate * self.n_strips + first // FLOAT_LANES]
             while hits:
                 rows[count] = first + lowest_bit(hits)
                 prefetch(row_of(&self.strips.rows, rows[count]).data)
                 count += 1
                 hits &= hits - 1
-        if self.strips.rows.sparse and self.strips.form.poles and self.strips.form.columnwise:
-            count = self._drop_shut_out(candidate, rows, count)
         self.strips.form.measure(rows_at(&self.strips.rows, rows),
                                  repeated(&self.candidates.rows, candidate), count, values)
         for t in range(count):
@@ -279,26 +282,6 @@ cdef class Potential(Job):
         if change:
             change[0], change[1] = -reached, added
         return count > 0
-
-    cdef intp _drop_shut_out(self, intp candidate, intp* rows, intp count) except -1 nogil:
-        """Drop the sparse rows that one entry shows to be at inf: on counts, nearly all of them."""
-        cdef double own[SPAN]
-        cdef double other[SPAN]
-        cdef double terms[SPAN]
-        cdef const Sparse* sparse = self.strips.rows.sparse
-        cdef intp t, last, kept = 0
-        for t in range(count):
-            last = sparse.starts[rows[t] + 1] - 1
-            own[t] = other[t] = 0
-            if last >= sparse.starts[rows[t]]:
-                own[t] = sparse.values[last]
-                other[t] = entry(row_of(&self.candidates.rows, candidate), sparse.columns[last])
-        cdef Matrix left = wrap(own, count, 1), right = wrap(other, count, 1)
-        self.strips.form.measure(rows_from(&left, 0), rows_from(&right, 0), count, terms)
-        for t in range(count):
-            rows[kept] = rows[t]
-            kept += terms[t] < INFINITY
-        return kept
 
 
 cdef inline double _amount(Potential potential, intp i, bint finite) noexcept nogil:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bregcore._kernels.assign_table import Labeller, SparseLabeller
+from bregcore._kernels.assign_table import Labeller, quick_labeller
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._rows.sparse import SparseRows
 from bregcore.centers.summary import Labels
@@ -13,8 +13,6 @@ from bregcore.pairwise import fill
 
 # Entries in a table that ranks the centres for some rows, and the rows that repay preparing those.
 _CHUNK_VALUES, _CHUNK_ROWS = 1 << 18, 64
-# Past this many columns a table is quicker than tiles, or past a quarter of it, with midpoints.
-_WIDEST_TILE = 32
 # Estimating a pair takes about this share of the time of measuring it.
 _ESTIMATE_COST = 0.25
 # Rows that show how sharp a loose lift is, if there are enough others to repay that.
@@ -80,13 +78,10 @@ def _can_skip(divergence: Divergence, passes: int) -> bool:
 def _label(
     rows: Any, divergence: Divergence, centers: Array, labels: Labels, gaps: Array | None
 ) -> bool:
-    form, (k, d) = divergence.form, centers.shape
-    if isinstance(rows, SparseRows):
-        if not (form.has_midpoints and _ESTIMATE_COST * k > 1):  # or else the lift is too loose
-            return SparseLabeller(form, rows, centers).write(labels, gaps)
-    elif form.columnwise and d * (4 if form.has_midpoints else 1) <= _WIDEST_TILE:
-        return Labeller(form, rows, centers).write(labels, gaps)
-    size, any_unreached = max(_CHUNK_ROWS, _CHUNK_VALUES // k), False
+    form = divergence.form
+    if job := quick_labeller(form, rows, centers):
+        return job.write(labels, gaps)
+    size, any_unreached = max(_CHUNK_ROWS, _CHUNK_VALUES // len(centers)), False
     for start in range(0, len(rows), size):
         own = slice(start, start + size)
         job = Labeller(form, part := rows[own], centers, _table(part, divergence, centers))

@@ -75,25 +75,18 @@ cdef class Potential(Job):
             unreached, finite = unreached + self.spans[2 * span], finite + self.spans[2 * span + 1]
         return unreached, finite
 
-    def amounts(self, bint finite):
-        """Each row's share of one number of the potential."""
-        cdef intp i
-        result = np.empty(self.n)
-        cdef double* out = doubles(result)
-        for i in range(self.n):
-            out[i] = _amount(self, i, finite)
-        return result
-
     cpdef intp draw(self, bint finite, double place) noexcept:
-        """With those shares laid end to end, the row at this place, or the last that has any."""
+        """The row at this place in one of those two sums, or the last that has any share of it."""
         cdef intp i, span = 0, row = 0
-        cdef double rest = place
+        cdef double share, rest = place
         for i in range(self.n_spans):
             if self.spans[2 * i + finite] > 0 and place >= 0:
                 span, rest, place = i, place, place - self.spans[2 * i + finite]
         for i in range(span * SPAN, min((span + 1) * SPAN, self.n)):
-            if _amount(self, i, finite) > 0:
-                row, rest = i, rest - _amount(self, i, finite)
+            share = self.closest[i] if finite else 1
+            share *= self.weights[i] if self.weights else 1
+            if (self.closest[i] < INFINITY) == finite and share > 0:
+                row, rest = i, rest - share
             if rest < 0:
                 break
         return row
@@ -282,13 +275,6 @@ cdef class Potential(Job):
         if change:
             change[0], change[1] = -reached, added
         return count > 0
-
-
-cdef inline double _amount(Potential potential, intp i, bint finite) noexcept nogil:
-    if (potential.closest[i] < INFINITY) != finite:
-        return 0
-    return (potential.weights[i] if potential.weights else 1) * (
-        potential.closest[i] if finite else 1)
 
 
 cdef inline intp _mark_tile(Potential job, intp first_row, const Limits* limits, vf* tallies,

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import count
 from math import inf
 from operator import mul
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -149,6 +150,7 @@ def _summary(part: Part, around: Array, centers: Array, afresh: bool = True) -> 
     return part.summary(centers, part.nearest(around), afresh)
 
 
-def _labels_and_inertia(part: Part, centers: Array, labels: Labels | None) -> tuple[Labels, float]:
+def _labels_and_inertia(part: Part, centers: Array, labels: Labels | None) -> tuple[Any, float]:
+    """The labels are as narrow as can be, since they may have to travel."""
     labels = part.nearest(centers) if labels is None else labels
-    return labels, part.inertia(centers, labels)
+    return labels.astype(np.min_scalar_type(len(centers))), part.inertia(centers, labels)

@@ -1,6 +1,7 @@
 """What is to be clustered: the checked input, in units that keep the objective in range."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import floor, log2
 from operator import add
@@ -36,23 +37,28 @@ class TooFewRowsError(ValueError):
     n_distinct: int
 
 
+@dataclass
 class Problem:
-    """Rows to put in k clusters, with about so many `passes`. Their divergence has no root.
+    """Rows to put in k clusters, in about so many `passes`. Their divergence has no root.
 
     Passes see the rows times 2^`shift`, and the weights are the user's over `weight_unit`.
     """
 
-    weight_unit = 1.0
-    columns: NDArray[np.intp] | None = None  # those that passes see, if not all
+    rows: Rows
+    weights: Array | None
+    k: int
+    shift: int = 0
+    passes: int = 1
+    weight_unit: float = 1.0
+    used: NDArray[np.bool_] | None = None  # the user's columns that the rows have, if not all
 
-    def __init__(
-        self, rows: Rows, weights: Array | None, k: int, shift: int = 0, passes: int = 1
-    ) -> None:
-        self.rows, self.weights, self.k, self.shift, self.passes = rows, weights, k, shift, passes
-        self.divergence, self.n_columns = rows.divergence, rows.n_columns
+    def __post_init__(self) -> None:
+        self.divergence = self.rows.divergence
+        self.n_columns = self.rows.n_columns if self.used is None else len(self.used)
         self.whole = None  # the only part, if the rows are in memory
-        if isinstance(rows, PreparedRows):
-            self.whole = Part(shifted(rows.whole(), shift), 0, self.divergence, weights, passes)
+        if isinstance(self.rows, PreparedRows):
+            data = shifted(self.rows.whole(), self.shift)
+            self.whole = Part(data, 0, self.divergence, self.weights, self.passes)
 
     def map(self, function: Callable[..., T], *args: Any) -> Iterable[T]:
         """One pass of function(part, *args), for each `Part` of the rows."""
@@ -91,23 +97,20 @@ class Problem:
             return self
         rows, used = self.rows.whole(), np.zeros(self.n_columns, bool)
         used[rows.columns] = True
-        if not 0 < len(columns := np.flatnonzero(used)) < _NARROWER * self.n_columns:
+        if not 0 < np.count_nonzero(used) < _NARROWER * self.n_columns:
             return self
-        narrow = PreparedRows(SparseRows(rows.stored[:, columns], rows.fills), divergence)
+        narrow = PreparedRows(SparseRows(rows.stored[:, used], rows.fills), divergence)
         narrow.dtype = self.rows.dtype
-        other = Problem(narrow, self.weights, self.k, self.shift, self.passes)
-        other.weight_unit, other.columns = self.weight_unit, columns
-        other.n_columns = self.n_columns
-        return other
+        return replace(self, rows=narrow, used=used)
 
     def users_centers(self, centers: Array) -> Array:
         """Centres in the units, type and shape of the user's rows."""
         centers = np.ldexp(centers, -self.shift) if self.shift else centers
         centers = as_result(centers, self.divergence, self.rows.dtype)
-        if self.columns is None:
+        if self.used is None:
             return shaped(centers, self.rows)
         wide = np.zeros((len(centers), self.n_columns), centers.dtype)
-        wide[:, self.columns] = centers
+        wide[:, self.used] = centers
         return wide
 
     def users_inertia(self, inertia: float) -> float:
@@ -140,9 +143,7 @@ def as_problem(
         raise ValueError(f"n_clusters is {k}, but the most is {MOST_CENTERS:,}.")
     check_fits((k, rows.n_columns, 12), np.float64, "Ask for fewer clusters.")  # centres and sums
     weights, weight_unit = unit_weights(sample_weight, rows.n)
-    problem = Problem(rows, weights, k, shift_for(rows), _PASSES)
-    problem.weight_unit = weight_unit
-    return problem
+    return Problem(rows, weights, k, shift_for(rows), _PASSES, weight_unit)
 
 
 def _on_part(

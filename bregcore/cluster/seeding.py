@@ -182,7 +182,9 @@ def _draw(part: Part, seeds: Array, kind: int, places: dict[int, list[float]]) -
 
 def _draw_each(part: Part, seeds: Array, kind: int, certain: float, key: int) -> NDArray[np.intp]:
     """Each row with a chance of its potential over `certain`, however the rows are blocked."""
-    amounts = part.potential(seeds).amounts(kind)
+    closest = part.potential(seeds).closest_array
+    amounts = np.where(closest < inf, closest, 0) if kind == _FINITE else closest == inf
+    amounts = amounts if part.weights is None else amounts * part.weights
     rng = np.random.Generator(np.random.PCG64(key).advance(part.start))  # one step per number
     return part.start + np.flatnonzero(rng.random(len(amounts)) * certain < amounts)
 

@@ -11,7 +11,7 @@ from bregcore._kernels.estimate import estimate_all, estimate_sparse
 from bregcore._kernels.pairwise import TOLERANCE, measure_all, measure_pairs, quickest_way, tile_all
 from bregcore._rows import as_rows, result_type
 from bregcore._rows.dask import DaskRows, lazy_grid
-from bregcore._rows.inverted import can_index, for_all_pairs, index_pays, inverted_index
+from bregcore._rows.inverted import for_all_pairs, index_pays, inverted_index, sparse_index_pays
 from bregcore._rows.sparse import SparseRows, alike, both_sparse
 from bregcore.divergences import Array, Divergence, Metric, get_divergence, symmetric_divergence
 
@@ -130,7 +130,7 @@ def fill(out: Array, X: Any, Y: Any, divergence: Divergence) -> Array:
         return out
     X, Y = for_all_pairs(X, Y, divergence, out.size)
     if isinstance(X, SparseRows):
-        way = "index" if can_index(divergence) and min(len(X), len(Y)) > 2 else "measure"
+        way = "index" if sparse_index_pays(X, Y, divergence) else "measure"
     else:
         way, time = quickest_way(divergence.form, len(X), len(Y), X.shape[1], out.size)
         if index_pays(X, Y, divergence, time / (X.size * len(Y))):

@@ -1,6 +1,6 @@
-"""The one pass that SciPy's compressed rows take on their way in: copied, checked and scaled.
+"""Compressed sparse rows on their way in: from SciPy's, copied, checked and scaled, or from dense.
 
-It only notices that something is amiss. `_rows/sparse.py` then tidies the matrix, or refuses it.
+The copy only notices that something is amiss. `_rows/sparse.py` then tidies or refuses the matrix.
 """
 
 import numpy as np
@@ -10,15 +10,50 @@ from libc.math cimport fabs, frexp, ldexp, sqrt
 from libc.stdint cimport int32_t, uint64_t
 
 from bregcore._kernels.arrays cimport (
-    Matrix, address, as_matrix, doubles, entry, indices, int32s, intp, row_of)
+    Matrix, address, as_matrix, doubles, entries, entry, indices, int32s, intp, row_of)
 from bregcore._kernels.entries cimport Entry, sort_entries
 from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.simd cimport LANES, load_part, splat, store_part, total, vd
+from bregcore._kernels.simd cimport (
+    LANES, bits, count_bits, equal, first_lanes, load_part, lowest_bit, splat, store_part, total,
+    vd)
 
 from bregcore._kernels.prepare import as_floats
 
 cdef enum:
     TASK_ENTRIES = 1 << 13  # few enough to stay in the cache from one step to the next
+
+
+def compressed(rows, fills):
+    """The starts, columns and float64 values of the entries that differ from their rows' fills."""
+    cdef Matrix X = as_matrix(rows)
+    cdef const double* fill = doubles(fills)
+    starts = np.zeros(X.n + 1, np.int64)
+    cdef intp* start = indices(starts)
+    cdef intp i, j, column, size = 0
+    cdef unsigned lanes
+    with nogil:
+        for i in range(X.n):
+            for j from 0 <= j < X.width by LANES:
+                size += count_bits(_stored(&X, i, j, fill[i]))
+            start[i + 1] = size
+    columns, values = np.empty(size, np.int32), np.empty(size)
+    cdef int32_t* next_column = int32s(columns)
+    cdef double* next_value = doubles(values)
+    size = 0
+    with nogil:
+        for i in range(X.n):
+            for j from 0 <= j < X.width by LANES:
+                lanes = _stored(&X, i, j, fill[i])
+                while lanes:
+                    column, lanes = j + lowest_bit(lanes), lanes & lanes - 1
+                    next_column[size], next_value[size] = column, entry(row_of(&X, i), column)
+                    size += 1
+    return starts, columns, values
+
+
+cdef inline unsigned _stored(const Matrix* X, intp i, intp j, double fill) noexcept nogil:
+    cdef vd values = entries(row_of(X, i), j, X.width)
+    return bits(first_lanes(X.width - j)) & ~bits(equal(values, splat(fill)))
 
 
 cdef class PreparedCopy(Job):

@@ -39,7 +39,7 @@ cdef class InvertedIndex(Job):
     cdef double* smoothing
     cdef intp* cursors
     cdef double* peaks
-    cdef intp n_columns, n_postings, stride, longest, row_bytes, sums_bytes
+    cdef intp n_columns, n_postings, stride, height, longest, row_bytes, sums_bytes
     cdef int parts
     cdef bint midpoints
     cdef double scale, guard_per_slack, pair_nanoseconds

@@ -18,16 +18,16 @@ from bregcore._kernels.simd cimport LANES, load, prefetch, splat, store, vd
 from bregcore._kernels.sparse_lift cimport MOST_PARTS, halve_row, lift_row, lift_values
 
 cdef enum:
-    PADDING = 72  # values past the last row: readers take whole tiles, and columns miss each other
+    PADDING = 64  # values past the last row, so that readers may take whole tiles
     TILE = 8  # vectors of sums that stay in registers while the full columns go by
     RUN = 32  # vectors of postings per call of the form
     COLUMNS_PER_LOOKUP = 8  # past this, as with hashed features, the columns are hashed
     # Times, in postings: to start on a column, and per row, to make a full one. One posting takes
     # as long as this many rows of a full column.
-    VISIT = 16
+    VISIT = 8
     FILLING = 2
     ROWS_PER_POSTING = 8
-    ROWS_PER_MEASUREMENT = 512  # measuring one pair takes as long as the sums of this many
+    ROWS_PER_MEASUREMENT = 256  # measuring one pair takes as long as the sums of this many
 
 
 cdef struct Term:
@@ -131,8 +131,10 @@ cdef class InvertedIndex(Job):
 
     cdef int _lay_out(self, double uses_per_posting) except -1:
         """Give each column its room, and turn the tasks' counts into their cursors."""
-        cdef intp c, task, count, size = 0, n_full = 0, stride = self.stride
-        cdef double posted, full = stride / ROWS_PER_POSTING, work = 0
+        cdef intp c, task, count, size = 0, n_full = 0
+        cdef double posted, full = self.stride / ROWS_PER_POSTING, work = 0
+        # An odd number of vectors, so that the columns do not compete for the same cache sets.
+        cdef intp height = (blocks_of(self.right.rows.n, LANES) | 1) * LANES
         cdef intp* cursor
         self.columns = <Column*>self._zeros(self.n_columns * sizeof(Column))
         for c in range(1, self.n_columns):
@@ -142,18 +144,18 @@ cdef class InvertedIndex(Job):
                 cursor[0], size = size, size + cursor[0]
             count = size - self.columns[c].start
             posted = count + VISIT
-            if count * uses_per_posting * (posted - full) > FILLING * stride and not self.midpoints:
+            if count * uses_per_posting * (posted - full) > FILLING * height and not self.midpoints:
                 size, self.columns[c].start, n_full = self.columns[c].start, -1, n_full + 1
             self.columns[c].stop = size
             work += count * uses_per_posting * (full if self.columns[c].start < 0 else posted)
-        self.n_postings = size + LANES
+        self.n_postings, self.height = size + LANES, height
         self.rows = <int32_t*>self._zeros(size * sizeof(int32_t))
         self.postings = <double*>self._zeros(self.parts * self.n_postings * sizeof(double))
         cdef double* room = <double*>self._zeros(
-            (n_full + 2 * self.recipe.smoothed) * self.parts * stride * sizeof(double))
+            ((n_full + 2 * self.recipe.smoothed) * self.parts * height + PADDING) * sizeof(double))
         for c in range(1, self.n_columns):
             if self.columns[c].start < 0:
-                self.columns[c], room = Column(0, 0, room), room + self.parts * stride
+                self.columns[c], room = Column(0, 0, room), room + self.parts * height
         self.smoothing = room
         self.pair_nanoseconds = 0.5 + (0.5 * self.parts * work / self.left.rows.n + 100) / (
             self.right.rows.n)
@@ -188,15 +190,15 @@ cdef class InvertedIndex(Job):
             c = _find(self.numbering, row.columns[e])[0]
             if c and self.columns[c].full:
                 for p in range(self.parts):
-                    self.columns[c].full[p * self.stride + t] = values[p * row.count + e]
+                    self.columns[c].full[p * self.height + t] = values[p * row.count + e]
             elif c:
                 at = cursors[c]
                 cursors[c], self.rows[at] = at + 1, t
                 for p in range(self.parts):
                     self.postings[p * self.n_postings + at] = values[p * row.count + e]
         for p in range(self.parts if self.recipe.smoothed else 0):
-            self.smoothing[2 * p * self.stride + t] = v.sums[p] + self.recipe.width * v.fills[p]
-            self.smoothing[(2 * p + 1) * self.stride + t] = v.fills[p]
+            self.smoothing[2 * p * self.height + t] = v.sums[p] + self.recipe.width * v.fills[p]
+            self.smoothing[(2 * p + 1) * self.height + t] = v.fills[p]
             peaks[0], peaks[1] = max(peaks[0], v.size), max(peaks[1], fabs(v.fills[p]))
 
     cdef Lifted _lift(self, Entries row, bint second, double* out) noexcept nogil:
@@ -229,8 +231,8 @@ cdef class InvertedIndex(Job):
 
         cdef Lifted u = self._lift(row, False, values)
         for p in range(self.parts if self.recipe.smoothed else 0):
-            terms[n_terms] = Term(self.smoothing + 2 * p * self.stride, u.fills[p])
-            terms[n_terms + 1] = Term(self.smoothing + (2 * p + 1) * self.stride, u.sums[p])
+            terms[n_terms] = Term(self.smoothing + 2 * p * self.height, u.fills[p])
+            terms[n_terms + 1] = Term(self.smoothing + (2 * p + 1) * self.height, u.sums[p])
             n_terms += 2
             # These add at most 4 (|f| Σ|v| + |g| Σ|u|) to the magnitudes that get rounded.
             u.slack += 4 * self.recipe.gamma * (
@@ -247,8 +249,8 @@ cdef class InvertedIndex(Job):
             return out
         _subtract_products(self, columns, values, n, self.parts - 1, self.parts, terms, 0, first,
                            shared)
-        if _mark_poles(self, n, first, shared) <= 1 + self.right.rows.n // ROWS_PER_MEASUREMENT:
-            self.left.slacks[i] = INFINITY
+        if _mark_poles(self, n, first, shared) <= self.right.rows.n // ROWS_PER_MEASUREMENT:
+            self.left.slacks[i] = INFINITY  # so that the few finite rows are measured
             return shared
         _subtract_products(self, columns, values, n, 0, self.parts - 1, terms, 0, first, out)
         for t in range(first, self.right.rows.n):
@@ -299,7 +301,7 @@ cdef void _subtract_products(InvertedIndex index, const Column* columns, const d
     cdef intp p, e, t
     for p in range(part, last):
         for e in range(n):
-            terms[n_terms] = Term(columns[e].full + p * index.stride, values[p * n + e])
+            terms[n_terms] = Term(columns[e].full + p * index.height, values[p * n + e])
             n_terms += columns[e].full != NULL
     _subtract_full(terms, n_terms, first, index.right.rows.n, out)
     for p in range(part, last):

@@ -17,6 +17,8 @@ _SETUP_NANOSECONDS = 1e5
 _FEW_VALUES, _VALUES_PER_ENTRY = 1 << 23, 8
 # Nanoseconds to measure a sparse pair: at all, and to line up each entry.
 _PAIR, _LINING_UP = 30, 2
+# And to build an index: at all, and for each entry.
+_INDEX, _INDEXING = 20_000, 3
 
 
 def can_index(divergence: Divergence) -> bool:
@@ -49,6 +51,13 @@ def for_search(queries: Any, rows: Any, divergence: Divergence) -> tuple[Any, An
     if divergence.form.columnwise and not divergence.is_maximum:
         return alike(queries, rows, divergence)
     return for_all_pairs(queries, rows, divergence, len(queries) * len(rows))
+
+
+def sparse_index_pays(X: SparseRows, Y: SparseRows, divergence: Divergence) -> bool:
+    """Whether an index is quicker than lining up every pair."""
+    left, right = len(X.values) + len(X), len(Y.values) + len(Y)
+    measuring = _LINING_UP * (left * len(Y) + right * len(X))
+    return measuring > _INDEX + _INDEXING * (left + right) and can_index(divergence)
 
 
 def index_pays(X: Array, Y: Array, divergence: Divergence, column_nanoseconds: float) -> bool:

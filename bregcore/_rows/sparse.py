@@ -8,7 +8,7 @@ import scipy
 from numpy.typing import NDArray
 
 from bregcore._kernels.arrays import SparseStorage
-from bregcore._kernels.csr import PreparedCopy
+from bregcore._kernels.csr import PreparedCopy, compressed
 from bregcore.divergences import Array, Divergence
 
 # The kernels number rows and columns in 32 bits.
@@ -61,11 +61,9 @@ class SparseRows(SparseStorage):
     @classmethod
     def from_dense(cls, rows: Array, divergence: Divergence) -> Self:
         """The same prepared rows."""
-        fills = fills_of(rows, divergence)
-        places = np.flatnonzero(rows != fills[:, None])
-        starts = np.searchsorted(places, np.arange(len(rows) + 1) * rows.shape[1])
-        entries = rows.ravel()[places].astype(np.float64), places % rows.shape[1], starts
-        return cls(_Parts(*entries, rows.shape), fills.astype(np.float64))
+        fills = fills_of(rows, divergence).astype(np.float64)
+        starts, columns, values = compressed(rows, fills)
+        return cls(_Parts(values, columns, starts, rows.shape), fills)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -9,24 +9,26 @@ from bregcore._kernels.sparse_scan import SparseScan
 from bregcore._rows.sparse import SparseRows, alike, both_sparse, fills_of
 from bregcore.divergences import Array, Divergence
 
-# Rows sampled from dense input to see whether it is mostly zeros, and the cost of converting it.
+# Rows sampled from dense input to see whether it is mostly zeros.
 _SAMPLE_ROWS = 48
-_ENTRY_NANOSECONDS = 20
-_SETUP_NANOSECONDS = 1e5
 # Rows may be made dense if that takes at most this many values (64 MiB), or this many per entry.
 _FEW_VALUES, _VALUES_PER_ENTRY = 1 << 23, 8
-# Nanoseconds to measure a sparse pair: at all, and to line up each entry.
+# Nanoseconds, at all and for each entry: to measure a sparse pair, to build an index, and to judge
+# and convert dense rows.
 _PAIR, _LINING_UP = 30, 2
-# And to build an index: at all, and for each entry.
 _INDEX, _INDEXING = 20_000, 3
+_CONVERSION, _CONVERTING = 100_000, 10
 
 
-def can_index(divergence: Divergence) -> bool:
-    """Whether it allows zeros, and is a term per row less a term per shared column."""
+def can_index(divergence: Divergence, bound: bool = False) -> bool:
+    """Whether it allows zeros, and is a term per row less a term per shared column.
+
+    If a `bound` will do, it is enough that its lift is.
+    """
     form = divergence.form
     if not (form.columnwise and form.liftable and divergence.domain.least <= 0):
         return False
-    return not (form.has_midpoints and divergence.smoothing)
+    return bound or not (form.has_midpoints and divergence.smoothing)
 
 
 def for_all_pairs(X: Any, Y: Any, divergence: Divergence, n_pairs: int) -> tuple[Any, Any]:
@@ -63,7 +65,7 @@ def sparse_index_pays(X: SparseRows, Y: SparseRows, divergence: Divergence) -> b
 def index_pays(X: Array, Y: Array, divergence: Divergence, column_nanoseconds: float) -> bool:
     """Whether dense rows have so many zeros that an index beats this cost per pair and column."""
     n_pairs, d = len(X) * len(Y), X.shape[1]
-    saved = n_pairs * (d * column_nanoseconds - 1) - _SETUP_NANOSECONDS
+    saved = n_pairs * (d * column_nanoseconds - 1) - _CONVERSION
     if saved < 0 or not can_index(divergence):
         return False
 
@@ -74,7 +76,7 @@ def index_pays(X: Array, Y: Array, divergence: Divergence, column_nanoseconds: f
     if all(stored(rows, 3).mean() > 0.9 for rows in (X, Y)):  # a glance settles most input
         return False
     left, right = (stored(rows, _SAMPLE_ROWS).mean(axis=0) for rows in (X, Y))
-    conversion = (len(X) + len(Y)) * d + _ENTRY_NANOSECONDS * (len(X) * left + len(Y) * right).sum()
+    conversion = (len(X) + len(Y)) * d + _CONVERTING * (len(X) * left + len(Y) * right).sum()
     return bool(saved > conversion + 2 * n_pairs * (left * right).sum())
 
 
@@ -94,10 +96,9 @@ def inverted_index(
 
 def scan_sparse(collector: Collector, queries: Any, rows: Any, divergence: Divergence) -> None:
     """Run a collector's queries over its rows, which are sparse or mostly zeros."""
-    index = None
-    if divergence.form.columnwise and divergence.form.liftable:
-        # A mere bound leaves more rows to measure, which is slow across all of a dense row.
-        bound = isinstance(rows, SparseRows)
+    # A mere bound leaves more rows to measure, which is slow across all of a dense row.
+    index, bound = None, isinstance(rows, SparseRows)
+    if can_index(divergence, bound):
         index = inverted_index(*both_sparse(queries, rows, divergence), divergence, bound=bound)
     SparseScan(collector, index)
 

@@ -7,6 +7,7 @@ import pytest
 from catalog import MAKERS, brute_force, brute_force_knn, nasty_rows
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import squareform
 
 import bregcore as bc
 
@@ -89,6 +90,48 @@ def test_rows_that_share_only_entries_whose_product_underflows(metric, rng):
     assert_array_equal(bc.knn(S, S, 100, metric)[0], np.sort(D))
 
 
+@pytest.mark.parametrize(
+    "metric", ["euclidean", "cosine", "jensenshannon", "jeffreys", "chebyshev", SMOOTHED]
+)
+def test_common_and_rare_columns_together(metric, rng):
+    """Small whole numbers tie, and with signs they cancel, in rows that do share columns."""
+    X = rng.integers(1, 3, (700, 200)) * (rng.random((700, 200)) < 0.4 / np.arange(1, 201))
+    X[np.arange(700), rng.integers(200, size=700)] = 1
+    if bc.get_divergence(metric).domain.least < 0:
+        X *= rng.choice([-1, 1], X.shape)
+    S, (left, right) = sparse.csr_array(X), np.divmod(np.arange(80 * 700), 700)
+    D = bc.paired(S[left], S[right], metric).reshape(80, 700)
+    assert_allclose(D, brute_force(X[:80].astype(float), X.astype(float), metric), 1e-10, 1e-15)
+    assert_allclose(bc.cdist(S, S, metric)[:80], D, rtol=1e-10)
+    if bc.get_divergence(metric).symmetric:
+        assert_array_equal(bc.paired(S[right], S[left], metric), D.ravel())
+        assert_allclose(squareform(bc.pdist(S, metric))[:80], D, rtol=1e-10)
+    for k in 1, 7, 300:
+        best = np.argsort(D, axis=1, kind="stable")[:, :k]
+        distances, indices = bc.knn(S, S, k, metric)
+        assert_array_equal((distances[:80], indices[:80]), (np.take_along_axis(D, best, 1), best))
+
+
+def test_an_entry_that_scaling_rounds_to_zero():
+    S = sparse.csr_array(np.tile([[1e300, 1e-300], [1, 0]], (100, 1)))
+    assert not bc.cdist(S, S, "kl_simplex").any()
+
+
+def test_full_rows_under_a_divergence_that_forbids_zeros(rng):
+    X = rng.uniform(0.1, 1, (60, 5))
+    found = bc.knn(sparse.csr_array(X), None, 3, "itakura_saito")
+    assert_allclose(found, brute_force_knn(X, None, 3, "itakura_saito"), rtol=1e-10)
+
+
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_unsorted_columns(index_type, rng):
+    columns = rng.permuted(np.tile(np.arange(90, dtype=index_type), (300, 1)), axis=1)[:, :40]
+    starts = np.arange(301, dtype=index_type) * 40
+    S = sparse.csr_array((rng.random(12_000), columns.ravel(), starts))
+    assert_array_equal(bc.cdist(S[:9], S, SMOOTHED), bc.cdist(S[:9], S.tocsc(), SMOOTHED))
+    assert_array_equal(S.indices, columns.ravel())
+
+
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"])
 def test_every_format(format, rng):
     X = (rng.poisson(0.3, (40, 30)) + np.eye(40, 30)).astype(np.float32)
@@ -133,8 +176,21 @@ def test_refusals(metric, value, message):
         bc.cdist(S, S, metric)
 
 
-def test_a_damaged_matrix_is_refused():
+@pytest.mark.parametrize(
+    ("part", "values"),
+    [
+        ("indices", [0, 77, 2]),
+        ("indices", [0, -1, 2]),
+        ("indices", [0, 2**32 + 1, 2]),
+        ("indices", [0, 1]),
+        ("indptr", [0, 9, 2, 3]),
+        ("indptr", [0, 9, 0, 0]),
+        ("indptr", [0, 1, 2, 4]),
+        ("indptr", [0, 1, 3]),
+    ],
+)
+def test_a_damaged_matrix_is_refused(part, values):
     S = sparse.csr_array(np.eye(3))
-    S.indices[1] = 77
+    setattr(S, part, np.array(values))
     with pytest.raises(ValueError, match="damaged"):
         bc.pdist(S)

@@ -1,6 +1,6 @@
-"""Compressed sparse rows on their way in: from SciPy's, copied, checked and scaled, or from dense.
+"""The one pass that SciPy's compressed rows take on their way in: copied, checked and scaled.
 
-The copy only notices that something is amiss. `_rows/sparse.py` then tidies or refuses the matrix.
+It only notices that something is amiss. `_rows/sparse.py` then tidies the matrix, or refuses it.
 """
 
 import numpy as np
@@ -10,12 +10,10 @@ from libc.math cimport fabs, frexp, ldexp, sqrt
 from libc.stdint cimport int32_t, uint64_t
 
 from bregcore._kernels.arrays cimport (
-    Matrix, address, as_matrix, doubles, entries, entry, indices, int32s, intp, row_of)
+    Matrix, address, as_matrix, doubles, entry, indices, int32s, intp, row_of)
 from bregcore._kernels.entries cimport Entry, sort_entries
 from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.simd cimport (
-    LANES, bits, count_bits, equal, first_lanes, load_part, lowest_bit, splat, store_part, total,
-    vd)
+from bregcore._kernels.simd cimport LANES, load_part, splat, store_part, total, vd
 
 from bregcore._kernels.prepare import as_floats
 
@@ -23,48 +21,15 @@ cdef enum:
     TASK_ENTRIES = 1 << 13  # few enough to stay in the cache from one step to the next
 
 
-def compressed(rows, fills):
-    """The starts, columns and float64 values of the entries that differ from their rows' fills."""
-    cdef Matrix X = as_matrix(rows)
-    cdef const double* fill = doubles(fills)
-    starts = np.zeros(X.n + 1, np.int64)
-    cdef intp* start = indices(starts)
-    cdef intp i, j, column, size = 0
-    cdef unsigned lanes
-    with nogil:
-        for i in range(X.n):
-            for j from 0 <= j < X.width by LANES:
-                size += count_bits(_stored(&X, i, j, fill[i]))
-            start[i + 1] = size
-    columns, values = np.empty(size, np.int32), np.empty(size)
-    cdef int32_t* next_column = int32s(columns)
-    cdef double* next_value = doubles(values)
-    size = 0
-    with nogil:
-        for i in range(X.n):
-            for j from 0 <= j < X.width by LANES:
-                lanes = _stored(&X, i, j, fill[i])
-                while lanes:
-                    column, lanes = j + lowest_bit(lanes), lanes & lanes - 1
-                    next_column[size], next_value[size] = column, entry(row_of(&X, i), column)
-                    size += 1
-    return starts, columns, values
-
-
-cdef inline unsigned _stored(const Matrix* X, intp i, intp j, double fill) noexcept nogil:
-    cdef vd values = entries(row_of(X, i), j, X.width)
-    return bits(first_lanes(X.width - j)) & ~bits(equal(values, splat(fill)))
-
-
 cdef class PreparedCopy(Job):
     """The four parts of a CSR matrix, and `fills`, for the rows as the divergence prepares them.
 
     They are `sound` unless an entry is repeated, zero, or outside the matrix or the domain, or a
-    row has fewer than `fewest`. Scaling may still round an entry to zero, and sets `underflowed`.
+    row has fewer than `fewest`.
     """
 
     cdef readonly object shape, indptr, indices, data, fills
-    cdef readonly bint sound, underflowed
+    cdef readonly bint sound
     cdef Matrix given_values
     cdef const void* given_columns
     cdef bint wide  # the given columns have 64 bits
@@ -106,22 +71,18 @@ cdef class PreparedCopy(Job):
         self.run()
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp i, top = index * self.block, bottom = min(top + self.block, self.n)
+        cdef intp i, start, stop, top = index * self.block, bottom = min(top + self.block, self.n)
         if not self._copy(self.starts[top], self.starts[bottom]):
             self.sound = False
             return 0
-        cdef bint ascending = self._ascending(top, bottom)
         for i in range(top, bottom):
-            if not ascending:
-                self._sort(self.starts[i], self.starts[i + 1], <Entry*>self.scratch(thread))
-            self.row_fills[i] = self.smoothing
+            start, stop, self.row_fills[i] = self.starts[i], self.starts[i + 1], self.smoothing
+            if not self._ascending(start, stop):
+                self._sort(start, stop, <Entry*>self.scratch(thread))
+                if not self._ascending(start, stop):
+                    self.sound = False
             if self.norm:
-                self._scale(self.values + self.starts[i], self.starts[i + 1] - self.starts[i],
-                            self.row_fills + i)
-        if not (ascending or self._ascending(top, bottom)):
-            self.sound = False
-        if self.norm and not self.smoothing and self._has_zero(top, bottom):
-            self.underflowed = True
+                self._scale(self.values + start, stop - start, self.row_fills + i)
         return 0
 
     cdef bint _copy(self, intp start, intp stop) noexcept nogil:
@@ -141,22 +102,12 @@ cdef class PreparedCopy(Job):
             n_bad += not ((least <= value) & (value <= greatest) & (value != 0))
         return n_bad == 0
 
-    cdef bint _ascending(self, intp top, intp bottom) noexcept nogil:
-        """Whether the columns fall only where a row starts. One long loop beats many short ones."""
-        cdef intp i, e, falls = 0, first = self.starts[top]
-        for e in range(first + 1, self.starts[bottom]):
-            falls += self.columns[e] <= self.columns[e - 1]
-        for i in range(top, bottom):
-            e = self.starts[i]
-            if first < e < self.starts[i + 1]:
-                falls -= self.columns[e] <= self.columns[e - 1]
-        return falls == 0
-
-    cdef bint _has_zero(self, intp top, intp bottom) noexcept nogil:
-        cdef intp e, n_zeros = 0
-        for e in range(self.starts[top], self.starts[bottom]):
-            n_zeros += self.values[e] == 0
-        return n_zeros > 0
+    cdef inline bint _ascending(self, intp start, intp stop) noexcept nogil:
+        cdef intp e
+        cdef int32_t falls = 0
+        for e in range(start + 1, stop):
+            falls |= self.columns[e] <= self.columns[e - 1]
+        return not falls
 
     cdef void _sort(self, intp start, intp stop, Entry* order) noexcept nogil:
         cdef intp j

@@ -33,13 +33,16 @@ cdef class InvertedIndex(Job):
     cdef Recipe recipe
     cdef Side left, right
     cdef Numbering numbering
-    cdef Column* columns
-    cdef int32_t* rows
-    cdef double* postings
-    cdef double* smoothing
-    cdef intp* cursors
-    cdef double* peaks
-    cdef intp n_columns, n_postings, stride, height, longest, row_bytes, sums_bytes
+    cdef Column* columns  # by number
+    cdef int32_t* rows  # of the postings
+    cdef double* postings  # their values, `n_postings` for each part
+    cdef double* smoothing  # its full columns. All of those hold `height` values for each part
+    cdef intp* cursors  # while building: each task's next posting in each column
+    cdef double* sizes  # and each smoothed right row's Σ|v|, then its |g|
+    cdef double largest_size, largest_fill
+    cdef intp n_columns, n_postings, height, longest
+    cdef intp stride  # the right rows, padded
+    cdef intp row_bytes, sums_bytes  # of scratch, to lift a row and for `sums`
     cdef int parts
     cdef bint midpoints
     cdef double scale, guard_per_slack, pair_nanoseconds
@@ -48,6 +51,6 @@ cdef class InvertedIndex(Job):
     cdef int _read_form(self, double pivot, double tolerance) except -1
     cdef int _number_columns(self, const Matrix* rows, intp n_lookups) except -1
     cdef int _lay_out(self, double uses_per_posting) except -1
-    cdef void _post(self, intp t, intp* cursors, double* peaks, double* values) noexcept nogil
+    cdef void _post(self, intp t, intp* cursors, double* values) noexcept nogil
     cdef Lifted _lift(self, Entries row, bint second, double* out) noexcept nogil
     cdef double* sums(self, intp i, intp first, void* scratch) noexcept nogil

@@ -10,7 +10,7 @@ import numpy as np
 
 from libc.math cimport INFINITY, NAN, fabs, isinf
 
-from bregcore._kernels.arrays cimport address, as_matrix
+from bregcore._kernels.arrays cimport address, as_matrix, doubles
 from bregcore._kernels.form cimport UNIT_ROUNDOFF
 from bregcore._kernels.merge cimport entries_of
 from bregcore._kernels.parallel cimport blocks_of
@@ -67,12 +67,13 @@ cdef class InvertedIndex(Job):
         self.plan(1 + n_right // self.n_columns, 3.0 * n_right + 40.0 * len(Y), self.row_bytes)
         self.n_tasks = self.n_threads
         self.cursors = <intp*>self._zeros(self.n_tasks * self.n_columns * sizeof(intp))
-        self.peaks = <double*>self._zeros(2 * self.n_tasks * sizeof(double))
+        sizes = np.zeros((2, len(Y)))
+        self.sizes = doubles(sizes)
         self.run()
         self._lay_out(n_left / (n_right + 1.0))
         self.run()
-        for i in range(2 * self.n_tasks):
-            self.peaks[i % 2] = max(self.peaks[i % 2], self.peaks[i])
+        if smoothed:
+            self.largest_size, self.largest_fill = sizes.max(axis=1)
 
     cdef void* _zeros(self, intp n_bytes) except NULL:
         """Memory that lasts as long as the index, and starts on a cache line."""
@@ -171,17 +172,14 @@ cdef class InvertedIndex(Job):
             for e in range(rows.sparse.starts[top], rows.sparse.starts[bottom]):
                 cursors[_find(numbering, rows.sparse.columns[e])[0]] += 1
             return 0
-        cdef double peaks[2]
-        peaks[0] = peaks[1] = 0
         for t in range(top, bottom):
-            self._post(t, cursors, peaks, <double*>self.scratch(thread))
+            self._post(t, cursors, <double*>self.scratch(thread))
             if t % 64 == 0 and self.poll(thread):
                 break
-        self.peaks[2 * index], self.peaks[2 * index + 1] = peaks[0], peaks[1]
         return 0
 
-    cdef void _post(self, intp t, intp* cursors, double* peaks, double* values) noexcept nogil:
-        """Enter right row t, and raise the peaks to its Σ|v| and |g|."""
+    cdef void _post(self, intp t, intp* cursors, double* values) noexcept nogil:
+        """Enter right row t. Smoothing adds two full columns to each part: Σv and g."""
         cdef Entries row = entries_of(&self.right.rows, t)
         cdef Lifted v = self._lift(row, True, values)
         cdef intp e, p, c, at
@@ -199,7 +197,8 @@ cdef class InvertedIndex(Job):
         for p in range(self.parts if self.recipe.smoothed else 0):
             self.smoothing[2 * p * self.height + t] = v.sums[p] + self.recipe.width * v.fills[p]
             self.smoothing[(2 * p + 1) * self.height + t] = v.fills[p]
-            peaks[0], peaks[1] = max(peaks[0], v.size), max(peaks[1], fabs(v.fills[p]))
+            self.sizes[t] = v.size
+            self.sizes[self.right.rows.n + t] += fabs(v.fills[p])
 
     cdef Lifted _lift(self, Entries row, bint second, double* out) noexcept nogil:
         cdef Lifted lifted = (halve_row(self.form, &self.recipe, row, out) if self.midpoints
@@ -236,7 +235,7 @@ cdef class InvertedIndex(Job):
             n_terms += 2
             # These add at most 4 (|f| Σ|v| + |g| Σ|u|) to the magnitudes that get rounded.
             u.slack += 4 * self.recipe.gamma * (
-                fabs(u.fills[p]) * self.peaks[0] + self.peaks[1] * u.size)
+                fabs(u.fills[p]) * self.largest_size + self.largest_fill * u.size)
         self.left.offsets[i], self.left.slacks[i] = u.offset, u.slack * self.guard_per_slack
 
         if self.midpoints:
@@ -295,9 +294,7 @@ cdef void _subtract_products(InvertedIndex index, const Column* columns, const d
                              intp n, int part, int last, Term* terms, intp n_terms, intp first,
                              double* out) noexcept nogil:
     """out = −0.0 less the given terms, and the products of a row's parts from `part` to `last`."""
-    cdef const int32_t* rows = index.rows
     cdef const double* postings
-    cdef double value
     cdef intp p, e, t
     for p in range(part, last):
         for e in range(n):
@@ -307,9 +304,22 @@ cdef void _subtract_products(InvertedIndex index, const Column* columns, const d
     for p in range(part, last):
         postings = index.postings + p * index.n_postings
         for e in range(n):
-            value = values[p * n + e]
-            for t in range(columns[e].start, columns[e].stop):
-                out[rows[t]] -= value * postings[t]
+            t = columns[e].start
+            _scatter(index.rows + t, postings + t, columns[e].stop - t, values[p * n + e], out)
+
+
+cdef inline void _scatter(const int32_t* rows, const double* values, intp n, double factor,
+                          double* out) noexcept nogil:
+    """out[rows] −= factor · values. The rows differ, so four loads may go before any store."""
+    cdef double held[4]
+    cdef intp t, v
+    for t from 0 <= t < n - 3 by 4:
+        for v in range(4):
+            held[v] = out[rows[t + v]] - factor * values[t + v]
+        for v in range(4):
+            out[rows[t + v]] = held[v]
+    for t in range(n - n % 4, n):
+        out[rows[t]] -= factor * values[t]
 
 
 cdef inline void _subtract_full(const Term* terms, intp n_terms, intp first, intp n,
@@ -331,13 +341,11 @@ cdef inline void _add_midpoints(InvertedIndex index, Column column, double half,
     """Replace F(x/2) + F(y/2), which the offsets take for granted, with F(x/2 + y/2)."""
     cdef vd joint[RUN]
     cdef const double* alone = index.postings + index.n_postings
-    cdef const int32_t* rows = index.rows
     cdef intp t, start, count
     for start from column.start <= start < column.stop by RUN * LANES:
         count = min(RUN * LANES, column.stop - start)
         index.form.midpoints(<const vd*>(index.postings + start), blocks_of(count, LANES), &half, 1,
                              joint)
         for t in range(blocks_of(count, LANES)):
-            joint[t] = load(alone + start + t * LANES) + own - joint[t]
-        for t in range(count):
-            out[rows[start + t]] += (<const double*>joint)[t]
+            joint[t] = joint[t] - (load(alone + start + t * LANES) + own)
+        _scatter(index.rows + start, <const double*>joint, count, 1, out)

@@ -39,10 +39,10 @@ def for_all_pairs(X: Any, Y: Any, divergence: Divergence, n_pairs: int) -> tuple
     form, d = divergence.form, X.shape[1]
     n_values = d * sum(len(rows) for rows in sparse)
     n_entries = sum(len(rows.values) for rows in sparse)
-    per_pair = 2 * d * n_entries / n_values if form.columnwise else d
-    measuring = n_pairs * (_PAIR + per_pair * (_LINING_UP + form.cost))
-    fits = n_values <= max(_FEW_VALUES, _VALUES_PER_ENTRY * n_entries)
-    if not (fits and n_values + quickest_way(form, len(X), len(Y), d, n_pairs)[1] < measuring):
+    density = n_entries / n_values if form.columnwise else 1
+    pair = _PAIR + 2 * d * density * (_LINING_UP + form.cost)
+    dense = n_values + _CONVERTING * n_entries + quickest_way(form, len(X), len(Y), d, n_pairs)[1]
+    if n_values > max(_FEW_VALUES, _VALUES_PER_ENTRY * n_entries) or n_pairs * pair < dense:
         return alike(X, Y, divergence)
     left = X.toarray() if isinstance(X, SparseRows) else X
     return left, left if Y is X else Y.toarray() if isinstance(Y, SparseRows) else Y

@@ -1,27 +1,18 @@
 """Sparse prepared rows, and their making from SciPy's formats or from dense rows."""
 
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
 from bregcore._kernels.arrays import SparseStorage
-from bregcore._kernels.csr import PreparedCopy, compressed
+from bregcore._kernels.csr import PreparedCopy
 from bregcore.divergences import Array, Divergence
 
 # The kernels number rows and columns in 32 bits.
 _MOST_COLUMNS = 2**31 - 1
-
-
-class _Parts(NamedTuple):
-    """What `SparseRows` reads of a CSR matrix. SciPy takes longer to make one than a small call."""
-
-    data: Array
-    indices: NDArray[np.integer]
-    indptr: NDArray[np.integer]
-    shape: tuple[int, ...]
 
 
 class SparseRows(SparseStorage):
@@ -53,7 +44,7 @@ class SparseRows(SparseStorage):
                 row = _first_bad_row(X, divergence, fewest)
                 divergence.scale(X[[row]].toarray(), argument, first_row + row)  # raises
         rows = cls(copy, copy.fills)
-        if copy.underflowed:
+        if divergence.norm and not (divergence.smoothing or rows.values.all()):  # by underflow
             rows.stored.eliminate_zeros()
             return cls(rows.stored, rows.fills)
         return rows
@@ -61,9 +52,12 @@ class SparseRows(SparseStorage):
     @classmethod
     def from_dense(cls, rows: Array, divergence: Divergence) -> Self:
         """The same prepared rows."""
-        fills = fills_of(rows, divergence).astype(np.float64)
-        starts, columns, values = compressed(rows, fills)
-        return cls(_Parts(values, columns, starts, rows.shape), fills)
+        (n, d), fills = rows.shape, fills_of(rows, divergence)
+        places, firsts = np.flatnonzero(rows != fills[:, None]), np.arange(n + 1) * d
+        values, starts = rows.take(places), np.searchsorted(places, firsts)
+        places -= np.repeat(firsts[:-1], np.diff(starts))  # far quicker than a remainder
+        stored = scipy.sparse.csr_array((values, places, starts), (n, d), np.float64)
+        return cls(stored, fills.astype(np.float64))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -76,6 +70,7 @@ class SparseRows(SparseStorage):
 
     @cached_property
     def stored(self) -> Any:
+        """Made when asked for, since SciPy takes longer over that than a small call does."""
         return self.with_values(self.values)
 
     @cached_property

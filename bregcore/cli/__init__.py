@@ -4,6 +4,7 @@
 makes a result of that, and `write` prints or saves it.
 """
 
+import gc
 import os
 import sys
 import warnings
@@ -20,6 +21,8 @@ __all__ = ["main"]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status. A failure is one line on standard error."""
+    if argv is None:  # the process is the command's own
+        gc.freeze()  # or collections, at exit above all, go through every module: a tenth of a run
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", RuntimeWarning)

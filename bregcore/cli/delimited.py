@@ -44,11 +44,7 @@ def read_delimited(file: IO[bytes], source: str, reading: Reading) -> Table:
                     parts.append(_read_by_cell(lines, first, layout))
                 bar.advance(max(_BATCH_CHARACTERS, len(lines[-1])))
     except UnicodeDecodeError as error:
-        _from_line(text, 1).reconfigure(errors="replace")
-        line = next(number for number, line in enumerate(text, 1) if "\ufffd" in line)
-        raise ValueError(
-            f"line {line} is not UTF-8 text. Save it as CSV in UTF-8, .npy or .npz."
-        ) from error
+        raise ValueError("it is not UTF-8 text. Save it as CSV in UTF-8, .npy or .npz.") from error
 
     rows, numbers, names = zip(*parts, strict=True)
     table = Table(
@@ -131,21 +127,17 @@ def _records(lines: Iterable[str], first: int, separator: str) -> Iterator[Recor
 
 def _read_plain(lines: list[str], first: int, layout: Layout) -> Rows:
     """Lines that each hold one whole row or nothing. Any others are a ValueError."""
-    blanks, spaced, names = layout.separator + " \n", layout.separator == " ", []
+    blanks, spaced = layout.separator + " \n", layout.separator == " "
+    names: list[str] = []
     lines = [line.rstrip(blanks) for line in lines]
     filled = first + np.flatnonzero(np.fromiter(map(len, lines), np.intp))
     if not filled.size or (not spaced and ' "' in "".join(lines)):  # NumPy would keep that quote
         raise ValueError
-
-    def keep_name(cell: str) -> float:
-        names.append(cell.strip())
-        return 0
-
     converters: dict[Any, Any] = dict.fromkeys(set(range(layout.width)) - set(layout.numbers), len)
     if layout.decimal_comma:
         converters |= dict.fromkeys(layout.numbers, _comma_float)
     if layout.names is not None:
-        converters[layout.names] = keep_name
+        converters[layout.names] = names.append
     values = np.loadtxt(
         lines,
         delimiter=None if spaced else layout.separator,
@@ -157,7 +149,7 @@ def _read_plain(lines: list[str], first: int, layout: Layout) -> Rows:
     )
     if values.shape != (len(filled), layout.width):
         raise ValueError
-    return filled, values.take(layout.numbers, axis=1), names
+    return filled, values.take(layout.numbers, axis=1), list(map(str.strip, names))
 
 
 def _read_by_cell(lines: list[str], first: int, layout: Layout) -> Rows:

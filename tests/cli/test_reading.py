@@ -131,8 +131,8 @@ REFUSED = {
     CLEAN + "Source: a survey\n": "line 6 holds only 'Source: a survey'",
     "a,b\n1,2\n1" + " " * 50_000 + "words,3\n": "line 3, column 1 (a)",
     "x,y\nred,green\n": "no column of numbers",
-    CLEAN.encode("latin-1"): "line 2 is not UTF-8 text",
-    b"a,b\r" + b"1,2\r" * 40_000 + b"\xe9,3\r": "line 40002 is not UTF-8 text",
+    CLEAN.encode("latin-1"): "it is not UTF-8 text",
+    b"a,b\r" + b"1,2\r" * 40_000 + b"\xe9,3\r": "it is not UTF-8 text",
     CLEAN.encode("utf-16"): "is not UTF-8",
     "# readings\n1 2\n3 4\n": "line 1 may be a comment",
     # A first row that may be data is never taken for a header, nor the other way round.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from bregcore._threads import single_threaded_blas
 from bregcore.divergences import Array
 from bregcore.learn.patches import Patches, Tangent, from_axes, on_axes
-from bregcore.learn.samples import blocks, private_generator
+from bregcore.learn.samples import blocks
 from bregcore.neighbors.lists import Indices
 
 Mask = NDArray[np.bool_]
@@ -23,11 +23,12 @@ Mask = NDArray[np.bool_]
 _SHORTEST_STEP, _MOST_STEPS = 1e-6, 50
 # A mismatch under this is an answer. Otherwise the next start is tried, up to this many.
 _AGREED, _ATTEMPTS = 1e-3, 6
-# Starts are the best of this many guesses, so that six two-way branches can all be guessed right.
-_GUESSES = 64
-# With an effort of e, there are e times the starts from e² times the guesses. A row whose
-# mismatch stays above `_MISSED` gets one more effort for every three surfaces in the network.
-_EFFORTS, _MISSED = (1, 3, 8), 0.1
+# A surface's branches are sought among this many of its patches. The fewest, as in a full beam,
+# miss one of two branches about once in 10⁷.
+_FEWEST_PATCHES, _MOST_PATCHES = 24, 64
+# Starts come from a beam that holds every choice at six two-way branches, and then at twelve for
+# the rows of a network whose mismatch stays above `_MISSED`.
+_BEAMS, _MISSED = (64, 4096), 0.1
 # A query further off than this pulls as if it were here, so that no square overflows.
 _FURTHEST = 1e50
 # Keeps a step finite along directions that change nothing known.
@@ -46,9 +47,6 @@ class Completion:
         self._places = _spans([len(group) for group in columns])
         self._moves = _spans([surface.dim for surface in surfaces])
         self._unit = min(np.median(surface.radii) for surface in surfaces)
-        self._values_per_row = len(self._copies) * max(_GUESSES, self._moves[-1].stop) + max(
-            surface.n_blended * surface.axes[0].size for surface in surfaces
-        )
 
     def __call__(self, P: Array) -> tuple[Array, Array]:
         """For each row of P, the point of the surfaces that best matches it where it is not NaN.
@@ -57,67 +55,82 @@ class Completion:
         """
         states, least = np.zeros((len(P), len(self._copies))), np.full(len(P), np.inf)
         with single_threaded_blas():
-            for effort in _EFFORTS[: 1 + len(self._surfaces) // 3]:
+            for beam in _BEAMS[: len(self._surfaces)]:
                 missed = np.flatnonzero(least > _MISSED)
-                for block in blocks(len(missed), self._values_per_row * effort**2 // 4):
-                    self._improve(P, missed[block], effort, states, least)
+                for block in blocks(len(missed), self._values_per_row(beam)):
+                    self._improve(P, missed[block], beam, states, least)
         return self._mean_of_copies(states), np.where(least > _MISSED, least * self._unit, 0)
 
-    def _improve(self, P: Array, rows: Indices, effort: int, best: Array, least: Array) -> None:
-        """Update these rows' best states and least mismatches, from `effort` starts at a time."""
-        starts = self._starts(P[rows], effort)
-        while starts.size:
-            targets = P[rows][:, self._copies].repeat(effort, axis=0)
-            states = self._descend(starts[:, :effort].reshape(targets.shape), targets)
-            mismatches = np.linalg.norm(self._mismatch(states, targets), axis=1)
-            chosen = mismatches.reshape(-1, effort).argmin(axis=1) + effort * np.arange(len(rows))
-            better = mismatches[chosen] < least[rows] - _AGREED
-            best[rows[better]] = states[chosen[better]]
-            least[rows[better]] = mismatches[chosen[better]]
-            going = least[rows] > _AGREED
-            rows, starts = rows[going], starts[going, effort:]
+    def _values_per_row(self, beam: int) -> int:
+        blended = max(surface.n_blended * surface.axes[0].size for surface in self._surfaces)
+        searched = beam * _FEWEST_PATCHES * (len(self._surfaces) > 1)
+        return len(self._copies) * self._moves[-1].stop + blended + searched
 
-    def _starts(self, P: Array, effort: int) -> Array:
-        """States made of patch centres, the most promising first, in shape (m, starts, places).
+    def _improve(self, P: Array, rows: Indices, beam: int, best: Array, least: Array) -> None:
+        """Update these rows' best states and least mismatches, from one start after another."""
+        starts = self._starts(P[rows], beam)
+        while starts.size:
+            targets = P[rows][:, self._copies]
+            states = self._descend(starts[:, 0], targets)
+            mismatches = np.linalg.norm(self._mismatch(states, targets), axis=1)
+            better = mismatches < least[rows] - _AGREED
+            best[rows[better]], least[rows[better]] = states[better], mismatches[better]
+            going = least[rows] > _AGREED
+            rows, starts = rows[going], starts[going, 1:]
+
+    def _starts(self, P: Array, beam: int) -> Array:
+        """States on the patches, the most promising first, in shape (m, starts, places).
 
         Each lies on one branch of each surface, and a descent stays on the branch it starts on.
         """
-        patterns, which = np.unique(~np.isnan(P), axis=0, return_inverse=True)
+        known = ~np.isnan(P)
         # With everything known there are no branches to choose among.
-        n_starts = effort * (1 if patterns.all() else _ATTEMPTS)
-        n_guesses = n_starts if len(self._surfaces) == 1 else _GUESSES * effort**2
+        n_starts = 1 if known.all() else _ATTEMPTS
         starts = np.empty((len(P), n_starts, len(self._copies)))
-        for index, known in enumerate(patterns):
-            rows = np.flatnonzero(which.ravel() == index)
-            guesses = self._guesses(P[rows], known, n_guesses)
-            targets = np.repeat(P[rows][:, self._copies], n_guesses, axis=0)
-            errors = np.square(self._mismatch(guesses, targets)).sum(axis=1).reshape(len(rows), -1)
-            ranked = errors.argsort(axis=1, kind="stable")[:, :n_starts]
-            starts[rows] = guesses[ranked + n_guesses * np.arange(len(rows))[:, None]]
+        waiting = np.ones(len(P), bool)
+        while waiting.any():
+            pattern = known[waiting.argmax()]
+            rows = (known == pattern).all(axis=1)
+            guesses = self._guesses(P[rows], pattern, n_starts, beam)
+            starts[rows], waiting[rows] = guesses[:, np.arange(n_starts) % guesses.shape[1]], False
         return starts
 
-    def _guesses(self, P: Array, known: Mask, n_guesses: int) -> Array:
-        """Pass values from surface to surface, the best determined first, through near centres."""
-        values, known = np.repeat(P, n_guesses, axis=0), known.copy()
-        states = np.empty((len(values), len(self._copies)))
-        waiting, rng = list(range(len(self._surfaces))), private_generator()
+    def _guesses(self, P: Array, known: Mask, fewest: int, most: int) -> Array:
+        """A beam search: values pass from surface to surface, the best determined first.
+
+        At each, a guess divides into one for each of the nearest patches. Those that miss least are
+        kept, but one that repeats another's branch only to make up the `fewest`.
+        """
+        values, known, each = P[:, None], known.copy(), np.arange(len(P))[:, None]
+        states, errors = np.empty((len(P), 1, len(self._copies))), np.zeros((len(P), 1))
+        repeats, waiting = np.zeros((len(P), 1), bool), list(range(len(self._surfaces)))
         while waiting:
             ready = [s for s in waiting if known[self._columns[s]].any()]
             s = max(ready, key=lambda s: known[self._columns[s]].sum() - self._surfaces[s].dim)
             surface, columns = self._surfaces[s], self._columns[s]
-            given = known[columns]
-            if len(waiting) == len(self._surfaces):  # a row's guesses are still all the same
-                near = surface.nearest(given, P[:, columns[given]], min(n_guesses, _GUESSES))
-                chosen = near[:, np.arange(n_guesses) % near.shape[1]].ravel()
+            given, asked = known[columns], values[..., columns].reshape(-1, len(columns))
+            if len(self._surfaces) == 1:
+                k = fewest
             else:
-                near = surface.nearest(given, values[:, columns[given]], _ATTEMPTS)
-                ranks = np.tile(rng.integers(near.shape[1], size=n_guesses), len(P))
-                chosen = near[np.arange(len(values)), ranks]
-            states[:, self._places[s]] = centers = surface.centers[chosen]
-            values[:, columns[~given]] = centers[:, ~given]
+                room = most // values.shape[1]
+                k = 1 if given.all() else min(max(room, _FEWEST_PATCHES), _MOST_PATCHES)
+            near = surface.nearest(given, asked[:, given], k)
+            gaps = self._in_radii(surface.centers[near][..., given], asked[:, None, given])
+            misses = errors.reshape(-1, 1) + np.square(gaps).sum(axis=2)
+            repeats = (repeats.reshape(-1, 1) | surface.repeats(near)).reshape(len(P), -1)
+            n_kept = np.clip((~repeats).sum(axis=1).max(), fewest, most)
+            kept = np.lexsort((misses.reshape(len(P), -1), repeats))[:, :n_kept]
+
+            parents, patches = kept // near.shape[1], near.reshape(len(P), -1)[each, kept]
+            values, states = values[each, parents], states[each, parents]
+            points = surface.matching(patches, given, values[..., columns[given]])
+            gaps = self._in_radii(points[..., given], values[..., columns[given]])
+            errors = errors[each, parents] + np.square(gaps).sum(axis=2)
+            repeats = repeats[each, kept]
+            states[..., self._places[s]], values[..., columns[~given]] = points, points[..., ~given]
             known[columns] = True
             waiting.remove(s)
-        return states
+        return states[each, np.lexsort((errors, repeats))]
 
     def _descend(self, state: Array, targets: Array) -> Array:
         """Gauss-Newton steps, damped by the curvature that each step reveals."""
@@ -190,8 +203,11 @@ class Completion:
 
     def _mismatch(self, state: Array, targets: Array) -> Array:
         wanted = np.where(np.isnan(targets), self._mean_of_copies(state)[:, self._copies], targets)
+        return self._in_radii(state, wanted)
+
+    def _in_radii(self, found: Array, wanted: Array) -> Array:
         with np.errstate(over="ignore"):
-            return np.clip((state - wanted) / self._unit, -_FURTHEST, _FURTHEST)
+            return np.clip((found - wanted) / self._unit, -_FURTHEST, _FURTHEST)
 
     def _mean_of_copies(self, state: Array) -> Array:
         """From places to columns, along axis 1."""

@@ -5,9 +5,9 @@ along that line to the given value, is the centre of a Gaussian. A small share g
 Gaussian, so that a value unlike any in the window is unlikely and not impossible.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
-from math import log, log1p, pi
+from math import log, log1p, pi, sqrt
 
 import numpy as np
 
@@ -36,9 +36,9 @@ class _Window:
     spread: Array  # (m, 1)
 
     def gaussians(self, width: float) -> tuple[Array, Array]:
-        """Their centres and deviations. The centres draw in so that the variance stays the same."""
-        centers = self.mean + self.residuals * np.sqrt(1 - width**2)
-        return centers, np.maximum(self.spread * width, _LEAST_DEVIATION)
+        """Their shifts from the mean, drawn in so as to keep the variance, and their deviations."""
+        shifts = self.residuals * sqrt(1 - width**2)
+        return shifts, np.maximum(self.spread * width, _LEAST_DEVIATION)
 
 
 class Conditional:
@@ -55,6 +55,8 @@ class Conditional:
         scores = {}
         for size, sloped in product(sizes, (False, True)):
             window = self._window(self._given[probes], size, sloped, probes)
+            # Single precision is enough to rank them, and twice as quick.
+            window = replace(window, residuals=window.residuals.astype(np.float32))
             for width in _WIDTHS:
                 score = self._log_mixture(window, width, self._values[probes]).sum()
                 scores[size, sloped, width] = score
@@ -72,21 +74,22 @@ class Conditional:
         narrow = np.flatnonzero(rng.random(len(given)) >= self._broad_share)
         for block in (narrow[span] for span in blocks(len(narrow), _ARRAYS * self._size)):
             window = self._window(given[block], self._size, self._sloped)
-            centers, deviations = window.gaussians(self._width)
-            chosen = centers[np.arange(len(block)), rng.integers(self._size, size=len(block))]
-            result[block] = chosen + deviations[:, 0] * result[block]
+            shifts, deviations = window.gaussians(self._width)
+            chosen = shifts[np.arange(len(block)), rng.integers(self._size, size=len(block))]
+            result[block] = window.mean[:, 0] + chosen + deviations[:, 0] * result[block]
         return result
 
     def _window(self, given: Array, size: int, sloped: bool, own: Indices | None = None) -> _Window:
         rows = self._rows_near(given, size, own)
         x, y = self._given[rows], self._values[rows]
         x_mean, mean = x.mean(axis=1, keepdims=True), y.mean(axis=1, keepdims=True)
-        x, y = x - x_mean, y - mean
+        y -= mean
         if sloped:
-            variance = np.square(x).mean(axis=1, keepdims=True) + _LEAST_DEVIATION**4
-            slope = (x * y).mean(axis=1, keepdims=True) / variance
-            mean, y = mean + slope * (given[:, None] - x_mean), y - slope * x
-        return _Window(mean, y, np.sqrt(np.square(y).mean(axis=1, keepdims=True)))
+            x -= x_mean
+            slope = _mean_product(x, y) / (_mean_product(x, x) + _LEAST_DEVIATION**4)
+            mean += slope * (given[:, None] - x_mean)
+            y -= slope * x
+        return _Window(mean, y, np.sqrt(_mean_product(y, y)))
 
     def _rows_near(self, given: Array, size: int, own: Indices | None) -> Indices:
         """The rows around each value in sorted order, other than `own`.
@@ -98,15 +101,25 @@ class Conditional:
         first, stop = line.searchsorted(nearest), line.searchsorted(nearest, "right") - left_out
         span = np.maximum(stop - first, size)
         first = np.clip((first + stop - span) // 2, 0, len(line) - left_out - span)
-        rows = first[:, None] + (2 * np.arange(size) + 1) * span[:, None] // (2 * size)
+        rows = first[:, None] + np.arange(size)
+        tied = span > size
+        rows[tied] = first[tied, None] + (2 * np.arange(size) + 1) * span[tied, None] // (2 * size)
         return rows if own is None else rows + (rows >= own[:, None])
 
     def _log_mixture(self, window: _Window, width: float, values: Array) -> Array:
-        centers, deviations = window.gaussians(width)
-        exponents = -0.5 * np.square((values[:, None] - centers) / deviations)
-        top = exponents.max(axis=1, keepdims=True)
+        terms, deviations = window.gaussians(width)  # these become the terms, in place
+        terms -= (values[:, None] - window.mean).astype(terms.dtype)
+        terms *= terms
+        least = terms.min(axis=1, keepdims=True)
+        rates = -0.5 / np.square(deviations)
+        terms -= least
+        terms *= rates.astype(terms.dtype)
         # Terms below e⁻⁴⁰ of the top one are lost in the sum, and slow as they underflow.
-        terms = np.exp(np.maximum(exponents - top, -40))
-        narrow = (top + np.log(terms.mean(axis=1, keepdims=True) / deviations))[:, 0]
+        np.exp(terms.clip(-40, 0, out=terms), out=terms)
+        narrow = (rates * least + np.log(terms.mean(axis=1, keepdims=True) / deviations))[:, 0]
         broad = log(self._broad_share) - 0.5 * np.square(values)
         return np.logaddexp(narrow + log1p(-self._broad_share), broad) - 0.5 * log(2 * pi)
+
+
+def _mean_product(a: Array, b: Array) -> Array:
+    return np.einsum("ij,ij->i", a, b)[:, None] / a.shape[1]

@@ -5,6 +5,8 @@ k-d tree. Independent variables fill the table of their cells evenly, whatever t
 so a test needs no permutations.
 """
 
+from collections.abc import Callable
+from functools import cache
 from itertools import combinations, islice
 from math import ceil, comb, log2
 
@@ -15,6 +17,8 @@ from numpy.typing import ArrayLike, NDArray
 from bregcore.divergences import Array
 from bregcore.learn.samples import as_probability, as_samples, private_generator
 from bregcore.neighbors.lists import Indices
+
+Cells = NDArray[np.uint8]
 
 # The usual least expected count for which a table's statistic is close to chi-squared.
 _ROWS_PER_CELL = 5
@@ -64,14 +68,15 @@ def independent_groups(X: ArrayLike, *, significance: float = 0.01) -> list[list
     X = as_samples(X, "X", "independent_groups", 4 * _ROWS_PER_CELL)
     rng = private_generator()
     ranks = [_ranks(column, rng) for column in X.T]
+    cells_of = cache(lambda *group: _cells([ranks[column] for column in group]))
     leaders = np.arange(len(ranks))  # the first column of each column's group
 
     # The rounds spend 1/2, 1/4, 1/8 and so on of the significance.
-    _join_dependent(leaders, ranks, 2, significance / 2)
+    _join_dependent(leaders, cells_of, 2, significance / 2)
     for size in range(2, int(log2(len(X) / _ROWS_PER_CELL)) + 1):
         if size > 2 and comb(len(set(leaders)), size) > _MOST_SETS:
             break
-        _join_dependent(leaders, ranks, size, significance / 2**size)
+        _join_dependent(leaders, cells_of, size, significance / 2**size)
     return _groups(leaders)
 
 
@@ -88,12 +93,14 @@ def _groups(leaders: Indices) -> list[list[int]]:
     return [np.flatnonzero(leaders == leader).tolist() for leader in np.unique(leaders)]
 
 
-def _join_dependent(leaders: Indices, ranks: list[Indices], size: int, level: float) -> None:
+def _join_dependent(
+    leaders: Indices, cells_of: Callable[..., Cells], size: int, level: float
+) -> None:
     """Test every set of this many of the present groups, at this significance for them all."""
     groups, firsts = _groups(leaders), np.unique(leaders)
     if len(groups) < size:
         return
-    cells = np.array([_cells([ranks[column] for column in group]) for group in groups], np.uint8)
+    cells = np.array([cells_of(*group) for group in groups])
     sets = combinations(range(len(groups)), size)
     while len(batch := np.array(list(islice(sets, 1 + _BATCH_ROWS // cells.shape[1])))):
         batch = batch[np.ptp(leaders[firsts[batch]], axis=1) > 0]  # not yet joined
@@ -104,22 +111,24 @@ def _join_dependent(leaders: Indices, ranks: list[Indices], size: int, level: fl
             leaders[np.isin(leaders, joined)] = joined.min()
 
 
-def _cells(ranks: list[Indices]) -> Indices:
+def _cells(ranks: list[Indices]) -> Cells:
     """Each row's leaf in a tree of median splits that takes the columns in turn.
 
     The leading bits of a leaf's number are the numbers of the larger cells around it.
     """
     n = len(ranks[0])
     if len(ranks) == 1:
-        return (ranks[0] << _MOST_LEVELS) // n
-    cells = np.zeros(n, np.int64)
+        return ((ranks[0] << _MOST_LEVELS) // n).astype(np.uint8)
+    cells, places = np.zeros(n, np.uint8), np.arange(n)
     for level in range(_MOST_LEVELS):
-        order = np.argsort(cells * n + ranks[level % len(ranks)])
-        cells[order] = (np.arange(n) << level + 1) // n
+        by_rank = np.empty_like(places)
+        by_rank[ranks[level % len(ranks)]] = places
+        order = by_rank[cells[by_rank].argsort(kind="stable")]  # a radix sort, for bytes
+        cells[order] = (places << level + 1) // n
     return cells
 
 
-def _p_values(cells: NDArray[np.uint8]) -> Array:
+def _p_values(cells: Cells) -> Array:
     """For cells[variable, set, row]: of each set's variables having no joint interaction.
 
     Tables of several resolutions are tested, with Bonferroni's rule over them.
@@ -141,7 +150,7 @@ def _p_values(cells: NDArray[np.uint8]) -> Array:
     return np.min(p_values, axis=0) * len(p_values)
 
 
-def _tables(cells: NDArray[np.uint8], levels: int) -> Indices:
+def _tables(cells: Cells, levels: int) -> Indices:
     """Each set's count of rows in each combination of cells, with 2**levels to a variable."""
     size, n_sets, _ = cells.shape
     codes = np.arange(n_sets, dtype=np.uint32)[:, None]

@@ -94,9 +94,7 @@ def kraskov(X: Array, Y: Array, k: int) -> float:
     if not (X.size and Y.size):
         return 0.0
     joint = _index(np.hstack([X, Y]))
-    rows = joint.tree.rows  # in the tree's order, so that consecutive searches share their leaves
-    radii = np.maximum(joint.nearest(rows, k + 1)[0][:, -1] - 1, 0)
-    X, Y = np.hsplit(rows, [X.shape[1]])
+    radii = np.maximum(joint.nearest_others(k)[0][:, -1] - 1, 0)
     psi = scipy.special.digamma(np.arange(1, len(X) + 1))
     marginal = sum(psi[_count_within(side, radii) - 1].mean() for side in (X, Y))
     return max(0.0, float(psi[k - 1] + psi[-1] - marginal))

@@ -47,14 +47,13 @@ class Tangent:
 
 
 class Patches:
-    """The patches of distinct rows. `dim` is estimated if it is None."""
+    """The patches of distinct, ascending rows. `dim` is estimated if it is None."""
 
     def __init__(self, X: Array, dim: int | None) -> None:
-        X = private_generator().permutation(X)  # so that the leading rows are a fair sample
-        samples = BallTree(X)
+        samples, drawn = BallTree(X), private_generator().permutation(len(X))
         least = min(max(len(X) // _USUAL_ROWS, _FEWEST_ROWS), _USUAL_ROWS, len(X))
         sizes = np.unique(np.minimum(least << np.arange(_DOUBLINGS + 1), max(len(X) // 4, least)))
-        distances, near = samples.query(X[:_PROBES], sizes[-1])
+        distances, near = samples.query(X[drawn[:_PROBES]], sizes[-1])
         gaps = _gaps(X, distances, near, sizes)
         dim = dim or _dim_by_gap(gaps, sizes) or _dim_by_growth(distances[:, 1:least], X.shape[1])
         self.dim = min(dim, len(X) - 2)
@@ -65,7 +64,7 @@ class Patches:
             thickness = gaps[enough, :, self.dim].mean(axis=1)
             size = max(size, sizes[enough][np.argmax(thickness <= _NEARLY * thickness.min())])
         # Larger patches are fewer, so that `n_blended` of them still span one patch's width.
-        seeds = X[: len(X) * self.n_blended // size]
+        seeds = X[np.sort(drawn[: len(X) * self.n_blended // size])]  # in order, for the cache
         check_fits((len(seeds), self.dim, X.shape[1]), np.float64, "Use fewer rows or a lower dim.")
         fits = [
             _fit(X, *samples.query(seeds[block], size), self.dim)
@@ -87,23 +86,43 @@ class Patches:
             self._trees[key] = BallTree(self.centers[:, known])
         return self._trees[key].query(values, k)[1]
 
+    def repeats(self, near: Indices) -> NDArray[np.bool_]:
+        """In each row of patches, those that have an earlier one's centre within their radius."""
+        centers, radii = self.centers[near], self.radii[near]
+        shifts = (centers - centers[:, :1]) / radii[:, :1, None]
+        products = shifts @ shifts.swapaxes(1, 2)
+        lengths = np.diagonal(products, axis1=1, axis2=2)
+        squares = lengths[:, None] + lengths[..., None] - 2 * products
+        close = squares < np.square(radii / radii[:, :1])[..., None]
+        return close.argmax(axis=2) < np.arange(near.shape[1])
+
+    def matching(self, patches: Indices, known: NDArray[np.bool_], values: Array) -> Array:
+        """The point of each patch that is nearest these values of the known columns, roughly."""
+        centers, axes, radii = self.centers[patches], self.axes[patches], self.radii[patches, None]
+        slopes = axes[..., known]
+        gaps = np.clip(values - centers[..., known], -radii, radii) / radii
+        normal = slopes @ slopes.swapaxes(-1, -2) + _RIDGE * np.eye(self.dim)
+        steps = np.linalg.solve(normal, slopes @ gaps[..., None])
+        steps /= np.maximum(np.linalg.norm(steps, axis=-2, keepdims=True), 1)
+        return centers + radii * (steps * axes).sum(axis=-2)
+
     def tangent(self, points: Array) -> Tangent:
         """Blend the patches around points that are near the surface."""
         distances, near = self._tree.query(points, self.n_blended)
-        weights, axes = _kernel(distances), self.axes[near]
+        weights, axes = _kernel(distances), self.axes.take(near, axis=0)
         reach = (weights * self.radii[near]).sum(axis=1)
-        offsets = points[:, None] - self.centers[near]
-        offset = np.einsum("mk,mkd->md", weights, offsets)
+        offsets = points[:, None] - self.centers.take(near, axis=0)
         blended = _mean_axes(axes, weights, axes[:, 0].swapaxes(1, 2))
 
         # The patches lie to one side of a point, if only by chance, and so lean that way. The
         # whole correction is right for the axes; half of it cancels the error in height.
         correction = _centering(weights, offsets @ blended / reach[:, None, None])
         blended = _mean_axes(axes, weights + correction, blended)
-        across = offsets - np.einsum(
-            "mka,mkad->mkd", np.einsum("mkad,mkd->mka", axes, offsets), axes
-        )
-        height = np.einsum("mk,mkd->md", weights + correction / 2, across)
+        shares = (weights + correction / 2)[..., None]
+        along = np.einsum("mkad,mkd->mka", axes, offsets) * shares
+        along = along.reshape(len(axes), 1, -1) @ axes.reshape(len(axes), -1, axes.shape[3])
+        height = (shares.swapaxes(1, 2) @ offsets - along)[:, 0]
+        offset = (weights[:, None] @ offsets)[:, 0]
         height -= from_axes(blended, on_axes(blended, height))
         return Tangent(points - height, blended, on_axes(blended, offset), reach)
 
@@ -126,7 +145,7 @@ def _kernel(distances: Array) -> Array:
 
 def _centering(weights: Array, positions: Array) -> Array:
     """The change of weights that moves the positions' mean to 0, as in local linear regression."""
-    mean = np.einsum("mk,mka->ma", weights, positions)[:, None]
+    mean = weights[:, None] @ positions
     weighted = (positions - mean) * weights[..., None]
     covariance = weighted.swapaxes(1, 2) @ (positions - mean) + _RIDGE * np.eye(mean.shape[2])
     return -(weighted @ np.linalg.solve(covariance, mean.swapaxes(1, 2)))[..., 0]
@@ -167,7 +186,7 @@ def _gram(scatter: Array) -> Array:
 
 def _fit(X: Array, distances: Array, near: Indices, dim: int) -> tuple[Array, Array, Array]:
     """The centres, axes and radii of the patches through these neighbourhoods."""
-    centers, scatter = _scatter(X[near], distances)
+    centers, scatter = _scatter(X.take(near, axis=0), distances)
     axes = np.linalg.eigh(_gram(scatter))[1][..., : -dim - 1 : -1]
     if scatter.shape[1] < scatter.shape[2]:
         axes = np.linalg.qr(scatter.swapaxes(1, 2) @ axes)[0]

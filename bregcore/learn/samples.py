@@ -11,8 +11,8 @@ from bregcore._checks import as_matrix
 from bregcore.divergences import Array
 from bregcore.divergences.domain import FINITE
 
-# Values in the largest array of a step: 16 MiB.
-_BLOCK_VALUES = 1 << 21
+# Values in the largest array of a step: 2 MiB, which stay in the cache and are not paged in anew.
+_BLOCK_VALUES = 1 << 18
 
 
 def as_samples(X: ArrayLike, argument: str, needed_by: str, least_rows: int = 0) -> Array:

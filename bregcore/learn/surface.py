@@ -55,7 +55,7 @@ class Surface:
     """
 
     def __init__(self, X: ArrayLike, dim: int | None = None) -> None:
-        X = np.unique(as_samples(X, "X", "Surface"), axis=0)
+        X = _distinct(as_samples(X, "X", "Surface"))
         self.n_columns = X.shape[1]
         if dim is not None and (dim := as_count(dim, "dim")) > self.n_columns:
             raise ValueError(f"dim is {dim}, but X has only {self.n_columns} columns. Lower dim.")
@@ -109,8 +109,8 @@ class ConstraintNetwork:
 
     Notes
     -----
-    Values are passed from surface to surface to make 64 guesses, and the best few are refined on
-    all surfaces together. In a large network, a row that is still unsolved gets up to 4,096.
+    Values are passed from surface to surface, along up to 64 choices of branches, and the best few
+    are refined on all surfaces together. A row that is still unsolved gets up to 4,096.
     A step costs a query of each surface, and the cube of their total dimension.
 
     Examples
@@ -168,6 +168,12 @@ class ConstraintNetwork:
 
     def __repr__(self) -> str:
         return f"<ConstraintNetwork over the groups {self.groups}>"
+
+
+def _distinct(X: Array) -> Array:
+    """The distinct rows in ascending order, which the first column alone mostly settles."""
+    X = X.take(X[:, 0].argsort(), axis=0)
+    return np.unique(X, axis=0) if (X[1:, 0] == X[:-1, 0]).any() else X
 
 
 def _as_constraint(

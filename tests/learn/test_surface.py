@@ -1,6 +1,4 @@
-import json
 import pickle
-import re
 
 import numpy as np
 import pytest
@@ -170,21 +168,20 @@ def test_constraints_in_conflict_meet_in_least_squares():
     assert_allclose(found, [[0.3, 0.3, 0.3], [0.3, 0.4, 0.5]], atol=1e-6)
 
 
-def test_a_network_with_many_branches_solves_a_row_or_names_it(rng, recwarn):
-    """The signs of six square roots are told only by their sum."""
-    x, (a, b) = np.linspace(-1, 1, 1000), rng.uniform([-6, -1.2], [6, 1.2], (3000, 2)).T
+@pytest.mark.parametrize(("n_roots", "n_rows"), [(2, 100), (6, 12), (9, 2)])
+def test_a_network_finds_the_one_choice_among_many_branches(rng, n_roots, n_rows):
+    """The signs of square roots are told only by their sum."""
+    x, (a, b) = rng.uniform(-1, 1, 1000), rng.uniform([-7, -1.2], [7, 1.2], (3000, 2)).T
     square, total = Surface(np.c_[x, x**2], 1), Surface(np.c_[a, b, a + b], 2)
+    sums = [0, *range(2 * n_roots, 3 * n_roots - 1)]
     network = ConstraintNetwork(
-        [([i, 6 + i], square) for i in range(6)]
-        + [([10 + i if i > 1 else 0, i, 11 + i], total) for i in range(1, 6)]
+        [([i, n_roots + i], square) for i in range(n_roots)]
+        + [([sums[i - 1], i, sums[i]], total) for i in range(1, n_roots)]
     )
-    roots = rng.uniform(0.3, 0.9, (12, 6)) * rng.choice([-1, 1], (12, 6))
-    found = network.complete(np.c_[nan * roots, roots**2, nan * roots[:, :4], roots.sum(axis=1)])
-    errors = np.c_[found[:, :6] ** 2 - roots**2, (found[:, :6] - roots).sum(axis=1)]
-    wrong = np.flatnonzero(np.abs(errors).max(axis=1) > 0.02)
-    named = [json.loads(re.search(r"\[.*\]", str(w.message))[0]) for w in recwarn] or [[]]
-    assert set(wrong) <= set(named[0])
-    assert len(named[0]) <= 2
+    roots = rng.uniform(0.3, 0.9, (n_rows, n_roots)) * rng.choice([-1, 1], (n_rows, n_roots))
+    found = network.complete(np.c_[nan * roots, roots**2, nan * roots[:, 2:], roots.sum(axis=1)])
+    assert_allclose(found[:, :n_roots] ** 2, roots**2, atol=0.005)
+    assert_allclose(found[:, :n_roots].sum(axis=1), roots.sum(axis=1), atol=0.005)
 
 
 def test_noise_in_many_columns_is_not_taken_for_a_curve(rng):

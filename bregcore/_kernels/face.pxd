@@ -1,5 +1,5 @@
 from bregcore._kernels.arrays cimport intp
-from bregcore._kernels.simd cimport LANES, load, splat, store, total, vd
+from bregcore._kernels.simd cimport LANES, load, store
 
 
 cdef struct Face:
@@ -35,14 +35,6 @@ cdef inline double* carve(char** memory, intp n) noexcept nogil:
 
 cdef inline double* corner(const Face* face, intp i) noexcept nogil:
     return face.corners + i * face.stride
-
-
-cdef inline double dot(const double* a, const double* b, intp stride) noexcept nogil:
-    cdef vd sums = splat(0)
-    cdef intp j
-    for j from 0 <= j < stride by LANES:
-        sums += load(a + j) * load(b + j)
-    return total(sums)
 
 
 cdef inline void add_scaled(double* out, const double* a, double scale, const double* b,

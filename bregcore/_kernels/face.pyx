@@ -7,6 +7,9 @@ factorisation, which a change of one vertex updates in O(size · width).
 from libc.math cimport sqrt
 from libc.string cimport memmove, memset
 
+from bregcore._kernels.simd cimport vd
+from bregcore._kernels.vectors cimport dot
+
 
 cdef char* lay_out_face(Face* face, intp width, char* memory) noexcept nogil:
     """Point the face into zeroed memory, and return where its share ends."""

@@ -16,11 +16,11 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcmp, memcpy, memset
 
 from bregcore._kernels.arrays cimport address, doubles, row_of
-from bregcore._kernels.face cimport (
-    Face, add_scaled, add_vertex, affine_weights, corner, dot, set_scaled)
+from bregcore._kernels.face cimport Face, add_scaled, add_vertex, affine_weights, corner, set_scaled
 from bregcore._kernels.parallel cimport fetch_and_add
 from bregcore._kernels.simd cimport LANES, load, store
 from bregcore._kernels.sphere cimport Pool, Sphere, height
+from bregcore._kernels.vectors cimport dot
 
 cdef extern from * nogil:
     void atomic_store "__atomic_store_n" (void** place, void* value, int order)

@@ -16,9 +16,10 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from bregcore._kernels.face cimport (
-    add_scaled, add_vertex, approach, carve, corner, dot, lay_out_face, padded, set_scaled)
+    add_scaled, add_vertex, approach, carve, corner, lay_out_face, padded, set_scaled)
 from bregcore._kernels.simd cimport LANES
 from bregcore._kernels.sphere cimport count_within, first_met, height, measure_finely
+from bregcore._kernels.vectors cimport dot
 
 # The walk's own error in a distance, and in a rate, as shares of its extent.
 cdef double DISTANCE_ROUNDING = 128 * DBL_EPSILON

@@ -1,8 +1,9 @@
 from bregcore._kernels.arrays cimport intp
 from bregcore._kernels.entries cimport Entry
-from bregcore._kernels.face cimport dot, padded
+from bregcore._kernels.face cimport padded
 from bregcore._kernels.simd cimport LANES, vd
 from bregcore._kernels.tree cimport Layout
+from bregcore._kernels.vectors cimport dot
 
 
 cdef struct Sphere:

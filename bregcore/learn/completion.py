@@ -23,12 +23,14 @@ Mask = NDArray[np.bool_]
 _SHORTEST_STEP, _MOST_STEPS = 1e-6, 50
 # A mismatch under this is an answer. Otherwise the next start is tried, up to this many.
 _AGREED, _ATTEMPTS = 1e-3, 6
-# A surface's branches are sought among this many of its patches. The fewest, as in a full beam,
-# miss one of two branches about once in 10⁷.
-_FEWEST_PATCHES, _MOST_PATCHES = 24, 64
-# Starts come from a beam that holds every choice at six two-way branches, and then at twelve for
-# the rows of a network whose mismatch stays above `_MISSED`.
-_BEAMS, _MISSED = (64, 4096), 0.1
+# A surface's branches are sought among a number of its patches in this range. The fewest,
+# as in a full beam, miss one of two branches about once in 10⁷.
+_PATCHES = 24, 64
+# Starts come from a beam that holds every choice at six two-way branches, and for the rows of a
+# network that this leaves unanswered, at twelve.
+_BEAMS = 64, 4096
+# A mismatch over this is more than the surfaces' own error explains.
+_MISSED = 0.1
 # A query further off than this pulls as if it were here, so that no square overflows.
 _FURTHEST = 1e50
 # Keeps a step finite along directions that change nothing known.
@@ -47,6 +49,9 @@ class Completion:
         self._places = _spans([len(group) for group in columns])
         self._moves = _spans([surface.dim for surface in surfaces])
         self._unit = min(np.median(surface.radii) for surface in surfaces)
+        self._values_per_row = len(self._copies) * self._moves[-1].stop + max(
+            surface.n_blended * surface.axes[0].size for surface in surfaces
+        )
 
     def __call__(self, P: Array) -> tuple[Array, Array]:
         """For each row of P, the point of the surfaces that best matches it where it is not NaN.
@@ -54,17 +59,15 @@ class Completion:
         The second array is each one's distance from a match, or 0 if the surfaces are that inexact.
         """
         states, least = np.zeros((len(P), len(self._copies))), np.full(len(P), np.inf)
+        # Among more choices than the first beam holds, a wrong one may fit nearly.
+        enough = _AGREED if 2 ** len(self._surfaces) > _BEAMS[0] else _MISSED
         with single_threaded_blas():
             for beam in _BEAMS[: len(self._surfaces)]:
-                missed = np.flatnonzero(least > _MISSED)
-                for block in blocks(len(missed), self._values_per_row(beam)):
+                missed = np.flatnonzero(least > enough)
+                searched = beam * _PATCHES[0] * (len(self._surfaces) > 1)
+                for block in blocks(len(missed), self._values_per_row + searched):
                     self._improve(P, missed[block], beam, states, least)
         return self._mean_of_copies(states), np.where(least > _MISSED, least * self._unit, 0)
-
-    def _values_per_row(self, beam: int) -> int:
-        blended = max(surface.n_blended * surface.axes[0].size for surface in self._surfaces)
-        searched = beam * _FEWEST_PATCHES * (len(self._surfaces) > 1)
-        return len(self._copies) * self._moves[-1].stop + blended + searched
 
     def _improve(self, P: Array, rows: Indices, beam: int, best: Array, least: Array) -> None:
         """Update these rows' best states and least mismatches, from one start after another."""
@@ -101,6 +104,9 @@ class Completion:
         At each, a guess divides into one for each of the nearest patches. Those that miss least are
         kept, but one that repeats another's branch only to make up the `fewest`.
         """
+        if len(self._surfaces) == 1:  # nothing else has a say, so its nearest patches are the best
+            surface, given = self._surfaces[0], known[self._copies]
+            return surface.centers[surface.nearest(given, P[:, self._copies[given]], fewest)]
         values, known, each = P[:, None], known.copy(), np.arange(len(P))[:, None]
         states, errors = np.empty((len(P), 1, len(self._copies))), np.zeros((len(P), 1))
         repeats, waiting = np.zeros((len(P), 1), bool), list(range(len(self._surfaces)))
@@ -109,11 +115,7 @@ class Completion:
             s = max(ready, key=lambda s: known[self._columns[s]].sum() - self._surfaces[s].dim)
             surface, columns = self._surfaces[s], self._columns[s]
             given, asked = known[columns], values[..., columns].reshape(-1, len(columns))
-            if len(self._surfaces) == 1:
-                k = fewest
-            else:
-                room = most // values.shape[1]
-                k = 1 if given.all() else min(max(room, _FEWEST_PATCHES), _MOST_PATCHES)
+            k = 1 if given.all() else np.clip(most // values.shape[1], *_PATCHES)
             near = surface.nearest(given, asked[:, given], k)
             gaps = self._in_radii(surface.centers[near][..., given], asked[:, None, given])
             misses = errors.reshape(-1, 1) + np.square(gaps).sum(axis=2)

@@ -37,12 +37,12 @@ def read_delimited(file: IO[bytes], source: str, reading: Reading) -> Table:
     try:
         layout = _judge_layout(text, reading)
         with progress(size, "reading", worthwhile=size > _SLOW_CHARACTERS) as bar:
-            for first, lines in _batches(text, layout.first_line):
+            for first, batch in _batches(text, layout.first_line):
                 try:
-                    parts.append(_read_plain(lines, first, layout))
+                    parts.append(_read_plain(batch, first, layout))
                 except ValueError:
-                    parts.append(_read_by_cell(lines, first, layout))
-                bar.advance(max(_BATCH_CHARACTERS, len(lines[-1])))
+                    parts.append(_read_by_cell(batch, first, layout))
+                bar.advance(len(batch))
     except UnicodeDecodeError as error:
         raise ValueError("it is not UTF-8 text. Save it as CSV in UTF-8, .npy or .npz.") from error
 
@@ -53,7 +53,7 @@ def read_delimited(file: IO[bytes], source: str, reading: Reading) -> Table:
         rows=np.concatenate(rows),
         columns=np.array(layout.numbers) + 1,
         titles=[layout.titles[j] for j in layout.numbers] if layout.titles else None,
-        names=None if layout.names is None else np.fromiter(chain(*names), object),
+        names=None if layout.names is None else np.fromiter(map(str.strip, chain(*names)), object),
         row_word="line",
         remarks=layout.remarks,
     )
@@ -91,16 +91,16 @@ def _judge_layout(text: io.TextIOWrapper, reading: Reading) -> Layout:
     return find_layout(head + late, separator, reading) if late else layout
 
 
-def _batches(text: io.TextIOWrapper, first: int) -> Iterator[tuple[int, list[str]]]:
+def _batches(text: io.TextIOWrapper, first: int) -> Iterator[tuple[int, str]]:
     """Runs of lines from this one on that end outside any quotes, each with its first's number."""
     _from_line(text, first)
-    while lines := text.readlines(_BATCH_CHARACTERS):
-        quotes = "".join(lines).count('"')
+    while batch := text.read(_BATCH_CHARACTERS) + text.readline():
+        quotes = batch.count('"')
         while quotes % 2 and (line := text.readline()):
-            lines.append(line)
+            batch += line
             quotes += line.count('"')
-        yield first, lines
-        first += len(lines)
+        yield first, batch
+        first += batch.count("\n")
 
 
 def _count_numbers(lines: list[str], separator: str) -> int:
@@ -125,14 +125,15 @@ def _records(lines: Iterable[str], first: int, separator: str) -> Iterator[Recor
         raise ValueError(f"line {line} cannot be split: {error}. Check its quotes.") from None
 
 
-def _read_plain(lines: list[str], first: int, layout: Layout) -> Rows:
-    """Lines that each hold one whole row or nothing. Any others are a ValueError."""
-    blanks, spaced = layout.separator + " \n", layout.separator == " "
-    names: list[str] = []
-    lines = [line.rstrip(blanks) for line in lines]
-    filled = first + np.flatnonzero(np.fromiter(map(len, lines), np.intp))
-    if not filled.size or (not spaced and ' "' in "".join(lines)):  # NumPy would keep that quote
+def _read_plain(batch: str, first: int, layout: Layout) -> Rows:
+    """Lines that each hold one whole row. Any others are a ValueError."""
+    lines, spaced = batch.rstrip("\n ").split("\n"), layout.separator == " "
+    if lines[0].endswith(layout.separator):
+        lines = [line.rstrip(layout.separator) for line in lines]
+    # NumPy would keep a quote that follows a space.
+    if not lines[0].strip() or (not spaced and '"' in batch and ' "' in batch):
         raise ValueError
+    names: list[str] = []
     converters: dict[Any, Any] = dict.fromkeys(set(range(layout.width)) - set(layout.numbers), len)
     if layout.decimal_comma:
         converters |= dict.fromkeys(layout.numbers, _comma_float)
@@ -147,15 +148,15 @@ def _read_plain(lines: list[str], first: int, layout: Layout) -> Rows:
         encoding=None,
         ndmin=2,
     )
-    if values.shape != (len(filled), layout.width):
+    if values.shape != (len(lines), layout.width):
         raise ValueError
-    return filled, values.take(layout.numbers, axis=1), list(map(str.strip, names))
+    return first + np.arange(len(lines)), values.take(layout.numbers, axis=1), names
 
 
-def _read_by_cell(lines: list[str], first: int, layout: Layout) -> Rows:
+def _read_by_cell(batch: str, first: int, layout: Layout) -> Rows:
     parse = _comma_float if layout.decimal_comma else float
     filled, values, names = [], [], []
-    for line, cells in _records(lines, first, layout.separator):
+    for line, cells in _records(io.StringIO(batch), first, layout.separator):
         if len(cells) > layout.width:
             raise ValueError(
                 f"line {line} has {len(cells)} cells, but the table has "

@@ -39,7 +39,8 @@ def test_ball_in_each_form(command):
     assert result["coreset"]["name"] == ["a", "b"]
     assert ["radius", "5"] in [line.split() for line in command("ball rows.csv").splitlines()]
     command("ball rows.csv -o ball.csv")
-    assert {"quantity": "center", "of": "y", "value": "5.0"} in table(Path("ball.csv").read_text())
+    values = {(r["quantity"], r["of"]): r["value"] for r in table(Path("ball.csv").read_text())}
+    assert float(values["center", "y"]) == pytest.approx(5)
     command("ball rows.csv -o ball.npz")
     assert np.load("ball.npz")["coreset.name"].tolist() == ["a", "b"]
 

@@ -36,8 +36,7 @@ class DirectAssignment:
 
     def update(self, centers: Array) -> tuple[Labels, bool]:
         """The labels, and whether any is −1, for a row at inf from every centre."""
-        labels, gaps, before = self.labels, self.gaps, self.centers
-        self.centers = None if gaps is None else centers.copy()
+        labels, gaps, before, self.centers = self.labels, self.gaps, self.centers, centers
         if before is None or gaps is None:
             return labels, _label(self.rows, self.divergence, centers, labels, gaps)
         # A direct value is within 1e-10, unless it underflows.

@@ -91,7 +91,7 @@ def finish(problem: Problem, centers: Array, n_iter: int, *, converged: bool) ->
 
 
 def rounded(problem: Problem, centers: Array) -> Array:
-    return as_result(centers, problem.divergence, problem.rows.dtype).astype(np.float64, order="C")
+    return np.ascontiguousarray(as_result(centers, problem.divergence, problem.rows.dtype), float)
 
 
 def measure(

@@ -26,7 +26,8 @@ class Part:
     """Prepared rows from `start` on, and their weights, which can expect so many `passes`.
 
     A block that stays in memory keeps its part. Any other gets a new one each time, and gives the
-    same bits. Centres are prepared rows too, except for those of `summary`.
+    same bits. Centres are prepared rows too, except for those of `summary`, and must not be
+    changed afterwards.
     """
 
     def __init__(
@@ -37,7 +38,8 @@ class Part:
         self._strips: Strips | None = None
         self._summarize: Summarizer | None = None
         self._assign: Callable[[Array], tuple[Labels, bool]] | None = None
-        self._labelled: tuple[bytes, Any] = b"", None  # the last centres, and their labels
+        self._centers: Array = np.empty(0)  # the last that were asked for
+        self._labels: Labels = np.empty(0, np.int32)
         self._seeded: tuple[bytes, Any] = b"", None  # the last seeds, and their potential
 
     @cached_property
@@ -64,16 +66,17 @@ class Part:
         """Each row's nearest centre. The next call may overwrite the array."""
         if len(centers) == 1:
             return np.zeros(len(self.rows), np.int32)
-        if (key := centers.tobytes()) != self._labelled[0]:
-            if len(key) != len(self._labelled[0]) or self._assign is None:
+        # Comparing buffers stops at the first difference.
+        if not (centers is self._centers or centers.data == self._centers.data):
+            if len(centers) != len(self._centers) or self._assign is None:
                 self._assign = self._assignment(centers).update
             labels, any_unreached = self._assign(centers)
             if any_unreached and (poles := self.divergence.poles()):
                 place_unreached(poles, self.rows, centers, labels)
             elif any_unreached:  # an overflow, which leaves nothing to rank by
                 labels[labels < 0] = 0
-            self._labelled = key, labels
-        return self._labelled[1]
+            self._centers, self._labels = centers, labels
+        return self._labels
 
     def _assignment(self, centers: Array) -> Any:
         """The quicker way to label the rows by as many centres as these."""

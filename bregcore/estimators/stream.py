@@ -21,9 +21,9 @@ def absorb(batch: Problem, centers: Array, counts: Array) -> tuple[Array, Array]
     new one is thus exactly the mean of every row that has ever joined it.
     """
     divergence, step = batch.divergence, batch.divergence.center_step()
-    centers = centers.copy()
     for empty in np.flatnonzero(counts == 0):  # moves onto the row furthest from all centres
         if len(rows := furthest(batch, centers, 1)):
+            centers = centers.copy()
             centers[empty] = batch.points_at(rows)
     old_rows, result = divergence.tabulate(centers), centers.copy()
     labels = np.concatenate(list(batch.map(Part.nearest, old_rows)))

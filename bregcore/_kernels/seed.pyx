@@ -11,6 +11,7 @@ of the finite values. It is kept for each span of rows, so that a draw reads onl
 
 import numpy as np
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
@@ -106,6 +107,7 @@ cdef class Potential(Job):
         self._offer(strips, take(chosen), False)
         self._take(0)
         for line in shares:
+            PyErr_CheckSignals()  # a step may be too short to look for itself
             unreached, finite = self.totals()
             whole = unreached or finite
             if not 0 < whole < INFINITY:

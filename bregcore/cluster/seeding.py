@@ -88,27 +88,38 @@ def plusplus(problem: Problem, rng: np.random.Generator, n_trials: int | None = 
     # Half as many again as the usual ln k. A pass is bound by memory, so they cost little.
     n_trials = n_trials or 2 + int(1.5 * log(problem.k))
     first, shares = _first(problem, rng), rng.random((problem.k - 1, n_trials))
-    chosen = _in_memory(problem.whole, first, shares) if problem.whole else [first]
-    seeds = problem.take(chosen)
-    # In memory, only a refusal is left to find. Otherwise each step takes three passes.
-    for line in shares[len(chosen) - 1 :].tolist():
-        kind, totals = _potentials(problem, seeds)
-        if not totals:
-            raise problem.too_few_rows(len(chosen), seeds)
-        drawn = list(chain(*problem.map(_draw, seeds, kind, _places(totals, line))))
-        candidates = problem.take(drawn)
-        changes = problem.total(_changes, seeds, candidates).tolist()
-        best = changes.index(min(changes))
-        chosen, seeds = [*chosen, drawn[best]], np.vstack([seeds, candidates[best]])
+    if problem.whole:
+        chosen = _in_memory(problem.whole, first, shares)
+    else:
+        chosen = _by_passes(problem, first, shares)
+    if len(chosen) < problem.k:
+        _potentials(problem, seeds := problem.take(chosen))  # refuses if they overflow
+        raise problem.too_few_rows(len(chosen), seeds)
     return np.array(chosen, np.int64)
 
 
 def _in_memory(part: Part, first: int, shares: Array) -> list[int]:
+    """A row for each line of `shares`, which draw its candidates, while any row can be drawn."""
     rows, form = part.rows, part.divergence.form
     take = rows.toarray if isinstance(rows, SparseRows) else partial(rows.take, axis=0)
     lift = len(shares) and part.lift_pays(shares.size * (3 + form.cost * rows.shape[1]))
     strips = part.lifted(rows[first : first + 1]) if lift else Strips(form, None, rows)
     return Potential(np.full(len(rows), inf), part.weights).choose(strips, take, first, shares)
+
+
+def _by_passes(problem: Problem, first: int, shares: Array) -> list[int]:
+    """The same rows, with three passes for each."""
+    chosen, seeds = [first], problem.take([first])
+    for line in shares:
+        kind, totals = _potentials(problem, seeds)
+        if not totals:
+            break
+        drawn = list(chain(*problem.map(_draw, seeds, kind, _places(totals, line.tolist()))))
+        candidates = problem.take(drawn)
+        changes = problem.total(_changes, seeds, candidates).tolist()
+        best = changes.index(min(changes))
+        chosen, seeds = [*chosen, drawn[best]], np.vstack([seeds, candidates[best]])
+    return chosen
 
 
 def _places(totals: dict[int, float], shares: list[float]) -> dict[int, list[float]]:

@@ -14,6 +14,7 @@ CALLS = {
     "moves": lambda X: bc.kmeans(X * (X > 0.9), 300, "logistic", init="random", n_init=999),
     "kernel": lambda X: bc.kmeans(X, 2, SLOW, method="kernel"),
     "seeding": lambda X: bc.kmeans_plusplus(X, 3000, SLOW, n_local_trials=3000),
+    "short steps": lambda X: bc.kmeans_plusplus(X, 20_000, "js"),
     "silhouette": lambda X: bc.silhouette_score(X, np.arange(len(X)) % 2, SLOW),
 }
 

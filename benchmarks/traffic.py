@@ -33,9 +33,9 @@ def main() -> None:
     tally: Counter[str] = Counter()
     one_trip = DaskRows._on_blocks
 
-    def counted(rows: DaskRows, function: Any, arguments: dict[int, Any], number: Any) -> Any:
-        results = one_trip(rows, function, arguments, number)
-        sent = sum(len(pickle.dumps(each)) for each in arguments.values())
+    def counted(rows: DaskRows, calls: dict[int, Any], number: Any) -> Any:
+        results = one_trip(rows, calls, number)
+        sent = sum(len(pickle.dumps(each)) for each in calls.values())
         tally.update(trips=1, sent=sent, returned=len(pickle.dumps(results)))
         return results
 

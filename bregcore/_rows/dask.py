@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -54,9 +53,10 @@ class DaskRows(Rows):
         self.spans = [slice(ends[i], ends[i + 1]) for i in kept]
         self.parcels = [delayed(_load)(chunks[i], ends[i], shared, _caller()) for i in kept]
         self._resident = 8 * X.size <= _RESIDENT_SHARE * _cluster_memory()
-        self._loaded, self._passes = False, count()
+        self._passes = count()
+        self._last_trip: tuple[Any, ...] = ()
         self._at_hand: dict[int, Array] = {}  # picked rows, by their index
-        self._sent: dict[int, tuple[Any, list[Any]]] = {}
+        self._sent: dict[int, tuple[Any, Any]] = {}
 
     def blocks(self) -> Iterator[Block]:
         for parcel, span in zip(self.parcels, self.spans, strict=True):
@@ -64,9 +64,8 @@ class DaskRows(Rows):
 
     def map(self, function: Callable[..., T], *args: Any) -> Iterator[T]:
         number = next(self._passes) if self._resident else None
-        spread = [self._spread(argument) for argument in args]
-        parts = {i: [each[i] for each in spread] for i in range(len(self.spans))}
-        return iter(self._on_blocks(function, parts, number))
+        calls = {i: self._call(function, args, i) for i in range(len(self.spans))}
+        return iter(self._on_blocks(calls, number))
 
     def pick(self, function: Callable[..., T], *args: Any) -> Iterator[T]:
         most = _PICKED_VALUES // self.n_columns
@@ -82,43 +81,48 @@ class DaskRows(Rows):
         if flat.size and self._at_hand.keys() >= set(listed := flat.tolist()):
             return np.array([self._at_hand[i] for i in listed]).reshape(*indices.shape, -1)
         owners = np.searchsorted([span.stop for span in self.spans], flat, side="right")
-        parts = {
-            int(i): [_Parcel(flat[owners == i])] for i in (np.unique(owners) if flat.size else [0])
-        }
-        rows = np.concatenate(self._on_blocks(take, parts, None))
+        asked = np.unique(owners).tolist() or [0]
+        calls = {i: self._call(take, (flat[owners == i],), i) for i in asked}
+        rows = np.concatenate(self._on_blocks(calls, None))
         rows = rows[np.argsort(np.argsort(owners, kind="stable"))]
         return rows.reshape(*indices.shape, rows.shape[1])
 
-    def _spread(self, argument: Any) -> list[Any]:
-        """An argument of a pass, as a parcel for each block."""
+    def _call(self, function: Callable[..., Any], args: tuple[Any, ...], i: int) -> list[Any]:
+        """The parcel that says what block i is to do, and then those that it already has."""
         from dask import delayed, persist
 
-        if not isinstance(argument, PerRow):
-            return [_Parcel(argument)] * len(self.spans)
-        values, parts = argument.values, [_Parcel(argument.part(span)) for span in self.spans]
-        if values is None or values.flags.writeable:
-            return parts
-        if id(values) not in self._sent:  # holding the array keeps its id from being reused
-            self._sent[id(values)] = values, list(persist(*map(delayed, parts)))
-        return self._sent[id(values)][1]
+        values, kept = list(args), {}
+        for place, argument in enumerate(args):
+            if not isinstance(argument, PerRow):
+                continue
+            values[place] = argument.part(self.spans[i])
+            if (whole := argument.values) is not None and not whole.flags.writeable:
+                if id(whole) not in self._sent:  # holding the array keeps its id from being reused
+                    parts = [delayed(_Parcel(whole[span])) for span in self.spans]
+                    self._sent[id(whole)] = whole, persist(*parts)
+                values[place], kept[place] = None, self._sent[id(whole)][1][i]
+        return [
+            _Parcel((function, values, [*kept], self.spans[i].start, _caller())),
+            *kept.values(),
+        ]
 
-    def _on_blocks(
-        self, function: Callable[..., T], arguments: dict[int, list[Any]], number: int | None
-    ) -> list[T]:
-        """One trip to the scheduler, which runs the function on the blocks that have arguments."""
+    def _on_blocks(self, calls: dict[int, list[Any]], number: int | None) -> list[Any]:
+        """One trip to the scheduler, which makes each call on its block."""
         from dask import compute, delayed, persist
 
         # Dask takes a large group of tasks on few inputs for one that may run anywhere, and moves
         # the blocks. So each trip is a group of its own.
-        task, group = delayed(_run), f"pass-{uuid4().hex}"
-        tasks = []
-        for i, args in arguments.items():
-            call = _Parcel((function, self.spans[i].start, number, _caller()))
-            tasks.append(task(self.parcels[i], call, *args, dask_key_name=(group, i)))
-        if self._resident and not self._loaded:  # together, so that the tasks need not wait
-            held = list(persist(*tasks, *self.parcels, optimize_graph=False))
-            tasks, self.parcels, self._loaded = held[: len(tasks)], held[len(tasks) :], True
-        return [parcel.value for parcel in compute(*tasks, optimize_graph=False)]
+        run, group = delayed(_run, name="run"), f"pass-{uuid4().hex}"
+        tasks = [run(self.parcels[i], number, *calls[i], dask_key_name=(group, i)) for i in calls]
+        loading = self.parcels if self._resident and not self._last_trip else []
+        # The last trip's results are let go only now. Done first, that message would make this one
+        # wait for the next batch, which is 10 ms later.
+        self._last_trip = held = persist(*tasks, *loading, optimize_graph=False)
+        self.parcels = list(held[len(tasks) :]) or self.parcels
+        results = held[: len(tasks)]
+        if client := _client():  # which spares the scheduler a second graph
+            results = client.gather([client.futures_of(each)[0] for each in results])
+        return [parcel.value for parcel in (results if client else compute(*results))]
 
     def whole(self) -> Any:
         raise no_dask_form(self.argument)
@@ -150,7 +154,8 @@ class _Parcel:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self.cache: dict[str, Any] = {}  # of a block; it stays behind when the parcel travels
+        # A block's cache, by the number of the pass that left it. It stays when the parcel travels.
+        self.caches: dict[int, dict[str, Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
@@ -173,17 +178,18 @@ def _load(chunk: Any, start: int, shared: _Parcel, caller: str) -> _Parcel:
         return _Parcel(prepared(real_array(chunk, argument), divergence, argument, start))
 
 
-def _run(rows: _Parcel, call: _Parcel, *parcels: _Parcel) -> _Parcel:
+def _run(rows: _Parcel, number: int | None, call: _Parcel, *kept: _Parcel) -> _Parcel:
     """Call a function on a block. Only numbered passes share its cache."""
-    (function, start, number, caller), args = call.value, [each.value for each in parcels]
+    function, values, places, start, caller = call.value
+    args, block = list(values), Block(rows.value, start)
+    for place, parcel in zip(places, kept, strict=True):
+        args[place] = parcel.value
+    if number is not None:  # a task may be run again, or on a copy of the block that missed a pass
+        block.cache, rows.caches = rows.caches.pop(number - 1, {}), {}
     with _fair_threads(caller):
-        if number is None:
-            return _Parcel(function(Block(rows.value, start), *args))
-        # A task may be run again, or on a copy of the block that missed a pass.
-        if rows.cache.pop("last pass", None) != number - 1:
-            rows.cache.clear()
-        result = function(Block(rows.value, start, rows.cache), *args)
-    rows.cache["last pass"] = number
+        result = function(block, *args)
+    if number is not None and block.cache is not None:
+        rows.caches = {number: block.cache}
     return _Parcel(result)
 
 
@@ -208,14 +214,17 @@ def _fair_threads(caller: str) -> AbstractContextManager[object]:
     return nullcontext() if _caller() == caller else kernel_threads(1)
 
 
+def _client() -> Any:
+    """The `distributed.Client` that is the current scheduler, or None."""
+    from dask.base import get_scheduler
+
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "futures_of") else None
+
+
 def _cluster_memory() -> float:
-    """The bytes that the current client's workers may use, or with no client, this machine's."""
-    if distributed := sys.modules.get("distributed"):
-        try:
-            info = distributed.default_client().scheduler_info()
-        except ValueError:  # there is no client
-            return memory_limit()
-        # Some versions list only a few workers, but give the total. A limit of 0 means none.
-        listed = sum(worker["memory_limit"] or 0 for worker in info["workers"].values())
-        return info.get("total_memory", listed) or memory_limit()
-    return memory_limit()
+    """The bytes that the client's workers may use, or with no client, this machine's."""
+    info = client.scheduler_info() if (client := _client()) else {"workers": {}}
+    # Some versions list only a few workers, but give the total. A limit of 0 means none.
+    listed = sum(worker["memory_limit"] or 0 for worker in info["workers"].values())
+    return info.get("total_memory", listed) or memory_limit()

@@ -7,6 +7,7 @@ the best objective. Its maximum over λ equals that objective.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import sqrt
+from sys import float_info
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from bregcore.centers.quadratic import Factor
 from bregcore.divergences import Array, Bregman
 from bregcore.divergences.barycenters import finite
 
-EPSILON = float(np.finfo(float).eps)
+EPSILON = float_info.epsilon
 # A lump is read this many entries at a time, which stay in the cache, or more if each takes a trip.
 _PART_VALUES = {False: 1 << 17, True: 1 << 23}
 
@@ -43,7 +44,7 @@ class WorkingSet:
         self.problem, self.indices = problem, indices
         self.divergence = problem.rows.divergence
         self.rooted = self.divergence.form.rooted
-        self.unit = unit if self.rooted and unit else 1.0
+        self.unit = min(unit, float_info.max) if self.rooted and unit else 1.0
         self.rows = problem.take(indices)
         self.points = self.divergence.points(self.rows)
         squared = self.divergence.squared()

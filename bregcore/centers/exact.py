@@ -81,29 +81,18 @@ def _search(
     problem: Problem, tol: float, max_iter: int
 ) -> tuple[WorkingSet, State, Furthest, Trace]:
     """The last working set, its solution, and the rows furthest from that centre."""
-    rows = problem.rows
-    pool = min(max(_POOL, rows.n // _ROWS_PER_POOLED), 4 * _POOL)
-    if not problem.sparse:
-        pool = max(_LEAST_POOL, min(pool, _POOL_VALUES // rows.n_columns))
-    if rows.remote and not problem.outside:
-        center, found, sample = _start_in_blocks(problem)
-        centers, leaders = [], []
-    else:
-        # Rows from all over join the working set, since the furthest rows may all lie in one
-        # corner, and each pass would then find just one more corner.
-        sample = spread_sample(rows.n, pool // 2)
-        center = _first_center(problem, sample)
-        found = _scan(problem, center, pool)
-        centers, leaders = [center], [found.first()]
+    in_blocks = problem.rows.remote and not problem.outside
+    center, found, sample = _start_in_blocks(problem) if in_blocks else _start(problem)
+    centers, leaders = ([], []) if in_blocks else ([center], [found.first()])
     indices, weights = _first_weights(problem, found, sample)
-    unit = min(found.distances[0], np.finfo(float).max)
+    unit = found.distances[0]
 
     while True:
         working, weights = _gather(problem, indices, weights, unit, center, found)
         state = ascend(working, weights, _INNER_SHARE * tol)
         free = (0 < state.weights) & (state.weights < working.problem.cap)
         center = state.center
-        found = _scan(problem, center, pool + 2 * int(free.sum()))
+        found = _scan(problem, center, 2 * np.count_nonzero(free))
         centers.append(center)
         leaders.append(found.first())
         gap = problem.objective(working.to_values(found.distances)) - state.level
@@ -111,6 +100,12 @@ def _search(
         if gap <= tol / 2 * state.level or not more_outside or len(centers) > max_iter:
             return working, state, found, Trace.of(centers, leaders)
         indices, weights = _joined(*working.solution(state), found.indices)
+
+
+def _pool(problem: Problem) -> int:
+    pool = min(max(_POOL, problem.rows.n // _ROWS_PER_POOLED), 4 * _POOL)
+    room = pool if problem.sparse else _POOL_VALUES // problem.rows.n_columns
+    return max(_LEAST_POOL, min(pool, room))
 
 
 def _band(problem: Problem) -> int:
@@ -121,22 +116,28 @@ def _band(problem: Problem) -> int:
     return ceil(4 * problem.outside ** (2 / 3))
 
 
-def _scan(problem: Problem, center: Array, n_extra: int) -> Furthest:
+def _scan(problem: Problem, center: Array, n_extra: int = 0) -> Furthest:
     """The rows that the objective depends on, and a pool of the next furthest."""
-    count = ceil(problem.outside) + _band(problem) + n_extra
+    count = ceil(problem.outside) + _band(problem) + _pool(problem) + n_extra
     return furthest(problem.rows, center, count, problem.radii)
 
 
-def _first_center(problem: Problem, sample: Indices) -> Array:
-    """The sample's mean or, with many rows outside, the centre of a larger sample's soft ball."""
-    if problem.outside <= _MANY_OUTSIDE:
-        return working_set(problem, sample, 1.0).mean()
+def _start(problem: Problem) -> tuple[Array, Furthest, Indices]:
+    """A first centre, the rows furthest from it, and a sample.
+
+    The furthest rows may all lie in one corner. Without rows from all over, each pass would then
+    find just one more corner.
+    """
     n = problem.rows.n
-    sample = spread_sample(n, ceil(n * _band(problem) / problem.outside))
-    rows = PreparedRows(problem.take(sample), problem.rows.divergence)
-    smaller = replace(problem, rows=rows, outside=problem.outside / n * rows.n)
-    _, state, _, _ = _search(smaller, _ROUGH**2, 3)
-    return state.center
+    sample = spread_sample(n, _pool(problem) // 2)
+    if problem.outside <= _MANY_OUTSIDE:
+        center = working_set(problem, sample, 1.0).mean()
+    else:  # that of a larger sample's soft ball
+        larger = spread_sample(n, ceil(n * _band(problem) / problem.outside))
+        rows = PreparedRows(problem.take(larger), problem.rows.divergence)
+        smaller = replace(problem, rows=rows, outside=problem.outside / n * rows.n)
+        center = _search(smaller, _ROUGH**2, 3)[1].center
+    return center, _scan(problem, center), sample
 
 
 def _start_in_blocks(problem: Problem) -> tuple[Array, Furthest, Indices]:
@@ -157,13 +158,12 @@ def _start_in_blocks(problem: Problem) -> tuple[Array, Furthest, Indices]:
 def _own_core_set(
     block: Block, divergence: Divergence, mean: Barycenter, radii: Array, sparse: bool, n: int
 ) -> Furthest:
-    """The block's core-set after two passes, and its share of the next furthest rows."""
+    """The block's core-set after one pass, and its share of the next furthest rows."""
     problem = Problem(PreparedRows(block.data, divergence), mean, radii, sparse=sparse)
     with single_threaded_blas(), np.errstate(all="ignore"):
-        working, state, found, _ = _search(problem, _ROUGH, 1)
-        indices, weights = _joined(*working.solution(state), found.indices)
-        working = working_set(problem, indices, working.unit)
-        state = ascend(working, weights, _ROUGH)
+        _, found, sample = _start(problem)
+        indices, weights = _first_weights(problem, found, sample)
+        state = ascend(working_set(problem, indices, found.distances[0]), weights, _ROUGH)
     order = np.argsort(-state.values, kind="stable")
     pooled = np.arange(len(order)) < _LEAST_POOL + 2 * _POOL * problem.rows.n // n
     kept = order[pooled | (state.weights[order] > 0)]

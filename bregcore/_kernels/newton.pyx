@@ -54,7 +54,7 @@ def small_ball(Form form, tuple recipe, rows, double tol):
     job.mean.center = doubles(centers)
     job.evaluate()
     doubles(radii)[0], indices(furthest)[0] = job.radius, job.furthest
-    if job.gap != job.gap:
+    if job.level != job.level:
         return None
 
     job.unit = job.radius if form.rooted and job.radius else 1
@@ -109,6 +109,9 @@ cdef class _Newton(ActiveSet):
     cdef int task(self, intp index, int thread) except -1 nogil:
         self.evaluate()
         for _ in range(MOST_STEPS):
+            if self.radius == INFINITY and self.cap > 1 and not self.share[self.furthest]:
+                self.admit()
+                continue
             if not (self.tol * self.level < self.gap < INFINITY and self.choose() and self.model()):
                 break
             ActiveSet.task(self, index, thread)
@@ -153,6 +156,14 @@ cdef class _Newton(ActiveSet):
                 self.inmost = min(self.inmost, self.values[i])
         return 0
 
+    cdef int admit(self) except -1 nogil:
+        """Give weight to a row that the centre's zeros shut out, where no model could."""
+        cdef double share = 1.0 / (1 + self.mean.n_support)
+        for t in range(self.mean.n_support):
+            self.share[self.mean.support[t]] *= 1 - share
+        self.share[self.furthest] = share
+        return self.evaluate()
+
     cdef bint choose(self) noexcept nogil:
         """List the rows between the bounds, then those that gain most by leaving one, if few."""
         cdef intp i, t, capped, count, n_bounds = 1 if self.cap > 1 else 2
@@ -188,7 +199,7 @@ cdef class _Newton(ActiveSet):
             total += self.weights[a]
             curvature += self.weights[a] * self.M[a * m + a]
             size += self.M[a * m + a] + self.slopes[a]
-        curvature /= total
+        curvature = curvature / total or self.gap  # copies of one row have none
         if not (1e-290 < curvature and size / curvature < 1e100):
             return False
         for a in range(m * m):

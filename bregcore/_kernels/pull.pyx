@@ -64,7 +64,7 @@ cdef class _Pull(Job):
             pull[j] = 0
         for start from index * self.block <= start < stop by CHUNK:
             n = min(CHUNK, stop - start)
-            self.form.measure(rows_from(&self.rows, start), repeated(&self.center, 0), n, shares)
+            self.form.measure(repeated(&self.center, 0), rows_from(&self.rows, start), n, shares)
             for t from 0 <= t < n by LANES:
                 weight = (load_part(self.weights + start + t, n - t) if self.weights
                           else where(first_lanes(n - t), splat(1), splat(0)))

@@ -24,6 +24,8 @@ _POOL, _ROWS_PER_POOLED, _LEAST_POOL, _POOL_VALUES = 512, 2000, 16, 1 << 22
 _FIRST_ROWS = 24
 # A soft ball with more rows outside than this has four times as many as are in its `_band`.
 _MANY_OUTSIDE = 4096
+# A hard ball's sample takes about a fifth of a pass. A smaller one's would be mostly Python.
+_VALUES_PER_SAMPLED, _LEAST_SAMPLE = 2048, 6000
 # Newton's last step is cheap, so a working set is solved this much more closely than was asked.
 _INNER_SHARE = 1e-2
 # The gap that is close enough for a ball that is only the start of another.
@@ -123,21 +125,28 @@ def _scan(problem: Problem, center: Array, n_extra: int = 0) -> Furthest:
 
 
 def _start(problem: Problem) -> tuple[Array, Furthest, Indices]:
-    """A first centre, the rows furthest from it, and a sample.
+    """A first centre, the rows furthest from it, and others for the first working set.
 
     The furthest rows may all lie in one corner. Without rows from all over, each pass would then
-    find just one more corner.
+    find just one more corner. Where passes are long, the centre is that of a sample's ball.
     """
-    n = problem.rows.n
-    sample = spread_sample(n, _pool(problem) // 2)
-    if problem.outside <= _MANY_OUTSIDE:
-        center = working_set(problem, sample, 1.0).mean()
-    else:  # that of a larger sample's soft ball
-        larger = spread_sample(n, ceil(n * _band(problem) / problem.outside))
-        rows = PreparedRows(problem.take(larger), problem.rows.divergence)
-        smaller = replace(problem, rows=rows, outside=problem.outside / n * rows.n)
-        center = _search(smaller, _ROUGH**2, 3)[1].center
-    return center, _scan(problem, center), sample
+    rows = problem.rows
+    others = spread_sample(rows.n, _pool(problem) // 2)
+    if problem.outside:
+        size = ceil(rows.n * _band(problem) / problem.outside) * (problem.outside > _MANY_OUTSIDE)
+    else:
+        size = rows.n * min(rows.n_columns, 32) // _VALUES_PER_SAMPLED
+        size *= size > _LEAST_SAMPLE and problem.radii is None
+    if size:
+        sample = spread_sample(rows.n, size)
+        few = PreparedRows(problem.take(sample), rows.divergence)
+        smaller = replace(problem, rows=few, outside=problem.outside / rows.n * few.n)
+        working, state, _, _ = _search(smaller, _ROUGH**2, 3)
+        center = state.center
+        others = others if problem.outside else sample[working.indices[state.weights > 0]]
+    else:
+        center = working_set(problem, others, 1.0).mean()
+    return center, _scan(problem, center), others
 
 
 def _start_in_blocks(problem: Problem) -> tuple[Array, Furthest, Indices]:

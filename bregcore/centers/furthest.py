@@ -20,6 +20,7 @@ _STREAMING_COST = 0.15
 # Lifting a block takes as long as this many passes over it, without a screen and with one. So it
 # waits for that many: then neither a short run nor a long one takes over twice what it had to.
 _PASSES_PER_LIFT = {False: 4, True: 30}
+_FEW = 2000  # entries, which take no longer to measure than a screen does to set up
 _PART_VALUES = 1 << 18  # that are lifted at a time, and so stay in the cache until they are copied
 
 
@@ -50,7 +51,8 @@ def furthest(rows: Rows, center: Array, count: int = 1, radii: Array | None = No
 def _furthest_in(
     block: Block, divergence: Divergence, center: Array, count: int, radii: Array | None
 ) -> Furthest:
-    screen = _screen(block, divergence, center) if len(block.data) > 2 * count else None
+    n, d = block.data.shape
+    screen = _screen(block, divergence, center) if n > 2 * count and n * d > _FEW else None
     indices, distances = furthest_rows(divergence.form, block.data, center, count, radii, screen)
     return Furthest(indices + block.start, distances)
 

@@ -1,14 +1,15 @@
 # The centre of weighted dense rows, and their factor A, for a generator f that is a sum over
-# columns. divergences/barycenters.py defines both, and finds them where these loops give up.
+# columns. divergences/barycenters.py defines both.
 #
 # In each column the centre c is where the rows' weighted *pulls* cancel, and row i of A is its pull
 # times a *scale*. For a Bregman divergence these are x − c and √f″(c). Otherwise the pull is
 # f′(x) − f′(c), or that of the midpoint of x and c, and the scale follows from how fast it falls.
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, M_LN2
 
 from bregcore._kernels.arrays cimport Matrix, entries, intp, row_of
 from bregcore._kernels.elementary cimport exp
+from bregcore._kernels.parallel cimport abandoned
 from bregcore._kernels.simd cimport (
     LANES, equal, largest, less, load_part, splat, store_part, total, vabs, vd, vmax, vmin, vsqrt,
     where)
@@ -21,16 +22,26 @@ cdef struct Barycenter:
     double p
     bint on_simplex  # the centre has to be held there
     Matrix rows
+    const double* weights
     intp* support  # the rows that have weight, the heaviest first
     intp n_support
-    const double* weights
     double* center
     double* scales
     double* pulls  # their weighted sum
 
 
+cdef inline void find_support(Barycenter* b) noexcept nogil:
+    cdef intp i, count = 0
+    for i in range(b.rows.n):
+        b.support[count] = i
+        if b.weights[i] > b.weights[b.support[0]]:
+            b.support[0], b.support[count] = i, b.support[0]
+        count += b.weights[i] > 0
+    b.n_support = count
+
+
 cdef inline bint find_center(const Barycenter* b) noexcept nogil:
-    """Set the centre, the scales and the pulls. Return whether Newton's method settled."""
+    """Return whether Newton's method settled. Unless the centre is a mean, it takes 3-6 steps."""
     cdef intp j, t, d = b.rows.width
     cdef vd first, gaps
     for j from 0 <= j < d by LANES:
@@ -40,12 +51,15 @@ cdef inline bint find_center(const Barycenter* b) noexcept nogil:
             gaps += b.weights[b.support[t]] * (_columns(b, t, j) - first)
         store_part(b.center + j, first + gaps, d - j)
     cdef bint settled = b.family == BREGMAN or b.n_support == 1
-    for _ in range(20):  # three to six are usual
-        _add_pulls(b)
-        if settled:
-            return True
+    for _ in range(60):
+        if settled or abandoned():
+            break
+        find_pulls(b)
         settled = _move(b) < 1e-9  # which leaves about the square of that
-    return False
+    cdef double size = _sum(b.center, d) if b.on_simplex and b.n_support > 1 else 1
+    for j in range(d if size != 1 else 0):
+        b.center[j] /= size
+    return settled
 
 
 cdef inline void factor_row(const Barycenter* b, intp i, double* out) noexcept nogil:
@@ -66,7 +80,8 @@ cdef inline double drift(const Barycenter* b) noexcept nogil:
     return dot(b.pulls, b.pulls, b.rows.width)
 
 
-cdef inline void _add_pulls(const Barycenter* b) noexcept nogil:
+cdef inline void find_pulls(const Barycenter* b) noexcept nogil:
+    """Set the scales, and the sum of the pulls."""
     cdef intp j, t, d = b.rows.width
     cdef vd x, c, probe, pulls, rates, scale
     for j from 0 <= j < d by LANES:
@@ -75,7 +90,7 @@ cdef inline void _add_pulls(const Barycenter* b) noexcept nogil:
             x = _columns(b, t, j)
             pulls += b.weights[b.support[t]] * _pull(b, x, c)
             if b.family == JENSEN:
-                rates += b.weights[b.support[t]] * x / (x + c)
+                rates += b.weights[b.support[t]] * (0.5 * x / (0.5 * x + 0.5 * c))
         probe = where(equal(c, splat(0)), splat(1e-100), c * (1 - 2.0 ** -40))
         scale = vsqrt(slope(b.kind, probe, c, probe - c, b.p) / (probe - c))
         if b.family != BREGMAN:
@@ -87,19 +102,33 @@ cdef inline void _add_pulls(const Barycenter* b) noexcept nogil:
 cdef inline double _move(const Barycenter* b) noexcept nogil:
     """Newton's step in log c, or for steeper generators in 1/c. Returns the largest, relative."""
     cdef intp j, d = b.rows.width
-    cdef vd c, step, longest = splat(0), sums = splat(0)
-    drift(b)
+    cdef vd c, scale, step, moved, longest = splat(0)
+    cdef double softness = 1 + (b.family == JENSEN), shift = 0
+    if b.on_simplex:  # which adds the same to every pull, so that the step ends on it
+        shift = (1 - _sum(b.center, d)) / softness
+        for j in range(d):
+            shift -= b.scales[j] * b.scales[j] * b.pulls[j]
+        shift /= dot(b.scales, b.scales, d)
+        if b.family == JENSEN:  # a pull is at least −log 2, and their mean under c at most 0
+            shift = min(max(shift, 0), M_LN2)
     for j from 0 <= j < d by LANES:
-        c = load_part(b.center + j, d - j)
-        step = load_part(b.pulls + j, d - j) * load_part(b.scales + j, d - j)
-        step = vmin(_finite((1 + (b.family == JENSEN)) * step / c), splat(0.5))
-        longest = vmax(longest, vabs(step))
-        c = c * exp(vmax(step, splat(-30))) if b.kind == ENTROPY else c / (splat(1) - step)
-        store_part(b.center + j, c, d - j)
-        sums += c
-    for j in range(d if b.on_simplex else 0):
-        b.center[j] /= total(sums)
+        c, scale = load_part(b.center + j, d - j), load_part(b.scales + j, d - j)
+        step = _finite(softness * (scale / c * scale) * (load_part(b.pulls + j, d - j) + shift))
+        moved = (c * exp(vmax(vmin(step, splat(700)), splat(-700))) if b.kind == ENTROPY
+                 else c / (splat(1) - vmin(step, splat(0.5))))
+        # A column that few rows use has its centre near 2^−(all/few) of them, which may underflow.
+        moved = vmax(vmin(moved, splat(1)) if b.on_simplex else moved, vmin(c, splat(1e-300)))
+        longest = vmax(longest, _finite(vabs(moved - c) / vmax(moved, c)))
+        store_part(b.center + j, moved, d - j)
     return largest(longest)
+
+
+cdef inline double _sum(const double* x, intp n) noexcept nogil:
+    cdef vd sums = splat(0)
+    cdef intp j
+    for j from 0 <= j < n by LANES:
+        sums += load_part(x + j, n - j)
+    return total(sums)
 
 
 cdef inline void _along_simplex(const Barycenter* b, double* vector) noexcept nogil:

@@ -5,8 +5,11 @@ import numpy as np
 from libc.math cimport exp, log, log1p, pow, sqrt
 
 from bregcore._kernels.arrays cimport Matrix, as_matrix, as_row, doubles, intp, row_of
+from bregcore._kernels.barycenter cimport (
+    Barycenter, factor_row, find_center, find_pulls, find_support)
 from bregcore._kernels.form cimport Form
-from bregcore._kernels.terms cimport BURG, ENTROPY, EXPONENTIAL, LOGISTIC, POWER, ROOT
+from bregcore._kernels.parallel cimport Job
+from bregcore._kernels.terms cimport BURG, ENTROPY, EXPONENTIAL, JENSEN, LOGISTIC, POWER, ROOT
 
 from bregcore._kernels.separable import KINDS
 
@@ -22,6 +25,39 @@ def gradient_gaps(Form form not None, points, center):
         for i in range(rows.n):
             form.slopes(row_of(&rows, i), as_row(origin), rows.width, out + i * rows.width)
     return gaps
+
+
+cdef class JensenShannon(Job):
+    """The centre of weighted points, unless it is given, and their factor."""
+
+    cdef Barycenter mean
+    cdef readonly object center
+    cdef object arrays
+
+    def __init__(self, points, weights, bint on_simplex, center=None):
+        cdef Matrix rows = as_matrix(points)
+        self.center = np.empty(rows.width) if center is None else center
+        self.arrays = points, weights
+        self.plan(center is None, 0, (2 * rows.width + rows.n) * sizeof(double))
+        cdef double* memory = <double*>self.scratch(0)
+        self.mean = Barycenter(JENSEN, ENTROPY, 2, on_simplex, rows, doubles(weights),
+                               <intp*>memory + 2 * rows.width, 0, doubles(self.center), memory,
+                               memory + rows.width)
+        find_support(&self.mean)
+        self.run()
+
+    cdef int task(self, intp index, int thread) except -1 nogil:
+        return find_center(&self.mean)
+
+    def factor(self):
+        factor = np.empty((self.mean.rows.n, self.mean.rows.width))
+        cdef double* out = doubles(factor)
+        cdef intp i
+        with nogil:
+            find_pulls(&self.mean)
+            for i in range(self.mean.rows.n):
+                factor_row(&self.mean, i, out + i * self.mean.rows.width)
+        return factor
 
 
 def interpolate(center, point, double share, str kind="square", double p=2):

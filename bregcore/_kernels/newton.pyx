@@ -13,7 +13,8 @@ from libc.math cimport INFINITY, NAN, sqrt
 
 from bregcore._kernels.arrays cimport (
     Matrix, as_matrix, doubles, indices, intp, repeated, rows_from, wrap)
-from bregcore._kernels.barycenter cimport Barycenter, drift, factor_row, find_center
+from bregcore._kernels.barycenter cimport (
+    Barycenter, drift, factor_row, find_center, find_pulls, find_support)
 from bregcore._kernels.capped cimport ActiveSet
 from bregcore._kernels.entries cimport Entry, select_entries
 from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
@@ -22,13 +23,15 @@ from bregcore._kernels.vectors cimport dot
 from bregcore._kernels.separable import FAMILIES, KINDS
 
 cdef enum:
-    BATCH = 32  # rows that may leave each bound in one step
+    # Rows that may leave each bound in one step. A soft ball trades many that hardly interact.
+    BATCH = 32
+    SOFT_BATCH = 128
     # The rows of a step, and the products of their Gram matrix, beyond which BLAS is quicker.
-    MOST_ROWS = 192
+    MOST_ROWS = 384
     MOST_PRODUCTS = 1 << 21
     MOST_STEPS = 40  # under ten is usual
 
-# A slope under this share of the gap is left to the next step.
+# A slope under this share of the gap per unit of weight is left to the next step.
 cdef double FLAT = 1e-11
 # A step may multiply the gap by this much, beyond which it has left a row too near a pole.
 cdef double FAR = 8
@@ -91,9 +94,9 @@ cdef class _Newton(ActiveSet):
         self.mean.family, self.mean.kind = FAMILIES[family], KINDS[kind]
         self.form, self.mean.rows, self.cap, self.unit = form, as_matrix(rows), cap, 1
         cdef intp n = self.mean.rows.n, d = self.mean.rows.width
-        cdef intp m = min(n, MOST_ROWS, 3 + <intp>sqrt(2.0 * MOST_PRODUCTS / d))
+        cdef intp m = min(n, MOST_ROWS // (1 + (cap > 1)), 3 + <intp>sqrt(2.0 * MOST_PRODUCTS / d))
         self.n, self.d, self.most_rows, self.shares = n, d, m, np.empty(n)
-        self.batch = min(BATCH, 2 * d + 2 if cap > 1 else n, m // 3 if m < n else n)
+        self.batch = min(min(BATCH, 2 * d + 2) if cap > 1 else SOFT_BATCH, m // 3 if m < n else n)
         self.rounding = form.rounding + (8 + sqrt(d)) * 2 * UNIT_ROUNDOFF  # as in `WorkingSet`
         self.tol = max(tol, self.rounding)
 
@@ -121,22 +124,13 @@ cdef class _Newton(ActiveSet):
 
     cdef int evaluate(self) except -1 nogil:
         """Find all that follows from the weights. With no centre, the level and gap are NaN."""
-        cdef intp i, t, count = 0, furthest = 0
-        cdef intp* support = self.mean.support
+        cdef intp i, t, furthest = 0
         cdef Matrix center = wrap(self.mean.center, 1, self.d)
         cdef double value, per_unit = 1 / self.unit, radius = 0, outmost = 0
-        for i in range(self.n):
-            support[count] = i
-            if self.share[i] > self.share[support[0]]:
-                support[0], support[count] = i, support[0]
-            count += self.share[i] > 0
-        self.mean.n_support = count
+        find_support(&self.mean)
         self.level = self.gap = NAN
         if not find_center(&self.mean):
             return 0
-        for i in range(self.d):
-            self.mean.scales[i] *= per_unit
-
         self.form.measure(rows_from(&self.mean.rows, 0), repeated(&center, 0), self.n,
                           self.distances)
         for i in range(self.n):
@@ -148,8 +142,8 @@ cdef class _Newton(ActiveSet):
                 outmost = value
         self.furthest, self.radius, self.outmost = furthest, radius, outmost
         self.level, self.gap, self.inmost = 0, 0, INFINITY
-        for t in range(count):
-            i = support[t]
+        for t in range(self.mean.n_support):
+            i = self.mean.support[t]
             self.level += self.share[i] * self.values[i]
             if self.share[i] <= self.cap:  # at a radius of `outmost`, the objective is level + gap
                 self.gap += self.share[i] * max(outmost - self.values[i], 0)
@@ -190,6 +184,7 @@ cdef class _Newton(ActiveSet):
         """Set the programme on the chosen rows, with a typical curvature of 1, if in range."""
         cdef intp a, b, m = self.m, d = self.d
         cdef double curvature = 0, total = 0, size = 0
+        self.linearize()
         for a in range(m):
             factor_row(&self.mean, self.chosen[a], self.A + a * d)
             for b in range(a + 1):
@@ -206,7 +201,7 @@ cdef class _Newton(ActiveSet):
             self.M[a] *= 1 / curvature
         for a in range(m):
             self.slopes[a] = (self.slopes[a] - self.values[self.chosen[0]]) / curvature
-        self.tolerance = FLAT * self.gap / curvature
+        self.tolerance = FLAT * self.gap / min(self.cap, 1) / curvature
         return True
 
     cdef bint advance(self) except -1 nogil:
@@ -230,8 +225,14 @@ cdef class _Newton(ActiveSet):
         cdef double total = 0
         for t in range(self.mean.n_support):
             total += self.share[self.mean.support[t]]
+        self.linearize()
         cdef double level = (self.level / total - drift(&self.mean)) * (1 - 2 * self.rounding)
         return sqrt(level) * self.unit if self.form.rooted else level
+
+    cdef void linearize(self) noexcept nogil:
+        find_pulls(&self.mean)
+        for j in range(self.d):
+            self.mean.scales[j] /= self.unit
 
 
 cdef inline intp _keep_first(Entry* entries, intp n, intp count) noexcept nogil:

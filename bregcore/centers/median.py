@@ -3,9 +3,9 @@
 import warnings
 from collections import deque
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
-from numpy.linalg import norm
 from numpy.typing import ArrayLike
 
 from bregcore._checks import as_count, as_fraction
@@ -27,8 +27,10 @@ _FLATTER, _OVERSHOOT, _GROWTH, _NARROW = 0.9, 0.3, 8, 1e-3
 # Moves that rounding alone could explain, with no progress between, after which the search ends.
 _PATIENCE = 3
 
+_History = deque[tuple[Array, Array, float]]  # moves, changes of gradient, and 1 over their product
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class _Site:
     """The sum of distances as seen from one point. Lengths are in units of the field's scale."""
 
@@ -38,12 +40,8 @@ class _Site:
     held: float  # the weight of the rows at the point
     pull: Array  # the others' weighted unit vectors, added up
     nearest: int
-
-    @property
-    def descent(self) -> Array:
-        """The steepest way down. The rows at the point resist any pull up to their weight."""
-        size = norm(self.pull)
-        return self.pull * (1 - self.held / size) if size > self.held else 0 * self.pull
+    descent: Array  # the steepest way down: the rows at the point resist a pull up to their weight
+    residual: float  # its length
 
     def fall(self, direction: Array) -> float:
         """How fast the cost falls along a unit vector."""
@@ -60,9 +58,11 @@ class _Field:
         divergence = self.rows.divergence
         center = center_row(divergence, point)
         parts = list(self.rows.map(_pull_in, divergence, center, PerRow(self.weights), self.scale))
-        sums = np.sum([part[0] for part in parts], axis=0)
-        _, nearest = min(part[1:] for part in parts)
-        return _Site(point, sums[0], sums[1], sums[2], sums[3:], nearest)
+        sums, (_, nearest) = sum(part[0] for part in parts), min(part[1:] for part in parts)
+        (cost, stiffness, held), pull = sums[:3].tolist(), sums[3:]
+        residual = max((size := _length(pull)) - held, 0)
+        descent = pull * (residual and residual / size)
+        return _Site(point, cost, stiffness, held, pull, nearest, descent, residual)
 
 
 def _pull_in(
@@ -135,44 +135,45 @@ def geometric_median(
 
 def _descend(field: _Field, site: _Site, tolerance: float, max_iter: int) -> tuple[_Site, bool]:
     corners: dict[int, _Site | None] = {}  # the rows looked at so far; None once visited
-    history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)  # moves, and changes of gradient
+    history: _History = deque(maxlen=_MEMORY)
     least, idle, noise, quick = np.inf, 0, False, True
     for _ in range(max_iter):
         # The cost has a corner at each row, which descent would only ever approach. A look at one
         # costs a pass, so it waits until descent slows down or ends.
-        due = not quick or norm(site.descent) <= tolerance
+        due = not quick or site.residual <= tolerance
         if due and not site.held and site.nearest not in corners:
             corners[site.nearest] = field.at(points_at(field.rows, np.array([site.nearest]))[0])
         if (corner := corners.get(site.nearest)) and not site.held and _is_lower(corner, site):
             corners[site.nearest] = None
             site = corner
 
-        if norm(site.descent) <= tolerance or idle == _PATIENCE:
+        if site.residual <= tolerance or idle == _PATIENCE:
             return site, True
         if site.held or noise:
             history.clear()
         moved = _search(field, site, _quasi_newton(site, history))
         step, change = (moved.point - site.point) / field.scale, site.pull - moved.pull
-        if step @ change > _LEAST_CURVATURE * norm(step) * norm(site.pull) and not site.held:
-            history.append((step, change))
+        length, curvature = _length(step), step.dot(change)
+        if curvature > _LEAST_CURVATURE * length * site.residual and not site.held:
+            history.append((step, change, 1 / curvature))
         # Rounding a point changes its pull by up to the stiffness times that error.
-        rounding, residual = 2 * norm(np.spacing(site.point) / field.scale), norm(moved.descent)
-        noise = bool(norm(step) <= rounding or least <= residual <= rounding * moved.stiffness)
+        rounding, residual = 2 * _length(np.spacing(site.point) / field.scale), moved.residual
+        noise = length <= rounding or least <= residual <= rounding * moved.stiffness
         idle = idle + noise if noise or least <= residual else 0
-        quick = bool(residual < norm(site.descent) / 2) and not noise
-        site, least = moved, min(least, float(residual))
+        quick = residual < site.residual / 2 and not noise
+        site, least = moved, min(least, residual)
     return site, False
 
 
-def _quasi_newton(site: _Site, history: deque[tuple[Array, Array]]) -> Array:
+def _quasi_newton(site: _Site, history: _History) -> Array:
     """The step of limited-memory BFGS, which with no history is Weiszfeld's."""
     step, shares = site.descent, []
-    for move, change in reversed(history):
-        shares.append(move @ step / (move @ change))
+    for move, change, softness in reversed(history):
+        shares.append(move.dot(step) * softness)
         step = step - shares[-1] * change
     step = step / site.stiffness
-    for move, change in history:
-        step = step + (shares.pop() - change @ step / (move @ change)) * move
+    for move, change, softness in history:
+        step = step + (shares.pop() - change.dot(step) * softness) * move
     return step if step @ site.descent > 0 else site.descent / site.stiffness
 
 
@@ -205,6 +206,10 @@ def _search(field: _Field, site: _Site, step: Array) -> _Site:
     return best
 
 
+def _length(vector: Array) -> float:
+    return sqrt(vector.dot(vector))  # a third of what `np.linalg.norm` takes on a short one
+
+
 def _unit(vector: Array) -> Array:
     vector = vector / np.abs(vector).max()
-    return vector / norm(vector)
+    return vector / _length(vector)

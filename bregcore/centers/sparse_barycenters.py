@@ -20,10 +20,14 @@ from bregcore.divergences.barycenters import (
     JensenShannonCenter,
     finite,
 )
+from bregcore.divergences.jensen_center import JensenStep
+from bregcore.divergences.means import Summary
 
 # A stored entry costs about ten dense ones, and narrow rows cost little either way.
 _DENSEST, _FEWEST_COLUMNS = 0.1, 500
 _SAMPLE = 16
+# Newton's method for a Jensen-Shannon centre reaches the last place with a step of this size.
+_LAST_STEP = 1e-9
 
 
 @dataclass(frozen=True)
@@ -131,7 +135,9 @@ class SparseJensenShannonCenter(JensenShannonCenter):
             logs, rates = (np.bincount(stored.indices, shares * each, len(part)) for each in terms)
             return logs - np.log(2), rates.astype(float, copy=False)
 
-        center[used] = self.solve(sums, center[used], stored.data.max(initial=0))
+        summary = Summary(np.ones(1), center[used], np.zeros(()), stored.data.max(initial=0))
+        step = JensenStep(self.divergence.base)
+        center[used] = step.solve(sums, summary.means, summary, _LAST_STEP)
         return center
 
     def factor(self, points: Any, weights: Array, center: Array) -> Any:

@@ -14,13 +14,11 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from bregcore._kernels.gradients import gradient_gaps, interpolate
+from bregcore._kernels.gradients import JensenShannon, gradient_gaps, interpolate
 from bregcore._threads import scipy_linalg
 from bregcore.divergences.base import Divergence
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
-from bregcore.divergences.jensen_center import JensenStep, Pulls
-from bregcore.divergences.means import Summary
 from bregcore.divergences.separable import KullbackLeibler, Separable
 from bregcore.divergences.symmetrized import JensenBregman
 
@@ -30,8 +28,6 @@ _SHARES = 2.0 ** -np.arange(4, 120, 7)
 _STRAIGHT = 1e-3
 # Points that are independent by less than this, relative to their size, count as dependent.
 _RANK_TOLERANCE = 1e-11
-# Newton's method for a Jensen-Shannon centre reaches the last place with a step of this size.
-_LAST_STEP = 1e-9
 
 
 class Barycenter(ABC):
@@ -147,7 +143,8 @@ class ColumnMean(Mean):
         """The centre of each column by itself, to about one last place."""
         divergence = self.divergence
         center = super().center(points, weights)
-        if divergence.symmetric:
+        inside = divergence.domain.least < center.min() <= center.max() < divergence.domain.greatest
+        if inside and not divergence.is_reversed:
             return center
         least, greatest = points.min(axis=0), points.max(axis=0)
         if divergence.form.poles:  # rounding must not put the centre on one
@@ -165,7 +162,9 @@ class ColumnMean(Mean):
         if not self.divergence.is_reversed:
             return finite((points - center) * root)
         factor = finite(gradient_gaps(self.divergence.form, points, center) / root)
-        return _along_simplex(factor, np.sqrt(center)) if self.divergence.norm else factor
+        if self.divergence.norm:  # drop the part along the simplex's normal, where c cannot go
+            factor -= np.outer(factor @ np.sqrt(center), np.sqrt(center) / center.sum())
+        return factor
 
     def root_curvature(self, points: Array, center: Array) -> Array:
         """√f″ in each column. Gradient gaps do not cancel, so a step of one last place will do."""
@@ -177,7 +176,7 @@ class ColumnMean(Mean):
 
 
 class JensenShannonCenter(Barycenter):
-    """`JensenStep`'s centre, from pulls that do not cancel. Below, mᵢ = (xᵢ + c)/2."""
+    """`JensenStep`'s centre, from pulls that do not cancel."""
 
     divergence: JensenBregman
     needs_support = True
@@ -186,35 +185,10 @@ class JensenShannonCenter(Barycenter):
         return "jensen", "entropy", 2.0, bool(self.divergence.norm)
 
     def center(self, points: Array, weights: Array) -> Array:
-        if len(points) == 1:
-            return points[0]
-        center = weights @ points
-        used = center > 0
-        points = np.ascontiguousarray(points[:, used])
-
-        def sums(part: Array) -> tuple[Array, Array]:
-            logs, rates = self._terms(points, weights, part)
-            return weights @ logs, rates
-
-        center[used] = self.solve(sums, center[used], points.max(axis=0))
-        return center
-
-    def solve(self, pulls: Pulls, mean: Array, greatest: Array | float) -> Array:
-        """The centre, given Σ λᵢ log(mᵢ/c) and its rate of fall as a function of c."""
-        summary = Summary(np.ones(1), mean, np.zeros(()), np.asarray(greatest))
-        return JensenStep(self.divergence.base).solve(pulls, mean, summary, _LAST_STEP)
+        return JensenShannon(points, weights, self.divergence.norm).center
 
     def factor(self, points: Array, weights: Array, center: Array) -> Array:
-        logs, rates = self._terms(points, weights, center)
-        spread = finite(np.sqrt(center) / np.sqrt(2 * rates))
-        factor = finite(logs * spread)
-        return _along_simplex(factor, spread) if self.divergence.norm else factor
-
-    def _terms(self, points: Array, weights: Array, center: Array) -> tuple[Array, Array]:
-        """log(mᵢ/c), and the derivative of the left side."""
-        middles = np.maximum(points / 2 + center / 2, 5e-324)
-        logs = gradient_gaps(self.divergence.base.form, middles, center)
-        return logs, weights @ (points / middles) / 2
+        return JensenShannon(points, weights, self.divergence.norm, center).factor()
 
 
 def barycenter_of(divergence: Divergence) -> Barycenter | None:
@@ -229,11 +203,6 @@ def barycenter_of(divergence: Divergence) -> Barycenter | None:
 def finite(values: Array) -> Array:
     """Zero in place of what a pole gave: a column that sits on one does not move."""
     return np.where(np.isfinite(values), values, 0.0)
-
-
-def _along_simplex(factor: Array, normal: Array) -> Array:
-    """The factor without its part along the simplex's normal, where the centre cannot go."""
-    return factor - np.outer(factor @ normal, normal / (normal @ normal))
 
 
 def _basis(gaps: Array) -> tuple[np.ndarray, Array]:

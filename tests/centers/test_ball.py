@@ -147,6 +147,28 @@ def test_degenerate_points(X, center, radius, scale):
     assert ball.radius / scale == pytest.approx(radius, rel=1e-14)
 
 
+@pytest.mark.parametrize("name", ["euclidean", "kl", "reverse_kl_simplex", "jensenshannon"])
+@every_kind
+def test_few_rows_give_the_ball_of_their_many_copies(name, kind, rng):
+    """Few rows are solved in one compiled call, and many by passes."""
+    divergence = MAKERS[name](5)
+    X = nasty_rows(kind, divergence, 30, 5, rng) + 0.1 * np.eye(1, 5) * (kind == "zeros")
+    few, many = (enclosing_ball(np.tile(X, (copies, 1)), divergence) for copies in (1, 300))
+    check_proof(few, X, 1e-5 if kind == "offset" else 1e-9)
+    assert few.lower_bound <= many.radius
+    assert many.lower_bound <= few.radius
+    assert few.trace.radii[-1] == few.radius == few.distances(X)[few.trace.furthest[-1]]
+
+
+@pytest.mark.parametrize("metric", ["kl", "euclidean"])
+def test_starting_from_the_ball_of_a_sample(metric, monkeypatch):
+    X = bc.datasets.topic_rows(20_000, 8)
+    radius = enclosing_ball(X, metric).radius
+    monkeypatch.setattr("bregcore.centers.exact._VALUES_PER_SAMPLED", 20)
+    check_proof(ball := enclosing_ball(X, metric), X)
+    assert ball.radius == pytest.approx(radius, rel=2e-9)
+
+
 def test_bound_holds_where_the_centre_cannot_be_represented():
     ball = enclosing_ball([[1.0], [1 + 3 * 2.0**-52]])
     assert ball.lower_bound <= 1.5 * 2.0**-52 < ball.radius == 2.0**-51

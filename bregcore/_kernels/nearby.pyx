@@ -14,8 +14,8 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
-    Picks, address, aligned, doubles, entry, int32s, intp, repeated, row_of, rows_at,
-    rows_from)
+    Picks, address, aligned, doubles, int32s, intp, rectangle, repeated, row_of, rows_at,
+    rows_from, transpose_into, wrap)
 from bregcore._kernels.entries cimport Entry, precedes
 from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
 from bregcore._kernels.parallel cimport Job, blocks_of
@@ -93,10 +93,11 @@ cdef class _Nearby(Job):
 
     cdef int task(self, intp index, int thread) except -1 nogil:
         cdef Walker* walker = <Walker*>self.scratch(thread)
-        cdef intp start, first = index * TASK_PACKETS * PACKET
+        cdef intp start, first = index * TASK_PACKETS * PACKET, width = self.tree.rows.width
         for start from first <= start < min(first + TASK_PACKETS * PACKET, self.n) by PACKET:
             if not self.packed:
-                self._pack(start)
+                transpose_into(rectangle(&self.tree.rows, start, self.n, 0, width),
+                               wrap(<double*>self._packet(start), width, PACKET))
                 continue
             self._set_out(walker, start)
             self._walk(walker)
@@ -107,14 +108,6 @@ cdef class _Nearby(Job):
 
     cdef inline vd* _packet(self, intp start) noexcept nogil:
         return self.packets + <size_t>start // LANES * self.tree.rows.width
-
-    cdef inline void _pack(self, intp start) noexcept nogil:
-        """Spare lanes repeat the last row."""
-        cdef intp lane, j
-        for lane in range(PACKET):
-            for j in range(self.tree.rows.width):
-                (<double*>self._packet(start))[j * PACKET + lane] = entry(
-                    row_of(&self.tree.rows, min(start + lane, self.n - 1)), j)
 
     cdef void _set_out(self, Walker* walker, intp start) noexcept nogil:
         """Fill the lists from the rows around the packet's own, which are mostly near."""

@@ -10,22 +10,22 @@ every place, so that a row then costs one look-up, one maximum and one pooling s
 
 import numpy as np
 
+cimport cython
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t, uint64_t
 
-from bregcore._kernels.arrays cimport Matrix, address, doubles, floats, indices, int32s, intp
+from bregcore._kernels.arrays cimport (
+    Matrix, as_matrix, doubles, indices, int32s, intp, rectangle, transpose_into, wrap)
 from bregcore._kernels.edges cimport as_source, weigh
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
-from bregcore._kernels.product cimport real, vector
 from bregcore._kernels.simd cimport (
-    LANES, largest, less, less_f, load, lowest_bit, splat, splat_f, vd, vf, vmax, vmax_f, vmin,
-    vmin_f, where, where_f)
+    LANES, largest, less, load, lowest_bit, splat, vd, vmax, vmin, where)
 
 cdef enum:
     STRIP = 2  # vectors of landmarks: with more, the pooled values outgrow the L2 cache
+    WIDTH = STRIP * LANES
     BATCH = 4  # graphs per pass over the pooled values
-    TILE_ROWS = 64  # transposed at a time, from the L1 cache
     TASK_ROWS = 512  # hung by one task
 
 
@@ -41,7 +41,7 @@ def hang(Form form, rows, distances, neighbors, lines):
 
 
 def pool(gaps, places, lengths, landmarks, bint mean, out):
-    """out[l, i] = the least or mean distance from landmark l to row i, in the type of `gaps`."""
+    """out[l, i] = the least or mean distance from landmark l to row i."""
     _Pool(gaps, places, lengths, landmarks, mean, out).run()
     return out
 
@@ -124,137 +124,89 @@ cdef class _Hang(Job):
         self.out_lengths[graph * self.n + row] = length
 
 
+@cython.final  # so that its methods are inlined
 cdef class _Pool(Job):
-    cdef intp n_graphs, n_places, n, n_landmarks, width
-    cdef bint mean, single, out_single
-    cdef const void* gaps
+    cdef intp n_graphs, n_places, n
+    cdef bint mean
+    cdef const double* gaps
     cdef const int32_t* places
-    cdef const void* lengths
+    cdef const double* lengths
     cdef const intp* landmarks
-    cdef void* out
+    cdef Matrix out
 
     def __init__(self, gaps, places, lengths, landmarks, bint mean, out):
-        self.n_graphs, self.n_places = len(gaps), gaps.shape[1] + 1
-        self.n_landmarks, self.n = out.shape
-        self.mean, self.single, self.out_single = mean, gaps.itemsize == 4, out.itemsize == 4
-        self.places, self.landmarks = int32s(places), indices(landmarks)
-        self.gaps, self.out = address(gaps), address(out)
-        self.lengths = <void*>floats(lengths) if self.single else <void*>doubles(lengths)
-        self.width = STRIP * LANES * (1 + self.single)
-        self.plan(blocks_of(self.n_landmarks, self.width), out.size * (1 + 0.05 * self.n_graphs),
+        (self.n_graphs, self.n), self.n_places = places.shape, gaps.shape[1] + 1
+        self.gaps, self.places, self.lengths = doubles(gaps), int32s(places), doubles(lengths)
+        self.landmarks, self.mean, self.out = indices(landmarks), mean, as_matrix(out)
+        self.plan(blocks_of(len(out), WIDTH), out.size * (1 + 0.1 * self.n_graphs),
                   (self.n + min(BATCH, self.n_graphs) * self.n_places) * STRIP * sizeof(vd))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        if self.single:
-            return _strip(self, index, thread, <vf*>self.scratch(thread), <float*>self.gaps)
-        return _strip(self, index, thread, <vd*>self.scratch(thread), <double*>self.gaps)
+        cdef vd* pooled = <vd*>self.scratch(thread)
+        cdef vd* tables = pooled + self.n * STRIP
+        cdef intp t, count, graph = 0, first = index * WIDTH, last = min(first + WIDTH, self.out.n)
+        for t in range(self.n * STRIP):
+            pooled[t] = splat(0 if self.mean else INFINITY)
+        while graph < self.n_graphs:
+            count = BATCH if graph + BATCH <= self.n_graphs else 1
+            for t in range(count):
+                self._tabulate(graph + t, first, tables + t * self.n_places * STRIP)
+            if count == 1:
+                self._absorb(graph, 1, self.mean, tables, pooled)
+            elif self.mean:
+                self._absorb(graph, BATCH, True, tables, pooled)
+            else:
+                self._absorb(graph, BATCH, False, tables, pooled)
+            graph += count
+            if self.poll(thread):
+                return 0
+        transpose_into(wrap(<double*>pooled, self.n, WIDTH),
+                       rectangle(&self.out, first, last, 0, self.n))
+        return 0
 
-
-cdef inline int _strip(_Pool job, intp index, int thread, vector* pooled,
-                       const real* gaps) except -1 nogil:
-    cdef vector* tables = pooled + job.n * STRIP
-    cdef intp t, count, graph = 0, first = index * job.width
-    cdef const real* lengths
-    for t in range(job.n * job.width):
-        (<real*>pooled)[t] = 0 if job.mean else INFINITY
-    while graph < job.n_graphs:
-        count = BATCH if graph + BATCH <= job.n_graphs else 1
-        for t in range(count):
-            _tabulate(job, graph + t, first, tables + t * job.n_places * STRIP, gaps)
-        lengths = <const real*>job.lengths + graph * job.n
-        if count == 1:
-            _absorb(job, graph, 1, job.mean, tables, lengths, pooled)
-        elif job.mean:
-            _absorb(job, graph, BATCH, True, tables, lengths, pooled)
-        else:
-            _absorb(job, graph, BATCH, False, tables, lengths, pooled)
-        graph += count
-        if job.poll(thread):
-            return 0
-    _write(job, first, <const real*>pooled)
-    return 0
-
-
-cdef inline void _tabulate(_Pool job, intp graph, intp first, vector* table,
-                           const real* gaps) noexcept nogil:
-    """table[p] = the distances from the strip's landmarks to place p: a sweep each way."""
-    cdef vector homes[STRIP]
-    cdef vector lengths[STRIP]
-    cdef vector widest[STRIP]
-    cdef intp lane, at, p, s, m = job.n_places
-    for lane in range(job.width):
-        at = graph * job.n + job.landmarks[min(first + lane, job.n_landmarks - 1)]
-        (<real*>homes)[lane] = job.places[at]
-        (<real*>lengths)[lane] = (<const real*>job.lengths)[at]
-    gaps += graph * (m - 1)
-    for s in range(STRIP):
-        table[s] = widest[s] = lengths[s]
-    for p in range(1, m):
+    cdef inline void _tabulate(self, intp graph, intp first, vd* table) noexcept nogil:
+        """table[p] = the distances from the strip's landmarks to place p: a sweep each way."""
+        cdef vd homes[STRIP]
+        cdef vd lengths[STRIP]
+        cdef vd widest[STRIP]
+        cdef intp lane, at, p, s, m = self.n_places
+        cdef const double* gaps = self.gaps + graph * (m - 1)
+        for lane in range(WIDTH):
+            at = graph * self.n + self.landmarks[min(first + lane, self.out.n - 1)]
+            (<double*>homes)[lane], (<double*>lengths)[lane] = self.places[at], self.lengths[at]
         for s in range(STRIP):
-            table[p * STRIP + s] = widest[s] = _cross(widest[s], gaps[p - 1], homes[s], p)
-    for s in range(STRIP):
-        widest[s] = lengths[s]
-    for p in range(m - 2, -1, -1):
-        for s in range(STRIP):
-            widest[s] = _cross(widest[s], gaps[p], -homes[s], -p)
-            table[p * STRIP + s] = _greater(table[p * STRIP + s], widest[s])
-
-
-cdef inline void _absorb(_Pool job, intp graph, int count, bint mean, const vector* tables,
-                         const real* lengths, vector* pooled) noexcept nogil:
-    """Pool `count` graphs into every row's values. Pass `count` and `mean` as constants."""
-    cdef intp i, g, s, n = job.n, m = job.n_places
-    cdef const int32_t* places = job.places + graph * n
-    cdef const vector* entry
-    cdef vector value, share = _filled(tables, 1.0 / job.n_graphs)
-    cdef vector values[STRIP]
-    for i in range(n):
-        for s in range(STRIP):
-            values[s] = pooled[i * STRIP + s]
-        for g in range(count):
-            entry = tables + (g * m + places[g * n + i]) * STRIP
+            table[s] = widest[s] = lengths[s]
+        for p in range(1, m):
             for s in range(STRIP):
-                value = _greater(entry[s], _filled(entry, lengths[g * n + i]))
-                values[s] = values[s] + value * share if mean else _lesser(values[s], value)
+                table[p * STRIP + s] = widest[s] = _cross(widest[s], gaps[p - 1], homes[s], p)
         for s in range(STRIP):
-            pooled[i * STRIP + s] = values[s]
+            widest[s] = lengths[s]
+        for p in range(m - 2, -1, -1):
+            for s in range(STRIP):
+                widest[s] = _cross(widest[s], gaps[p], -homes[s], -p)
+                table[p * STRIP + s] = vmax(table[p * STRIP + s], widest[s])
+
+    cdef inline void _absorb(self, intp graph, int count, bint mean, const vd* tables,
+                             vd* pooled) noexcept nogil:
+        """Pool `count` graphs into every row's values. Pass `count` and `mean` as constants."""
+        cdef intp i, g, s, n = self.n, m = self.n_places
+        cdef const int32_t* places = self.places + graph * n
+        cdef const double* lengths = self.lengths + graph * n
+        cdef const vd* entry
+        cdef vd value, share = splat(1.0 / self.n_graphs)
+        cdef vd values[STRIP]
+        for i in range(n):
+            for s in range(STRIP):
+                values[s] = pooled[i * STRIP + s]
+            for g in range(count):
+                entry = tables + (g * m + places[g * n + i]) * STRIP
+                for s in range(STRIP):
+                    value = vmax(entry[s], splat(lengths[g * n + i]))
+                    values[s] = values[s] + value * share if mean else vmin(values[s], value)
+            for s in range(STRIP):
+                pooled[i * STRIP + s] = values[s]
 
 
-cdef inline void _write(_Pool job, intp first, const real* pooled) noexcept nogil:
-    cdef intp top, lane, i, n = job.n, width = job.width
-    for top from 0 <= top < n by TILE_ROWS:
-        for lane in range(min(width, job.n_landmarks - first)):
-            for i in range(top, min(top + TILE_ROWS, n)):
-                if job.out_single:
-                    (<float*>job.out)[(first + lane) * n + i] = <float>pooled[i * width + lane]
-                else:
-                    (<double*>job.out)[(first + lane) * n + i] = pooled[i * width + lane]
-
-
-cdef inline vector _cross(vector widest, double gap, vector homes, intp place) noexcept nogil:
+cdef inline vd _cross(vd widest, double gap, vd homes, intp place) noexcept nogil:
     """Take in a gap, in the lanes whose home lies before this place."""
-    if vector is vf:
-        return where_f(less_f(homes, splat_f(place)), vmax_f(widest, splat_f(gap)), widest)
-    else:
-        return where(less(homes, splat(place)), vmax(widest, splat(gap)), widest)
-
-
-cdef inline vector _filled(const vector* like, double value) noexcept nogil:
-    if vector is vf:
-        return splat_f(value)
-    else:
-        return splat(value)
-
-
-cdef inline vector _greater(vector a, vector b) noexcept nogil:
-    if vector is vf:
-        return vmax_f(a, b)
-    else:
-        return vmax(a, b)
-
-
-cdef inline vector _lesser(vector a, vector b) noexcept nogil:
-    if vector is vf:
-        return vmin_f(a, b)
-    else:
-        return vmin(a, b)
+    return where(less(homes, splat(place)), vmax(widest, splat(gap)), widest)

@@ -9,7 +9,7 @@ from bregcore.transitive.graphs import Graphs
 from bregcore.transitive.threads import algebra
 
 # Subspace iteration: with these, labels on the benchmark sets are as good as from a full SVD.
-_ITERATIONS = 4
+_ITERATIONS = 2
 _SPARE_VECTORS = 8
 _NEGLIGIBLE = 1e-6  # a singular value this far below the first is the rounding of float32
 # A link that only one of its rows lists weighs this much, which was chosen on the benchmarks. It is
@@ -21,8 +21,8 @@ _SMOOTHING_STEPS = 3
 _STEEPNESS, _LEAST_WEIGHT = 4, 0.05
 
 
-def in_single_precision(graphs: Graphs, k: int, span: float) -> tuple[Graphs, float]:
-    """The graphs in float32, and the unit of their lengths, which are cut off at 2 units.
+def rescale(graphs: Graphs, k: int, span: float) -> float:
+    """Put the graphs in a unit that suits float32, cut off at 2 units, and return that unit.
 
     The unit is the longest finite length, or at most `span` times the gap that parts a typical
     graph into k groups. A more remote group is no better told apart, and would drown the others.
@@ -33,9 +33,9 @@ def in_single_precision(graphs: Graphs, k: int, span: float) -> tuple[Graphs, fl
         parting = np.sort(np.partition(graphs.gaps, 1 - k, axis=1)[:, 1 - k])
         unit = min(unit, span * float(parting[len(parting) // 2]) or unit)
     with np.errstate(over="ignore"):
-        shares = [np.divide(part, unit, out=np.empty(part.shape, np.float32)) for part in parts]
-    gaps, lengths = (np.minimum(share, 2, out=share) for share in shares)
-    return Graphs(gaps, graphs.places, lengths), unit
+        for part in parts:
+            np.minimum(np.divide(part, unit, out=part), 2, out=part)
+    return unit
 
 
 def singular_vectors(distances: Array, k: int, rng: np.random.Generator) -> Array:

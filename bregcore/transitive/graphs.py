@@ -42,7 +42,7 @@ class Graphs:
         return cls(gaps[None], np.argsort(line).astype(np.int32)[None], np.zeros((1, len(line))))
 
     def pooled(self, landmarks: Indices, pooling: str, dtype: type) -> Array:
-        """The pooled distance from each landmark to each point, computed in the type of `gaps`."""
+        """The pooled distance from each landmark to each point."""
         out: Array = np.empty((len(landmarks), self.places.shape[1]), dtype)
         return pool(self.gaps, self.places, self.lengths, landmarks, pooling == "mean", out)
 

@@ -13,7 +13,7 @@ from bregcore.neighbors.lists import Indices
 from bregcore.transitive.embedding import (
     Neighborhood,
     confidence,
-    in_single_precision,
+    rescale,
     singular_vectors,
     unit_rows,
 )
@@ -31,12 +31,13 @@ _SVD_SPAN, _PLAIN_SPAN = 100, 1e6
 _RATES = {1.0: 0, 0.4: 1, 0.06: 5}  # each is tried if it samples this many rows per cluster
 _DRAWS_PER_ROW, _MOST_GRAPHS = 8, 64
 _NEIGHBORS = 10
-_STARTS = 4  # of k-means
+_STARTS, _TOLERANCE = 4, 1e-4  # of k-means
 _LEAST_CUT = 1e-3  # so that inertia still decides between clusterings that cut nothing
 # Plain transitive distance makes tight clusters even of noise, so it has to win by this factor.
 _PLAIN_HANDICAP = 10
-# The smoothest vectors are made to cut few links, so they have to win by this one.
-_SMOOTHEST_HANDICAP = 2
+# The smoothest vectors are made to cut few links, so they have to win by a factor of 2. Among more
+# clusters than this, the margin shrinks, as does the share of a score that one cluster accounts for.
+_FEW_CLUSTERS = 10
 # Groups are evident if every gap between them is this many times the longest step within one.
 _EVIDENT_GAP = 2.5
 
@@ -127,8 +128,9 @@ class Trials:
         options, k = self.options, self.options.k
         samples = draw_samples(*self.shapes[rate], self.space.n, self.rng)
         graphs = Graphs.on_samples(self.space, samples, self.lists)
-        scaled, unit = in_single_precision(graphs, k, _SVD_SPAN if options.svd else _PLAIN_SPAN)
-        distances = scaled.pooled(self.landmarks, options.pooling, np.float32)
+        evident = _evident_groups(graphs, k) if rate == 1 and options.refine else None
+        unit = rescale(graphs, k, _SVD_SPAN if options.svd else _PLAIN_SPAN)
+        distances = graphs.pooled(self.landmarks, options.pooling, np.float32)
         weights = vectors = None
         if not options.svd:
             distances[np.arange(len(self.landmarks)), self.landmarks] = 0
@@ -140,7 +142,6 @@ class Trials:
             vectors = singular_vectors(distances, k, self.rng)
             embedding = self.neighborhood.smoothed(vectors[:, :k])
             weights = confidence(vectors[:, :k])
-        evident = _evident_groups(graphs, k) if rate == 1 and options.refine else None
         labels, score = self._partition(embedding, weights) if evident is None else (evident, 0)
         score *= _PLAIN_HANDICAP if rate == 1 else 1
         embedding *= 1 if options.svd else unit
@@ -154,7 +155,8 @@ class Trials:
         embedding = unit_rows(vectors)
         labels, score = self._partition(embedding, confidence(vectors))
         other = replace(trial, embedding=embedding, labels=labels, score=score)
-        return other if score * _SMOOTHEST_HANDICAP < trial.score else trial
+        handicap = 1 + min(1, _FEW_CLUSTERS / self.options.k)
+        return other if score * handicap < trial.score else trial
 
     def _partition(self, embedding: Array, weights: Array | None) -> tuple[Indices, float]:
         """The labels, and their score: the share of the variance that they leave, times the cut."""
@@ -162,7 +164,14 @@ class Trials:
         fingerprints = np.einsum("ij,j->i", embedding, self.rng.normal(size=embedding.shape[1]))
         if len(np.unique(fingerprints)) < k:
             return np.zeros(len(embedding), np.int64), inf
-        found = kmeans(embedding, k, n_init=_STARTS, sample_weight=weights, random_state=self.rng)
+        found = kmeans(
+            embedding,
+            k,
+            n_init=_STARTS,
+            tol=_TOLERANCE,
+            sample_weight=weights,
+            random_state=self.rng,
+        )
         spread = embedding - np.average(embedding, axis=0, weights=weights)
         squares = np.einsum("ij,ij->i", spread, spread)
         variance = (squares if weights is None else squares * weights).sum()

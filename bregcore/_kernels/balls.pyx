@@ -47,6 +47,23 @@ cdef class BallForm(Form):
             out[v] = vmax(out[v] - upper[width - 1], splat(0))
 
 
+cdef class SquarelessForm(Form):
+    """The Euclidean distance where its square is out of range: a box's widest gap bounds it."""
+
+    cdef Form distance, widest_gap
+
+    def __init__(self, Form euclidean not None, Form chebyshev not None):
+        self.distance, self.widest_gap, self.bounded = euclidean, chebyshev, True
+        self.cost, self.rounding = euclidean.cost, euclidean.rounding
+
+    cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil:
+        return self.distance.measure(x, y, count, out)
+
+    cdef void bound(self, const vd* packet, int n_vectors, const double* lower,
+                    const double* upper, intp width, vd* out) noexcept nogil:
+        self.widest_gap.bound(packet, n_vectors, lower, upper, width, out)
+
+
 def node_balls(nodes, balls):
     """A ball for each node of a tree over these, whose squares must be in range.
 

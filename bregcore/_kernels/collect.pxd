@@ -18,6 +18,7 @@ cdef struct Slot:
     intp output  # its row of the results
     intp label  # rows with this label are passed over
     double limit  # no row whose raw form exceeds this can matter; it only ever falls
+    double inside  # if the collector `only_counts`, a raw form below this is counted unmeasured
     Entry worst  # the value and id that a row must beat, or equal, to be kept
     Entry* pending  # lower bounds and positions of rows that have not been measured yet
     intp n_pending
@@ -56,6 +57,7 @@ cdef class Collector:
     cdef intp slot_bytes, bundle_bytes
     cdef readonly intp wanted  # the rows that it takes to lower a limit, or 0 if limits never fall
     cdef readonly intp n_parts
+    cdef bint only_counts  # in `found.n`, and passes over no row
 
     cdef int _bind(self, Form form, queries, rows, ids, query_labels, row_labels) except -1
     cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil

@@ -46,10 +46,6 @@ cdef class Collector:
     in `row_labels`, by default the id, equals its entry in `query_labels`.
     """
 
-    def __init__(self, Form form not None, queries, rows, ids=None, query_labels=None,
-                 row_labels=None):
-        self._bind(form, queries, rows, ids, query_labels, row_labels)
-
     cdef int _bind(self, Form form, queries, rows, ids, query_labels, row_labels) except -1:
         self.form, self.queries, self.rows = form, as_matrix(queries), as_matrix(rows)
         self.arrays = [queries, rows, ids, query_labels, row_labels]

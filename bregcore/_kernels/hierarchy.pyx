@@ -24,6 +24,9 @@ from bregcore._kernels.tree import NODE
 cdef enum:
     SWEPT_COLUMNS = 16  # the most spread; a sweep reads whole rows, so all would cost d² a row
     LEAST_SHARE = 16  # a split leaves 1/16 on each side: in many columns, volume favours chains
+    # In many columns no bound prunes, so a search stops branching after this many nodes. Among a
+    # few columns it meets about a quarter as many.
+    PATIENCE = 512
     MATE_LEAF = 8  # balls in a leaf of the tree that finds best mates
 
 
@@ -37,6 +40,7 @@ cdef class Hierarchy(Job):
     cdef double* balls
     cdef Entry* keys  # 2n, for the construction's own use
     cdef intp n, d, n_nodes, leaf_size
+    cdef intp n_met  # nodes, in the current search
 
     def __init__(self, balls, sizes, intp leaf_size):
         cdef intp i, start = 0
@@ -182,6 +186,7 @@ cdef class Insertion(Hierarchy):
         cdef double radius = joint_radius(self.ball(self.root), new, d), own = log_volume(new[d], d)
         cdef Entry above, best = Entry(log_volume(radius, d), self.root)
         cdef const Node* node
+        self.n_met = PATIENCE if self.greedy else 0
         stack[0] = Entry(log_growth(self.ball(self.root)[d], radius, d), self.root)
         while depth:
             depth -= 1
@@ -201,7 +206,8 @@ cdef class Insertion(Hierarchy):
             if below[0].value == below[1].value:  # going by size here would tangle the branches
                 side = (separation(self.ball(node.right), new, d)
                         < separation(self.ball(node.left), new, d))
-            if not self.greedy:
+            self.n_met += 1
+            if self.n_met < PATIENCE:
                 stack[depth] = below[1 - side]
                 depth += 1
             stack[depth] = below[side]
@@ -272,6 +278,7 @@ cdef class BottomUp(Hierarchy):
 
     cdef double _find_mate(self, intp ball) noexcept nogil:
         cdef Entry best = Entry(INFINITY, -1)
+        self.n_met = 0
         self._search(0, ball, &best)
         self.mates[ball] = best.index
         return best.value
@@ -280,6 +287,7 @@ cdef class BottomUp(Hierarchy):
         cdef const Node* node = &self.free.nodes[index]
         cdef double radius, left, right
         cdef intp i
+        self.n_met += 1
         if node.left < 0:
             for i in range(node.start, node.start + node.size):
                 radius = joint_radius(self.ball(ball),
@@ -290,7 +298,7 @@ cdef class BottomUp(Hierarchy):
         left, right = self._least_radius(node.left, ball), self._least_radius(node.right, ball)
         if min(left, right) < best.value:
             self._search(node.left if left <= right else node.right, ball, best)
-        if max(left, right) < best.value:
+        if max(left, right) < best.value and (self.n_met < PATIENCE or best.index < 0):
             self._search(node.right if left <= right else node.left, ball, best)
 
     cdef inline double _least_radius(self, intp index, intp ball) noexcept nogil:

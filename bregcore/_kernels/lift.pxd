@@ -1,18 +1,13 @@
-from bregcore._kernels.arrays cimport Matrix, Picks, Row, intp
+from bregcore._kernels.arrays cimport Matrix, Picks, intp
 from bregcore._kernels.form cimport Form, Offsets
 from bregcore._kernels.simd cimport vd
 
 
-cdef struct Estimate:
-    # A row's share of a lifted value, in the frame's units. For a pair, with the two shares added,
+cdef struct Estimates:
+    # Each row's share of a lifted value, in the frame's units. For a pair, with both shares added,
     #     |offset − ⟨u, v⟩ − lift/unit| <= slack + gamma · lift/unit.
     # A row that cannot be lifted has a zero vector and an infinite slack.
-    double offset
-    double slack
-
-
-cdef struct Estimates:
-    vd offset, slack  # the same for each row of a strip
+    vd offset, slack
 
 
 cdef class Frame:
@@ -21,7 +16,6 @@ cdef class Frame:
     cdef readonly intp width  # of a prepared row
     cdef readonly intp lifted_width
     cdef readonly intp buffer_size  # the doubles that encoding needs
-    cdef readonly intp batch  # the rows that `encode_rows` takes
     cdef readonly double unit, gamma
     cdef readonly double ceiling  # a lifted value this large is exactly inf
     cdef double floor, pole, limit, overlap, amplification
@@ -35,9 +29,8 @@ cdef class Frame:
     cdef void _balance(self, Matrix sample, vd* buffer) noexcept nogil
     cdef Estimates encode_strip(self, const Picks* rows, intp t, intp count, bint second,
                                 vd* buffer) noexcept nogil
-    cdef Estimate encode(self, Row row, bint second, double* buffer) noexcept nogil
-    cdef void encode_rows(self, Picks rows, intp count, bint second, double* buffer, char* vectors,
-                          Estimate* shares) noexcept nogil
+    cdef void encode_rows(self, Picks rows, intp count, bint second, vd* buffer, Matrix vectors,
+                          Matrix shares) noexcept nogil
 
 
 cdef class Lifted:

@@ -18,10 +18,10 @@ import numpy as np
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, frexp, ldexp, sqrt
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
-    address, aligned, as_matrix, doubles, load_strip, row_of, rows_from, transpose_into, wrap)
+    address, aligned, as_matrix, doubles, load_strip, rectangle, rows_from, transpose_into, wrap)
 from bregcore._kernels.form cimport UNIT_ROUNDOFF
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
@@ -41,7 +41,7 @@ cdef class Frame:
     def __init__(self, Form form not None, sample, mass, pivot, bint single, double tolerance=0):
         self.form, self.single, self.width = form, single, len(pivot)
         self.lifted_width = form.lifted_width(self.width)
-        self.batch, self.buffer_size = LANES, LANES * (self.lifted_width + 2 * self.width)
+        self.buffer_size = LANES * (self.lifted_width + 2 * self.width)
         self.memory = aligned(2 * (LANES * self.width + self.lifted_width) * sizeof(double))
         self.mass = <vd*>address(self.memory)
         self.pivot, self.scales = self.mass + self.width, <double*>(self.mass + 2 * self.width)
@@ -108,27 +108,16 @@ cdef class Frame:
         """
         return _scaled(self, self._lift(rows, t, count, second, buffer), second, buffer)
 
-    cdef Estimate encode(self, Row row, bint second, double* buffer) noexcept nogil:
-        """Leave one row's vector at the start of `buffer`, at the cost of a whole strip."""
-        cdef Matrix matrix = Matrix(row.data, 1, self.width, 0, row.single, NULL)
-        cdef Picks rows = rows_from(&matrix, 0)
-        cdef Estimates shares = self.encode_strip(&rows, 0, 1, second, <vd*>buffer)
-        cdef intp j
-        for j in range(self.lifted_width):
-            buffer[j] = buffer[j * LANES]
-        return Estimate(lane_of(shares.offset, 0), lane_of(shares.slack, 0))
-
-    cdef void encode_rows(self, Picks rows, intp count, bint second, double* buffer, char* vectors,
-                          Estimate* shares) noexcept nogil:
-        """Write the vectors of up to `batch` rows, in the frame's precision, and their shares."""
-        cdef intp t, m = self.lifted_width
-        cdef Estimates strip = self.encode_strip(&rows, 0, count, second, <vd*>buffer)
-        if self.single:
-            transpose_into(wrap(buffer, m, LANES), Matrix(vectors, count, m, 4 * m, True, NULL))
-        else:
-            transpose_into(wrap(buffer, m, LANES), wrap(<double*>vectors, count, m))
-        for t in range(count):
-            shares[t] = Estimate(lane_of(strip.offset, t), lane_of(strip.slack, t))
+    cdef void encode_rows(self, Picks rows, intp count, bint second, vd* buffer, Matrix vectors,
+                          Matrix shares) noexcept nogil:
+        """Write a row of `vectors` and one of `shares` for each pick, as `Lifted` holds them."""
+        cdef intp t, stop, m = self.lifted_width
+        cdef Estimates strip
+        for t from 0 <= t < count by LANES:
+            strip, stop = self.encode_strip(&rows, t, count, second, buffer), min(t + LANES, count)
+            strip.slack *= 1.000001 if shares.single else 1  # so that it is never rounded down
+            transpose_into(wrap(<double*>buffer, m, LANES), rectangle(&vectors, t, stop, 0, m))
+            transpose_into(wrap(<double*>&strip, 2, LANES), rectangle(&shares, t, stop, 0, 2))
 
 
 cdef inline double _finite_total(vd values) noexcept nogil:
@@ -220,19 +209,9 @@ cdef class _Encode(Job):
                   frame.buffer_size * sizeof(double))
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef Estimate shares[LANES]
-        cdef intp i, t, count, stop = min((index + 1) * self.block, self.rows.n)
-        cdef intp batch = self.frame.batch
-        cdef const char* out
-        for i from index * self.block <= i < stop by batch:
-            count, out = min(batch, stop - i), row_of(&self.shares, i).data
-            self.frame.encode_rows(rows_from(&self.rows, i), count, self.second,
-                                   <double*>self.scratch(thread),
-                                   <char*>row_of(&self.vectors, i).data, shares)
-            if not self.shares.single:
-                memcpy(<char*>out, shares, count * sizeof(Estimate))
-                continue
-            for t in range(count):
-                (<float*>out)[2 * t] = shares[t].offset
-                (<float*>out)[2 * t + 1] = shares[t].slack * 1.000001  # never rounded down
+        cdef intp start = index * self.block, stop = min(start + self.block, self.rows.n)
+        self.frame.encode_rows(rows_from(&self.rows, start), stop - start, self.second,
+                               <vd*>self.scratch(thread),
+                               rectangle(&self.vectors, start, stop, 0, self.vectors.width),
+                               rectangle(&self.shares, start, stop, 0, 2))
         return 0

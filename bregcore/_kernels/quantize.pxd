@@ -107,7 +107,8 @@ cdef inline void add_products(vi* sums, const vi* strips, int n_strips, const in
     cdef int r, s
     cdef int32_t pair
     for j in range(h):
-        prefetch(ahead + pace * j)
+        if m > FLOAT_LANES or not j:
+            prefetch(ahead + pace * j)
         for r in range(n_rows):
             memcpy(&pair, rows + r * m + 2 * j, sizeof(pair))
             for s in range(n_strips):

@@ -1,7 +1,6 @@
 from bregcore._kernels.arrays cimport Matrix, intp
 from bregcore._kernels.collect cimport Bundle, Collector, Slot
 from bregcore._kernels.form cimport Form
-from bregcore._kernels.lift cimport Lifted
 from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.sieve cimport Probes, Sieve
 from bregcore._kernels.simd cimport vd
@@ -30,7 +29,7 @@ cdef class Search(Job):
     cdef intp group_size, n_lanes, n_groups, block
     cdef bint needs_packets
 
-    cdef int _start(self, Collector collector, Lifted lifted, object order, intp group_size,
+    cdef int _start(self, Collector collector, object lift, object order, intp group_size,
                     double nanoseconds) except -1
     cdef char* _lay_out(self, Group* group, char* memory) noexcept nogil
     cdef void _open_bundle(self, Group* group, intp first, char* memory) noexcept nogil

@@ -16,7 +16,7 @@ from bregcore._kernels.arrays cimport (
     Picks, indices, intp, repeated, row_of, rows_at, rows_from, transposed)
 from bregcore._kernels.collect cimport Bundle, Collector, Hits, Slot, lanes_reached, passed_over
 from bregcore._kernels.form cimport PACKET
-from bregcore._kernels.lift cimport Lifted
+from bregcore._kernels.lift cimport Frame, Lifted
 from bregcore._kernels.parallel cimport Job, blocks_of, max_threads
 from bregcore._kernels.product cimport TILE_STRIPS
 from bregcore._kernels.sieve cimport Sieve
@@ -38,7 +38,7 @@ cdef enum:
 
 cdef class Search(Job):
 
-    cdef int _start(self, Collector collector, Lifted lifted, object order, intp group_size,
+    cdef int _start(self, Collector collector, object lift, object order, intp group_size,
                     double nanoseconds) except -1:
         """Plan a task per `group_size` queries, taken in the given order (None for their own)."""
         cdef Group group
@@ -53,8 +53,10 @@ cdef class Search(Job):
         self.n_lanes = blocks_of(self.group_size, PACKET) * PACKET
         self.n_groups = blocks_of(n_queries, self.group_size)
         self.block = blocks_of(BLOCK_VALUES, self.rows.width * 24) * 24  # whole tiles
-        if lifted is not None:
-            self.sieve = Sieve(collector, lifted, self.n_lanes, self.block)
+        if type(lift) is Frame and self.n_groups > 1:  # or each would lift all the rows
+            lift = Lifted.of(lift, collector.arrays[1], True)
+        if lift is not None:
+            self.sieve = Sieve(collector, lift, self.n_lanes, self.block)
         elif pair > SLOW_PAIR_NANOSECONDS:
             self.block = 1
         return self.plan(self.n_groups * collector.n_parts, nanoseconds,
@@ -192,19 +194,20 @@ cdef class Search(Job):
         return 0
 
 
-def scan(Collector collector, Lifted lifted):
-    """Offer every stored row to every query. `lifted` holds the stored rows' lift, or is None."""
+def scan(Collector collector, lift):
+    """Offer every stored row to every query. `lift` is those rows `Lifted`, a `Frame`, or None."""
     cdef Search search = Search()
-    cdef intp n = collector.queries.n, width = collector.rows.width, threads = max_threads()
-    cdef intp rounds = max(blocks_of(n, threads * FULL_GROUP), 2)  # of a group on every thread
+    cdef intp n = collector.queries.n, width = collector.rows.width
+    cdef intp threads = blocks_of(max_threads(), collector.n_parts)  # for each part
+    cdef intp rounds = max(blocks_of(n, threads * FULL_GROUP), 1 + (threads > 1))  # a group each
     cdef intp size = max(blocks_of(n, rounds * threads * WIDE), 1) * WIDE
-    if n * collector.n_parts < threads * size:
-        size = blocks_of(n * collector.n_parts, threads * PACKET) * PACKET
+    if n < threads * size:
+        size = blocks_of(n, threads * PACKET) * PACKET
     # Tiles spare each pair its sum, but a query must first be transposed, and what it finds is
     # measured again.
     cdef double pair = <double>SUM_NANOSECONDS + collector.form.cost * width
-    search.needs_packets = lifted is None and collector.form.columnwise and (
+    search.needs_packets = lift is None and collector.form.columnwise and (
         collector.rows.n * SUM_NANOSECONDS > width + 2 * collector.wanted * pair)
-    cdef double column = n * collector.form.cost if lifted is None else 0.01 * max(n, <intp>PACKET)
-    search._start(collector, lifted, None, size, 1000 * n + collector.rows.n * width * column)
+    cdef double column = n * collector.form.cost if lift is None else 0.01 * max(n, <intp>PACKET)
+    search._start(collector, lift, None, size, 1000 * n + collector.rows.n * width * column)
     search.run()

@@ -2,17 +2,17 @@ from libc.stdint cimport int16_t, int32_t
 
 from bregcore._kernels.arrays cimport intp
 from bregcore._kernels.collect cimport Bundle, Collector
-from bregcore._kernels.lift cimport Frame, Lifted
-from bregcore._kernels.simd cimport vf, vi
+from bregcore._kernels.lift cimport Frame
+from bregcore._kernels.simd cimport vd, vf, vi
 
 
 cdef struct Respite:
-    int32_t left  # visits in float32 until int16 is tried again
-    int32_t length  # of the last such wait
+    intp left  # rows in float32 until int16 is tried again
+    intp length  # of the last such wait
 
 
 cdef struct Probes:
-    # A group's queries, lifted, a lane each. Lanes past `count` hold zeros and never match.
+    # A group's queries, lifted, a lane each. Lanes past `count` never match.
     intp count
     Bundle* bundles
     float* vectors  # row-major
@@ -20,24 +20,28 @@ cdef struct Probes:
     double* least_offsets  # their offsets less their slacks
     double* greatest_offsets  # and plus
     float* thresholds  # their limits in the lift's terms; NaN in lanes that sit a visit out
-    double* buffer
+    vd* buffer
+    # The rows being visited, which are counted from the position `start`.
+    intp start, n_rows
+    float* rows
+    float* row_shares
     # The rest is for int16 (see quantize.pxd).
     vi* pair_strips
     float* errors  # per lane, in steps
-    float scale  # steps per unit of the vectors; 0 if they are not rounded
+    float scale  # steps per unit of the queries; 0 until they are rounded, and NaN if they can't be
     Respite* respites  # one per wide tile
-    int16_t* row_values  # the vectors of the rows being visited
-    int32_t* row_offsets  # and their offsets less their slacks, counted from `base`
+    int16_t* row_values
+    int32_t* row_offsets  # their offsets less their slacks, counted from `base`
     double base
     double product_scale  # steps per unit of a product; 0 until this visit's rows are rounded
 
 
 cdef class Sieve:
     cdef Collector collector
-    cdef Lifted lifted
     cdef Frame frame
-    cdef const float* vectors
-    cdef const float* shares
+    cdef object owner  # of the stored rows' vectors and shares, if they come lifted
+    cdef float* vectors
+    cdef float* shares
     cdef intp m, n_lanes, block
     cdef intp n_pairs  # per vector in int16, or 0 if that is not used
     cdef double lower_scale, upper_scale  # from the lift to bounds on the raw form
@@ -45,6 +49,6 @@ cdef class Sieve:
     cdef char* lay_out(self, Probes* probes, char* memory) noexcept nogil
     cdef void lift(self, Probes* probes, Bundle* bundles, intp count) noexcept nogil
     cdef int visit(self, Probes* probes, intp start, intp stop) except -1 nogil
-    cdef int _run_strip(self, Probes* probes, intp lane, intp start, intp stop) except -1 nogil
-    cdef int _run_wide(self, Probes* probes, intp lane, intp start, intp stop) except -1 nogil
-    cdef intp _run_int16(self, Probes* probes, intp lane, intp start, intp stop) except -1 nogil
+    cdef int _run_strip(self, Probes* probes, intp lane) except -1 nogil
+    cdef int _run_wide(self, Probes* probes, intp lane, intp row) except -1 nogil
+    cdef intp _run_int16(self, Probes* probes, intp lane) except -1 nogil

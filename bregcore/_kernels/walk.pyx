@@ -14,7 +14,7 @@ from libc.float cimport DBL_MAX
 from libc.stdint cimport uint64_t
 
 from bregcore._kernels.arrays cimport Matrix, as_matrix, indices, intp, repeated, row_of, wrap
-from bregcore._kernels.collect cimport Collector, Slot
+from bregcore._kernels.collect cimport Collector, Slot, id_of, passed_over
 from bregcore._kernels.entries cimport Entry, precedes
 from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.lift cimport Lifted
@@ -22,7 +22,7 @@ from bregcore._kernels.parallel cimport Job, blocks_of, max_threads
 from bregcore._kernels.product cimport TILE_STRIPS
 from bregcore._kernels.search cimport Group, Search
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, count_bits, equal, less, load, lowest_bit, prefetch, splat, vd)
+    LANES, at_most, bits, count_bits, equal, less, load, lowest_bit, prefetch, splat, vd, vmax)
 from bregcore._kernels.tree cimport (
     COPIES, MAX_DEPTH, Layout, Node, Tree, leans_right, lower_of, upper_of)
 
@@ -34,7 +34,10 @@ cdef enum:
     WIDE_FROM = 16  # lifted columns, from which a group is as many packets as the widest tile
     NEARBY = 16  # queries that prune about as well together as a packet of half as many
     REVIEW = 8  # nodes at the bottom of a walk between two reviews of its grain
-    FEW_COPIES = 32  # rows, beyond those wanted, that are quicker to visit than to rule out by id
+    FEW_COPIES = 8  # rows that are as quick to visit as to measure once
+    # A count tries to take nodes whole once each query has met this many rows, and from this size.
+    MANY_ROWS = 512
+    WORTH_TAKING_WHOLE = 64
     SORT_BLOCK = 2048
 
 
@@ -155,10 +158,14 @@ cdef class _Walk(Search):
             node = &self.tree.nodes[step.node]
             step.lanes &= ~_homed(&homes, node, group.count, False)
             lanes = self._reaching(group, step.node, step.lanes)
-            if node.axis == COPIES and 0 < self.collector.wanted < node.size - FEW_COPIES:
-                self._break_ties(group, step.node, &lanes)
             n_nodes += count_bits(step.lanes)
-            at_bottom = node.left < 0 or (node.size <= grain.rows and node.axis != COPIES)
+            if _is_copies(node):
+                n_rows += self._take_copies(group, step.node, lanes)
+                continue
+            if (self.collector.only_counts and self.form.columnwise
+                    and n_rows > MANY_ROWS * group.count and node.size >= WORTH_TAKING_WHOLE):
+                lanes = self._count_whole(group, step.node, lanes)
+            at_bottom = node.left < 0 or node.size <= grain.rows
             if at_bottom:
                 self._review(&grain, node.size, _packets(step.lanes), _packets(lanes))
             if not lanes:
@@ -184,8 +191,8 @@ cdef class _Walk(Search):
     cdef intp _seed(self, Group* group, Homes* homes) except -1 nogil:
         """Visit each lane's home first, for a good limit: the walk itself follows the majority.
 
-        A home is the last node on the lane's way down that is one range and has enough rows.
-        Returns the rows visited.
+        A home is the last node on the lane's way down that is one range and has enough rows. A lane
+        that comes to copies has none. Returns the rows visited.
         """
         cdef Step stack[MAX_DEPTH + 1]
         cdef Step step = Step(0, 0)
@@ -200,6 +207,8 @@ cdef class _Walk(Search):
             depth -= 1
             step = stack[depth]
             node, staying = &self.tree.nodes[step.node], step.lanes
+            if _is_copies(node):
+                continue
             if node.left >= 0:
                 right = self._leaning_right(group, node, step.lanes)
                 if right and (node.start < 0 or self.tree.nodes[node.right].size > wanted):
@@ -243,24 +252,70 @@ cdef class _Walk(Search):
                 lanes &= ~(beyond << lane)
         return lanes
 
-    cdef int _break_ties(self, Group* group, intp index, Lanes* lanes) except -1 nogil:
-        """No bound can rule out a tie, but the value of a node of copies can be measured."""
+    cdef intp _take_copies(self, Group* group, intp index, Lanes lanes) except -1 nogil:
+        """No bound can rule out a tie, so measure a node of copies once. Returns the rows read."""
         cdef Matrix copy = wrap(lower_of(&self.tree, index), 1, self.rows.width)
-        cdef Entry best = Entry(0, self.tree.nodes[index].least_id)
         cdef Slot* slot
-        cdef intp lane
+        cdef intp lane, n_rows = 0
+        cdef double value
+        while lanes:
+            lane = lowest_bit(lanes)
+            lanes &= lanes - 1
+            slot = &group.slots[lane]
+            self.form.measure(repeated(&self.queries, slot.query), repeated(&copy, 0), 1, &value)
+            n_rows += self._accept_below(slot, &self.tree.nodes[index], value)
+            group.limits[lane] = min(slot.limit, group.limits[lane])
+        return n_rows
+
+    cdef intp _accept_below(self, Slot* slot, const Node* node, double value) except -1 nogil:
+        """Accept a node's rows at this value, lowest ids first, for as long as they matter."""
+        cdef intp row, n_rows
+        cdef const Node* left
+        cdef const Node* right
+        if precedes(slot.worst, Entry(value, node.least_id)):
+            return 0
+        if self.collector.only_counts:
+            slot.found.n += node.size
+            return 0
+        if node.left >= 0:
+            left, right = &self.tree.nodes[node.left], &self.tree.nodes[node.right]
+            if right.least_id < left.least_id:
+                left, right = right, left
+            n_rows = self._accept_below(slot, left, value)
+            return n_rows + self._accept_below(slot, right, value)
+        for row in range(node.start, node.start + node.size):
+            if (precedes(Entry(value, id_of(self.collector, row)), slot.worst)
+                    and not passed_over(self.collector, slot, row)):
+                self.collector.accept(slot, row, value)
+        self.collector.tighten(slot)
+        return node.size
+
+    cdef Lanes _count_whole(self, Group* group, intp index, Lanes lanes) noexcept nogil:
+        """Count a node's rows in the lanes that surely hold its box, and return the others.
+
+        A column's term is greatest at one end of the box, and is its own bound to that end alone.
+        """
+        cdef const double* lower = lower_of(&self.tree, index)
+        cdef const double* upper = upper_of(&self.tree, index)
+        cdef vd ends[4]
+        cdef double farthest[MOST_LANES]
+        cdef intp j, lane, width = self.rows.width
+        cdef vd* sums
+        cdef const vd* column
+        for lane from 0 <= lane < (group.count if lanes else 0) by PACKET:
+            sums = <vd*>(farthest + lane)
+            sums[0] = sums[1] = splat(0)
+            for j in range(width):
+                column = group.packets + lane // LANES * width + 2 * j
+                self.form.bound(column, 2, lower + j, lower + j, 1, ends)
+                self.form.bound(column, 2, upper + j, upper + j, 1, ends + 2)
+                sums[0] += vmax(ends[0], ends[2])
+                sums[1] += vmax(ends[1], ends[3])
         for lane in range(group.count):
-            if lanes[0] >> lane & 1:
-                slot = &group.slots[lane]
-                self.collector.drain(&group.bundles[lane // PACKET])
-                slot.limit = min(slot.limit, group.limits[lane])
-                self.collector.settle(slot)
-                self.collector.tighten(slot)
-                self.form.measure(repeated(&self.queries, slot.query), repeated(&copy, 0), 1,
-                                  &best.value)
-                group.limits[lane] = slot.limit
-                lanes[0] &= ~(<Lanes>precedes(slot.worst, best) << lane)
-        return 0
+            if lanes >> lane & 1 and farthest[lane] < group.slots[lane].inside:
+                group.slots[lane].found.n += self.tree.nodes[index].size
+                lanes ^= <Lanes>1 << lane
+        return lanes
 
     cdef inline void _review(self, Grain* grain, intp size, int tested, int kept) noexcept nogil:
         grain.spent += tested * self.bound_cost
@@ -313,6 +368,10 @@ cdef class _Walk(Search):
         for lane from 0 <= lane < group.count by PACKET:
             group.bundles[lane // PACKET].lanes = lanes >> lane & PACKET_LANES
         return self.sweep(group, node.start, node.start + node.size) if lanes else 0
+
+
+cdef inline bint _is_copies(const Node* node) noexcept nogil:
+    return node.axis == COPIES and node.size > FEW_COPIES
 
 
 cdef inline Lanes _homed(const Homes* homes, const Node* node, intp count,

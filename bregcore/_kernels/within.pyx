@@ -8,8 +8,7 @@ from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free, realloc
 
 from bregcore._kernels.arrays cimport doubles, indices, intp
-from bregcore._kernels.collect cimport (
-    Bundle, Collector, Hits, Slot, id_of, lanes_reached, passed_over)
+from bregcore._kernels.collect cimport Bundle, Collector, Hits, Slot, id_of, lanes_reached
 from bregcore._kernels.entries cimport Entry, sort_entries
 from bregcore._kernels.form cimport PACKET, Form
 from bregcore._kernels.simd cimport less, lowest_bit, mask, splat, vd, where
@@ -19,8 +18,8 @@ cdef enum:
     FIRST_CHECK = 1 << 22  # entries held before the memory is first asked about
 
 
-cdef class Count(Collector):
-    """How many rows measure at most each query's radius. An infinite radius needs no lift.
+cdef class _Radius(Collector):
+    """The rows that measure at most each query's radius. An infinite radius needs no lift.
 
     With `single`, a value is compared with the radius once it is rounded to float32.
     """
@@ -30,38 +29,43 @@ cdef class Count(Collector):
     cdef const double* radii
     cdef bint single
 
-    def __init__(self, Form form, queries, rows, radii, bint single, ids, query_labels):
-        Collector.__init__(self, form, queries, rows, ids, query_labels)
+    def __init__(self, Form form, queries, rows, radii, bint single, ids=None, query_labels=None):
+        self._bind(form, queries, rows, ids, query_labels, None)
         self.counts = np.zeros(self.queries.n, np.int64)
         self.out_counts, self.radii, self.single = indices(self.counts), doubles(radii), single
         self.arrays.append(radii)
-        self.bundle_bytes = 2 * sizeof(vd)  # each lane's `_inside`
 
     cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil:
         Collector.open(self, slot, query, part, memory)
         cdef double radius = self.radii[query]
-        if radius == INFINITY:
-            slot.worst.value = slot.limit = INFINITY
-        else:
-            slot.worst.value = _last_to_round_within(radius) if self.single else radius
-            slot.limit = self.limit_for(slot.worst.value)
+        if self.single and radius < INFINITY:
+            radius = _last_to_round_within(radius)
+        slot.worst.value = radius
+        slot.limit = self.limit_for(radius) if radius < INFINITY else INFINITY
+        slot.inside = (radius * radius if self.form.rooted else radius) / self.margin - 1e-290
         return 0
 
-    cdef inline double _inside(self, const Slot* slot) noexcept nogil:
-        """A raw form below this is within the radius, and so needs no measuring."""
-        cdef double radius = slot.worst.value
-        return (radius * radius if self.form.rooted else radius) / self.margin - 1e-290
+    cdef int close(self, Slot* slot) except -1 nogil:
+        self.settle(slot)
+        self.out_counts[slot.query] = slot.found.n
+        return 0
+
+
+cdef class Count(_Radius):
+    """Only their number."""
+
+    def __cinit__(self):
+        self.only_counts, self.bundle_bytes = True, 2 * sizeof(vd)  # each lane's `inside`
 
     cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
-        if not upper < self._inside(slot):
-            return Collector.offer(self, slot, row, lower, upper)
-        slot.found.n += not passed_over(self, slot, row)
-        return 0
+        if upper < slot.inside:
+            return self.accept(slot, row, upper)
+        return Collector.offer(self, slot, row, lower, upper)
 
     cdef void open_bundle(self, Bundle* bundle, intp count) noexcept nogil:
         cdef intp lane
         for lane in range(PACKET):
-            (<double*>bundle.memory)[lane] = self._inside(&bundle.slots[min(lane, count - 1)])
+            (<double*>bundle.memory)[lane] = bundle.slots[min(lane, count - 1)].inside
 
     cdef int sift(self, Bundle* bundle, const Hits* hits) except -1 nogil:
         """Count the rows that are surely inside a vector at a time, and offer only the rest."""
@@ -69,7 +73,7 @@ cdef class Count(Collector):
         cdef vd counts[2]
         cdef vd lowers[2]
         cdef mask inside[2]
-        cdef uint64_t rows = 0 if self.query_labels else hits.rows
+        cdef uint64_t rows = hits.rows
         cdef intp t, v, lane
         counts[0] = counts[1] = splat(0)
         while rows:
@@ -92,11 +96,6 @@ cdef class Count(Collector):
         slot.found.n += 1
         return 0
 
-    cdef int close(self, Slot* slot) except -1 nogil:
-        self.settle(slot)
-        self.out_counts[slot.query] = slot.found.n
-        return 0
-
 
 cdef inline double _last_to_round_within(double radius) noexcept nogil:
     """The greatest float64 whose float32 is at most a finite radius."""
@@ -108,7 +107,7 @@ cdef inline double _last_to_round_within(double radius) noexcept nogil:
     return nextafter(halfway, 0) if <float>halfway > last else halfway
 
 
-cdef class Within(Count):
+cdef class Within(_Radius):
     """The rows themselves. `check(n)` is called as they pile up, to raise if n would not fit."""
 
     cdef object check
@@ -116,7 +115,7 @@ cdef class Within(Count):
     cdef intp n_held, next_check
 
     def __init__(self, Form form, queries, rows, radii, bint single, ids, query_labels, check):
-        Count.__init__(self, form, queries, rows, radii, single, ids, query_labels)
+        _Radius.__init__(self, form, queries, rows, radii, single, ids, query_labels)
         self.check, self.next_check = check, FIRST_CHECK
         self.lists = <Entry**>calloc(self.queries.n + 1, sizeof(Entry*))
         if not self.lists:
@@ -127,12 +126,6 @@ cdef class Within(Count):
         for query in range(self.queries.n if self.lists else 0):
             free(self.lists[query])
         free(self.lists)
-
-    cdef int offer(self, Slot* slot, intp row, double lower, double upper) except -1 nogil:
-        return Collector.offer(self, slot, row, lower, upper)
-
-    cdef int sift(self, Bundle* bundle, const Hits* hits) except -1 nogil:
-        return Collector.sift(self, bundle, hits)
 
     cdef int accept(self, Slot* slot, intp row, double value) except -1 nogil:
         cdef intp n = slot.found.n
@@ -155,7 +148,7 @@ cdef class Within(Count):
         return 0
 
     cdef int close(self, Slot* slot) except -1 nogil:
-        Count.close(self, slot)
+        _Radius.close(self, slot)
         sort_entries(self.lists[slot.query], slot.found.n)
         return 0
 

@@ -14,9 +14,9 @@ from bregcore._kernels.tree import Tree, outline
 from bregcore._kernels.walk import walk
 from bregcore._kernels.within import Count, Within
 from bregcore.divergences import Array, Divergence
+from bregcore.neighbors import plans
 from bregcore.neighbors.constructions import Nodes, build_tree
 from bregcore.neighbors.lists import Indices, Neighbors, fill_unreached
-from bregcore.neighbors.plans import default_leaf_size, prunes_a_sample, tree_wants_lift, uses_index
 from bregcore.neighbors.scan import scan_rows
 
 Radii = NDArray[np.float64]
@@ -43,8 +43,9 @@ class Index:
 
     def __init__(self, tree: Tree, divergence: Divergence) -> None:
         self.tree, self.divergence = tree, divergence
+        self._form = plans.form_for(tree.rows, divergence)
         self.lifted: Lifted | None = None
-        self._wants_lift = tree_wants_lift(divergence.form, tree.rows.shape[1])
+        self._wants_lift = plans.tree_wants_lift(self._form, tree.rows.shape[1])
         self._has_gaps = len(tree.rows) > len(tree)
         self._n_asked, self._seen_to_prune = 0, False
 
@@ -58,7 +59,7 @@ class Index:
         ids: Indices | None = None,
     ) -> "Index":
         """An index of prepared rows, whose ids are ascending, and by default their positions."""
-        leaf_size = leaf_size or default_leaf_size(divergence.form, rows.shape[1])
+        leaf_size = leaf_size or plans.default_leaf_size(divergence.form, rows.shape[1])
         return cls(build_tree(rows, divergence, construction, leaf_size, ids), divergence)
 
     def positions(self) -> Indices:
@@ -95,7 +96,7 @@ class Index:
     def nearest(self, queries: Array, k: int, own: Indices | None = None) -> Neighbors:
         """Each query's k nearest rows, leaving out the one whose id is its entry in `own`."""
         tree = self.tree
-        found = Nearest(self.divergence.form, queries, tree.rows, k, ids=tree.ids, query_labels=own)
+        found = Nearest(self._form, queries, tree.rows, k, ids=tree.ids, query_labels=own)
         if len(queries) >= _SCAN_QUERIES and self._scan_is_quicker(queries, k):
             scan(found, self.lift_for(queries))
         else:
@@ -108,12 +109,12 @@ class Index:
         large = len(rows) >= _SCAN_ROWS and rows.shape[1] >= _SCAN_COLUMNS and self._wants_lift
         if not large or self._has_gaps or self._seen_to_prune:
             return False
-        self._seen_to_prune = prunes_a_sample(rows, queries, k, divergence)
-        return not (self._seen_to_prune or uses_index(queries, rows, divergence))
+        self._seen_to_prune = plans.prunes_a_sample(rows, queries, k, divergence)
+        return not (self._seen_to_prune or plans.uses_index(queries, rows, divergence))
 
     def nearest_others(self, k: int) -> Neighbors:
         """Each row's k nearest other rows, in ascending order of id."""
-        form, rows, ids = self.divergence.form, self.tree.rows, self.tree.ids
+        form, rows, ids = self._form, self.tree.rows, self.tree.ids
         if self._has_gaps or ids.max() >= len(ids):
             rows, ids = self.by_id()
             return self.nearest(rows, k, ids)
@@ -132,16 +133,13 @@ class Index:
 
     def visits(self, queries: Array, k: int) -> Visits:
         """The work of the walk that `nearest` makes."""
-        found = Nearest(self.divergence.form, queries, self.tree.rows, k, ids=self.tree.ids)
+        found = Nearest(self._form, queries, self.tree.rows, k, ids=self.tree.ids)
         nodes, rows = walk(self.tree, found, self.lift_for(queries), counting=True)
         return Visits(nodes / max(len(queries), 1), rows / max(len(queries), 1))
 
-    def count(
-        self, queries: Array, radii: Radii, own: Indices | None = None, single: bool = False
-    ) -> Indices:
+    def count(self, queries: Array, radii: Radii, single: bool = False) -> Indices:
         """How many rows measure at most each query's radius, in float32 if `single`."""
-        form, tree = self.divergence.form, self.tree
-        found = Count(form, queries, tree.rows, radii, single, tree.ids, own)
+        found = Count(self._form, queries, self.tree.rows, radii, single)
         self._search_within(found, queries, radii)
         return found.counts
 
@@ -149,7 +147,7 @@ class Index:
         self, queries: Array, radii: Radii, own: Indices | None = None, single: bool = False
     ) -> tuple[Array, Indices, Indices]:
         """The distances and ids of those rows, query after query, and how many each query has."""
-        form, tree = self.divergence.form, self.tree
+        form, tree = self._form, self.tree
         found = Within(form, queries, tree.rows, radii, single, tree.ids, own, _check_room)
         self._search_within(found, queries, radii)
         return *found.found(), found.counts
@@ -164,7 +162,11 @@ class Index:
     def _search(self, found: Collector, queries: Array, order: Indices | None = None) -> None:
         # Among rows that are mostly zeros, the scan's inverted index beats any tree.
         many = len(queries) > _QUERIES_WORTH_A_LIFT
-        if many and not self._has_gaps and uses_index(queries, self.tree.rows, self.divergence):
+        if (
+            many
+            and not self._has_gaps
+            and plans.uses_index(queries, self.tree.rows, self.divergence)
+        ):
             scan_rows(found, queries, self.tree.rows, self.divergence)
         else:
             walk(self.tree, found, self.lift_for(queries), order)

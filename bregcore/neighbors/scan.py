@@ -5,19 +5,13 @@ from typing import Any
 import numpy as np
 
 from bregcore._kernels.collect import Collector, Nearest
-from bregcore._kernels.lift import Lifted
-from bregcore._kernels.parallel import max_threads
 from bregcore._kernels.search import scan
 from bregcore._rows import Block, Rows
 from bregcore._rows.inverted import for_search, scan_sparse
 from bregcore._rows.sparse import SparseRows
 from bregcore.divergences import Divergence
 from bregcore.neighbors.lists import Indices, Neighbors, merge
-from bregcore.neighbors.plans import lift_pays, uses_index
-
-# With fewer queries than this per thread, the threads share out the rows as well.
-_QUERIES_PER_THREAD = 16
-_PART_NANOSECONDS = 100_000  # of measuring, which repays a thread and the merging of its lists
+from bregcore.neighbors.plans import lift_pays, parts_for, uses_index
 
 
 def scan_rows(collector: Collector, queries: Any, rows: Any, divergence: Divergence) -> None:
@@ -28,7 +22,7 @@ def scan_rows(collector: Collector, queries: Any, rows: Any, divergence: Diverge
     if sparse or (collector.n_parts == 1 and uses_index(queries, rows, divergence)):
         scan_sparse(collector, queries, rows, divergence)
     elif lift_pays(rows, queries, collector.wanted, divergence.form):
-        scan(collector, Lifted.of(divergence.frame(rows, queries), rows, True))
+        scan(collector, divergence.frame(rows, queries))
     else:
         scan(collector, None)
 
@@ -37,10 +31,8 @@ def scan_block(
     block: Block, divergence: Divergence, queries: Any, k: int, own: Indices | None = None
 ) -> Neighbors:
     """Each query's k nearest finite rows of a block, leaving out the row whose index is `own`."""
-    (queries, rows), threads = for_search(queries, block.data, divergence), max_threads()
-    few = len(queries) < _QUERIES_PER_THREAD * threads and not isinstance(rows, SparseRows)
-    work = len(queries) * rows.size * divergence.form.cost if few else 0
-    n_parts = max(1, min(threads, len(rows) // k, int(work / _PART_NANOSECONDS)))
+    queries, rows = for_search(queries, block.data, divergence)
+    n_parts = 1 if isinstance(rows, SparseRows) else parts_for(rows, queries, k, divergence)
     labels = None if own is None else own - block.start
     nearest = Nearest(divergence.form, queries, rows, k, query_labels=labels, n_parts=n_parts)
     scan_rows(nearest, queries, rows, divergence)

@@ -213,7 +213,8 @@ class BallTree(Guarded):
         with self._gate:
             queries, own, dtype = self._queries(Q)
             radii = _as_radii(r, len(queries))
-            return self._live.index.count(queries, radii, own, dtype is np.float32)
+            counts = self._live.index.count(queries, radii, dtype is np.float32)
+        return counts if own is None else counts - 1  # each row is within 0 of itself
 
     def _within(self, Q: ArrayLike | None, r: ArrayLike) -> tuple[Array, Indices, Indices]:
         """The lists of `radius_neighbors` end to end, and their lengths."""

@@ -36,7 +36,7 @@ def test_own_rows_in_float32(name, kind, rng):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "kl", "js"])
-@pytest.mark.parametrize("m", [1, 2, 5, 17])
+@pytest.mark.parametrize("m", [1, 2, 5, 17, 66])
 def test_few_queries_against_many_rows(metric, m, rng):
     X = rng.integers(0, 6, (20_000, 6))
     assert_array_equal(bc.knn(X, X[:m], 9, metric), brute_force_knn(X, X[:m], 9, metric))

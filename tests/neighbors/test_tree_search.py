@@ -153,6 +153,21 @@ def test_masses_of_copies_prune(metric, rng):
     assert tree.visits(Q, 4).rows < 3000
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "chebyshev", "kl", "reverse_itakura_saito", "js"])
+@pytest.mark.parametrize("n_levels", [3, 1000])
+def test_radii_that_hold_whole_nodes(metric, n_levels, rng):
+    X, Q = np.split(rng.integers(1, n_levels + 1, (4020, 2)) / n_levels, [4000])
+    check_searches(BallTree(X, metric, leaf_size=16), Q, brute_force(Q, X, metric), 2500)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-155, 1e155, 1e300])
+def test_distances_whose_squares_are_out_of_range_prune(scale, rng):
+    X, Q = np.split(scale * rng.normal(size=(3020, 2)), [3000])
+    tree = BallTree(X)
+    check_searches(tree, Q, brute_force(Q, X, "euclidean"), 4)
+    assert tree.visits(Q, 4).rows < 1000
+
+
 def test_rows_of_mostly_zeros_prune(rng):
     X = rng.random((20_000, 6)) * (rng.random((20_000, 6)) < 0.3)
     tree = BallTree(X)

@@ -3,13 +3,12 @@
 from functools import cached_property
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
 from bregcore._checks import real_array
 from bregcore._kernels.form import Form
 from bregcore._kernels.quadratic import Factor, QuadraticForm
-from bregcore._threads import single_threaded_blas
+from bregcore._threads import scipy_linalg, single_threaded_blas
 from bregcore.divergences.bregman import QUADRATIC_FACTORS, BuiltIn
 from bregcore.divergences.domain import Array
 
@@ -50,8 +49,8 @@ class SquaredMahalanobis(BuiltIn):
             return points @ self.VI + points @ self.VI.T
 
     def grad_inverse(self, gradients: Array) -> Array:
-        with single_threaded_blas():
-            return scipy.linalg.cho_solve((self._root, True), gradients.T / 2).T
+        with scipy_linalg() as linalg:
+            return linalg.cho_solve((self._root, True), gradients.T / 2).T
 
     def family_form(self, family: str) -> Form:
         factor = QUADRATIC_FACTORS[family]

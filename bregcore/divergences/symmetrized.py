@@ -4,14 +4,13 @@ from dataclasses import replace
 from math import isqrt
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
 from bregcore._checks import as_matrix, check_columns, check_fits, real_array
 from bregcore._kernels.form import Form
 from bregcore._kernels.pairwise import measure_all
 from bregcore._kernels.quadratic import Factor, QuadraticForm
-from bregcore._threads import single_threaded_blas
+from bregcore._threads import scipy_linalg, single_threaded_blas
 from bregcore.divergences.base import Derived
 from bregcore.divergences.bregman import Bregman
 from bregcore.divergences.domain import Array
@@ -200,12 +199,12 @@ class SymmetrizedBregman(Derived):
         if not np.diag(A).all():
             return None
         R = Factor(A).root
-        with single_threaded_blas():
+        with scipy_linalg() as linalg:
             # Rᵀ(B − A⁻¹)R is symmetric, which AB − I is not, and has the same eigenvalues.
             excess, vectors = np.linalg.eigh(R.T @ symmetric_part(B) @ R - np.eye(len(A)))
             if excess[0] < -_INVERSE_ROUNDING:
                 return None
-            inverse = scipy.linalg.solve_triangular(R, np.eye(len(A)), lower=True).T
+            inverse = linalg.solve_triangular(R, np.eye(len(A)), lower=True).T
             return R, inverse, inverse @ vectors * np.sqrt(np.maximum(excess, 0))
 
     def embed(self, X: ArrayLike) -> Array:

@@ -36,7 +36,7 @@ _LEAST_CUT = 1e-3  # so that inertia still decides between clusterings that cut 
 # Plain transitive distance makes tight clusters even of noise, so it has to win by this factor.
 _PLAIN_HANDICAP = 10
 # The smoothest vectors are made to cut few links, so they have to win by a factor of 2. Among more
-# clusters than this, the margin shrinks, as does the share of a score that one cluster accounts for.
+# clusters than this, the margin shrinks, as does each cluster's share of a score.
 _FEW_CLUSTERS = 10
 # Groups are evident if every gap between them is this many times the longest step within one.
 _EVIDENT_GAP = 2.5

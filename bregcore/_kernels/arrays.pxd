@@ -5,6 +5,9 @@ from bregcore._kernels.simd cimport (
 
 ctypedef int64_t intp  # every count and index
 
+cdef enum:
+    CACHE_LINE = 64
+
 
 cdef struct Sparse:
     # Row i is values[starts[i]:starts[i + 1]] at those ascending columns, and fills[i] elsewhere.
@@ -47,6 +50,7 @@ cdef int32_t* int32s(object array) except? NULL
 cdef void* address(object array) except? NULL
 
 cdef object aligned(intp n_bytes)
+cdef void* resized(void* memory, intp n_bytes) except NULL nogil
 
 cdef void transpose_into(Matrix source, Matrix out) noexcept nogil
 cdef void load_strip(const Picks* rows, intp t, intp count, intp width, vd* out) noexcept nogil

@@ -5,13 +5,13 @@ several seconds a module to compile.
 """
 
 cimport numpy as cnp
+from libc.stdlib cimport realloc
 
 from bregcore._kernels.simd cimport prefetch
 
 cnp.import_array()
 
 cdef enum:
-    CACHE_LINE = 64
     PANEL = 256  # rows that a transposition reads side by side: a cache line of each stays in L1
 
 
@@ -75,6 +75,15 @@ cdef object aligned(intp n_bytes):
     memory = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
     cdef intp skip = -<size_t>cnp.PyArray_DATA(memory) % CACHE_LINE
     return memory[skip:skip + n_bytes]
+
+
+cdef void* resized(void* memory, intp n_bytes) except NULL nogil:
+    """Memory for `free`, which starts as that given, if any. A MemoryError leaves that as it is."""
+    memory = realloc(memory, n_bytes)
+    if not memory:
+        with gil:
+            raise MemoryError
+    return memory
 
 
 cdef void transpose_into(Matrix source, Matrix out) noexcept nogil:

@@ -16,7 +16,7 @@ from libc.stdint cimport int32_t
 
 from bregcore._kernels.arrays cimport floats, int32s, intp
 from bregcore._kernels.doubts cimport Doubts, doubt_pair, doubt_row, open_doubts, settle
-from bregcore._kernels.form cimport UNIT_ROUNDOFF
+from bregcore._kernels.form cimport leeway
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS
 from bregcore._kernels.simd cimport (
@@ -80,7 +80,7 @@ cdef class Assignment(Job):
         self.labels, self.gaps = int32s(self.label_array), floats(self.gap_array)
         # The lift's relative error counts twice: when a gap is made, and when it is used.
         cdef double gamma = min(strips.frame.gamma, 0.5), spread = (1 + gamma) / (1 - gamma)
-        cdef double direct = 4 * (strips.form.rounding + strips.rows.width * UNIT_ROUNDOFF)
+        cdef double direct = leeway(strips.form, strips.rows.width)
         self.ratio = strips.form.high / strips.form.low * spread * spread * (1 + direct + 1e-6)
         self.ceiling = strips.frame.ceiling
 

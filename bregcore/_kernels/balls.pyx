@@ -9,7 +9,7 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY
 
 from bregcore._kernels.arrays cimport Matrix, Picks, address, doubles, entry, intp, pick
-from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
+from bregcore._kernels.form cimport Form, leeway
 from bregcore._kernels.simd cimport splat, vd, vmax, vmin, vsqrt
 from bregcore._kernels.tree cimport Node
 
@@ -39,7 +39,7 @@ cdef class BallForm(Form):
     cdef void bound(self, const vd* packet, int n_vectors, const double* lower,
                     const double* upper, intp width, vd* out) noexcept nogil:
         # The subtraction cancels, so the distance's rounding and underflow come off before it.
-        cdef double shrink = 1 - 4 * (self.rounding + width * UNIT_ROUNDOFF)
+        cdef double shrink = 1 - leeway(self, width)
         cdef int v
         self.distance.bound(packet, n_vectors, lower, upper, width - 1, out)
         for v in range(2):

@@ -13,13 +13,12 @@ from libc.stdint cimport INT64_MAX, uint16_t, uint64_t
 from libc.string cimport memmove
 
 from bregcore._kernels.arrays cimport (
-    as_matrix, doubles, indices, intp, repeated, row_of, rows_at)
-from bregcore._kernels.entries cimport (
-    Entry, precedes, select_between, select_entries, sort_entries)
-from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
+    CACHE_LINE, as_matrix, doubles, indices, intp, repeated, row_of, rows_at)
+from bregcore._kernels.entries cimport Entry, precedes, select_between, select_entries, sort_entries
+from bregcore._kernels.form cimport PACKET, Form, leeway
 from bregcore._kernels.simd cimport (
-    LANES, at_most, count_bits, equal, load, lowest_bit, mask, prefetch, splat, store,
-    vd, vmax, vmin, where)
+    LANES, at_most, count_bits, equal, load, lowest_bit, mask, prefetch, splat, store, vd, vmax,
+    vmin, where)
 
 # Looked up once: a search for one query takes only a few microseconds.
 cdef object _empty = np.empty, _INDEX = np.dtype(np.int64)
@@ -29,7 +28,6 @@ cdef enum:
     SPARE = 96  # pending rows beyond 2k: enough that a sharp filter settles only once
     LANE_LISTS = 64  # up to this k, sorted lists across the lanes beat a shortlist in each
     WAITING_ROWS = 128  # more than a packet meets in a search among a few columns
-    CACHE_LINE = 64
     FETCHED_BYTES = 2048  # of a row, before it is measured; the CPU fetches the rest in time
     BATCH_NANOSECONDS = 500  # of measuring, which is worth another look at the limit
 
@@ -51,8 +49,7 @@ cdef class Collector:
         self.arrays = [queries, rows, ids, query_labels, row_labels]
         self.ids, self.query_labels = indices(ids), indices(query_labels)
         self.row_labels = indices(row_labels)
-        # Tiles, bounds and the direct form each round their terms and add them in their own order.
-        self.margin = 1 + 4 * (form.rounding + self.rows.width * UNIT_ROUNDOFF)
+        self.margin = 1 + leeway(form, self.rows.width)
         self.capacity, self.n_parts = SPARE, 1
         self.batch = <intp>min(2 + BATCH_NANOSECONDS / (1 + form.cost * self.rows.width), BATCH)
         self.slot_bytes = self.capacity * sizeof(Entry)

@@ -51,3 +51,11 @@ cdef class Form:
     cdef void slopes(self, Row x, Row y, intp width, double* out) noexcept nogil
     cdef void midpoints(self, const vd* strips, intp n_strips, const double* half, intp width,
                         vd* out) noexcept nogil
+
+
+cdef inline double leeway(Form form, intp width) noexcept nogil:
+    """How far tiles, bounds and the direct form may differ, relative to the raw form.
+
+    Each rounds its terms, and adds them in its own order.
+    """
+    return 4 * (form.rounding + width * UNIT_ROUNDOFF)

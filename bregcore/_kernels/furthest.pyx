@@ -14,7 +14,7 @@ from libc.string cimport memcpy
 from bregcore._kernels.arrays cimport (
     Matrix, address, aligned, as_matrix, doubles, indices, intp, repeated, rows_at)
 from bregcore._kernels.entries cimport Entry, precedes, select_entries, sort_entries
-from bregcore._kernels.form cimport UNIT_ROUNDOFF, Form
+from bregcore._kernels.form cimport Form, leeway
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.screen cimport Screen
 
@@ -48,7 +48,7 @@ cdef class _Furthest(Job):
         self.form, self.rows, self.center = form, as_matrix(rows), as_matrix(center)
         self.count, self.radii, self.screen = count, doubles(radii), screen
         self.block = CHUNK if self.rows.sparse else blocks_of(TASK_VALUES, self.rows.width)
-        self.margin = 1 - 4 * (form.rounding + self.rows.width * UNIT_ROUNDOFF)
+        self.margin = 1 - leeway(form, self.rows.width)
         cdef double cost = (form.cost if screen is None else 0.1) * (1 + self.rows.width)
         self.plan(blocks_of(self.rows.n, self.block), self.rows.n * cost,
                   sizeof(Leaders) + (min(2 * count, self.rows.n) + CHUNK) * sizeof(Entry))

@@ -10,11 +10,11 @@ Small matrices go LANES at a time, and large ones singly: see triangles.pxd.
 import numpy as np
 
 from libc.math cimport INFINITY, M_LN2, sqrt
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Picks, as_matrix, doubles, intp, load_strip, pick, rows_from)
+    Matrix, Picks, as_matrix, doubles, intp, load_strip, pick, resized, rows_from)
 from bregcore._kernels.doubled cimport (
     Doubled, less_product, number, plus, quotient, rounded, sum_as)
 from bregcore._kernels.elementary cimport log
@@ -65,9 +65,7 @@ cdef class LogDetForm(TabulatedForm):
 
     cdef int measure(self, Picks x, Picks y, intp count, double* out) except -1 nogil:
         cdef intp t, p = _side(self.columns(x.matrix.width))
-        cdef char* memory = <char*>malloc(_work_bytes(p))
-        if not memory:
-            raise MemoryError
+        cdef char* memory = <char*>resized(NULL, _work_bytes(p))
         cdef Work work = _lay_out(memory, p)
         cdef vd values
         cdef mask plain

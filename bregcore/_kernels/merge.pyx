@@ -7,10 +7,10 @@ is the form without its root if it is a sum of one function over all columns, an
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, isnan, sqrt
 from libc.stdint cimport uint64_t
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from bregcore._kernels.arrays cimport Row, entry, picked, repeated, row_of, wrap
+from bregcore._kernels.arrays cimport Row, entry, picked, repeated, resized, row_of, wrap
 from bregcore._kernels.form cimport LEAST_SAFE_SUM, UNIT_ROUNDOFF
 from bregcore._kernels.simd cimport LANES, prefetch
 
@@ -72,9 +72,7 @@ cdef int _measure_full_width(Form form, Form raw, const Picks* x, const Picks* y
 
 
 cdef int _allocate(Buffers* buffers, intp size) except -1 nogil:
-    cdef double* memory = <double*>malloc(3 * size * sizeof(double))
-    if not memory:
-        raise MemoryError
+    cdef double* memory = <double*>resized(NULL, 3 * size * sizeof(double))
     buffers[0] = Buffers(memory, memory + size, memory + 2 * size)
     return 0
 

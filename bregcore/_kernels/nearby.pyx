@@ -14,10 +14,10 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from bregcore._kernels.arrays cimport (
-    Picks, address, aligned, doubles, int32s, intp, rectangle, repeated, row_of, rows_at,
-    rows_from, transpose_into, wrap)
+    Picks, address, aligned, doubles, int32s, intp, rectangle, repeated, row_of, rows_at, rows_from,
+    transpose_into, wrap)
 from bregcore._kernels.entries cimport Entry, precedes
-from bregcore._kernels.form cimport PACKET, UNIT_ROUNDOFF, Form
+from bregcore._kernels.form cimport PACKET, Form, leeway
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
     LANES, bits, less, load, lowest_bit, mask, splat, store, vd, vmax, vmin, vsqrt)
@@ -86,9 +86,8 @@ cdef class _Nearby(Job):
         self.packet_array = aligned(n_packets * 2 * width * sizeof(vd))
         self.packets = <vd*>address(self.packet_array)
         self.position_bits = (1 << len(tree).bit_length()) - 1
-        # Tiles, bounds and the direct form each round their terms and add them in their own order,
-        # and a position moves a key by at most `position_bits` units in the last place.
-        self.margin = 1 + 4 * (form.rounding + (width + self.position_bits) * UNIT_ROUNDOFF)
+        # A position moves a key by at most `position_bits` units in the last place.
+        self.margin = 1 + leeway(form, width + self.position_bits)
         self.plan(blocks_of(n_packets, TASK_PACKETS), 50.0 * self.n * width, sizeof(Walker))
 
     cdef int task(self, intp index, int thread) except -1 nogil:

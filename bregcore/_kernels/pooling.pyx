@@ -20,7 +20,7 @@ from bregcore._kernels.edges cimport as_source, weigh
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, largest, less, load, lowest_bit, splat, vd, vmax, vmin, where)
+    LANES, less, load, lowest_bit, smallest, splat, vd, vmax, vmin, where)
 
 cdef enum:
     STRIP = 2  # vectors of landmarks: with more, the pooled values outgrow the L2 cache
@@ -112,7 +112,7 @@ cdef class _Hang(Job):
             values[place] = NAN
         for place from 0 <= place < m by LANES:
             least = vmin(load(values + place), least)
-        cdef double length = -largest(-least)
+        cdef double length = smallest(least)
         for place in range(m):
             if values[place] == length and (best < 0 or line[place] < line[best]):
                 best = place

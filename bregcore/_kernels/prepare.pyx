@@ -10,7 +10,8 @@ from bregcore._kernels.arrays cimport (
     Row, as_matrix, as_row, doubles, entries, entry, rectangle, row_of, transpose_into, wrap)
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, first_lanes, largest, splat, store, store_part, total, vabs, vd, vmax, vmin, where)
+    LANES, first_lanes, largest, smallest, splat, store, store_part, total, vabs, vd, vmax, vmin,
+    where)
 
 cdef enum:
     TASK_VALUES = 1 << 16
@@ -136,7 +137,7 @@ cdef void _widen(Range* found, Row flat, intp j, intp stop) noexcept nogil:
         greatest = where(first_lanes(stop - j), vmax(greatest, x), greatest)
         faults += x - x
         j += LANES
-    found[0] = Range(-largest(-least), largest(greatest), found.faults + total(faults))
+    found[0] = Range(smallest(least), largest(greatest), found.faults + total(faults))
 
 
 cdef class _Copy(Job):

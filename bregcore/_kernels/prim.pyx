@@ -15,7 +15,7 @@ from bregcore._kernels.edges cimport Ends, as_source, ends_of, weigh
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job
 from bregcore._kernels.simd cimport (
-    LANES, bits, equal, largest, less, load, lowest_bit, mask, splat, store, vd, vmin, where)
+    LANES, bits, equal, less, load, lowest_bit, mask, smallest, splat, store, vd, vmin, where)
 
 
 cdef struct Outside:
@@ -88,7 +88,7 @@ cdef inline double _relax(Outside* outside, double newest, double* values) noexc
         store(anchors + t, where(lighter, splat(newest), anchor))
         store(lengths + t, vmin(value, length))
         least = vmin(vmin(value, length), least)
-    return -largest(-least)
+    return smallest(least)
 
 
 cdef inline intp _first_edge(const Outside* outside, double length) noexcept nogil:

@@ -14,7 +14,7 @@ from bregcore._kernels.arrays cimport (
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.parallel cimport Job, blocks_of
 from bregcore._kernels.simd cimport (
-    LANES, at_most, bits, equal, first_lanes, largest, less, load, load_part, lowest_bit, mask,
+    LANES, at_most, bits, equal, first_lanes, less, load, load_part, lowest_bit, mask, smallest,
     splat, store, store_part, total, vd, where)
 
 cdef enum:
@@ -71,7 +71,7 @@ cdef class _Pull(Job):
                 distance = where(less(splat(0), weight), load(shares + t) * self.per_scale,
                                  splat(INFINITY))
                 if bits(less(distance, splat(least))):
-                    least = -largest(-distance)
+                    least = smallest(distance)
                     nearest = start + t + lowest_bit(bits(equal(distance, splat(least))))
                 apart = at_most(splat(TOUCHING), distance)
                 share = where(apart, weight / distance, splat(0))

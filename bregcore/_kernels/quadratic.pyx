@@ -7,9 +7,9 @@ import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport free
 
-from bregcore._kernels.arrays cimport Picks, doubles, intp, load_strip
+from bregcore._kernels.arrays cimport Picks, doubles, intp, load_strip, resized
 from bregcore._kernels.doubled cimport Doubled, less_product, number, plus, rounded, sum_as
 from bregcore._kernels.form cimport SUM_BLOCK, UNIT_ROUNDOFF, Form, Offsets
 from bregcore._kernels.merge cimport measure_sparse
@@ -124,9 +124,7 @@ cdef class QuadraticForm(Form):
             return measure_sparse(self, None, x, y, count, out)
         if self.base is not None:
             self.base.measure(x, y, count, out)
-        cdef char* memory = <char*>malloc((2 * (width + d) + 1) * sizeof(vd))
-        if not memory:
-            raise MemoryError
+        cdef char* memory = <char*>resized(NULL, (2 * (width + d) + 1) * sizeof(vd))
         cdef vd* first = <vd*>(memory + -<size_t>memory % sizeof(vd))
         cdef vd* second = first + width
         cdef vd* slopes = second + width

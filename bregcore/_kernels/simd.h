@@ -171,6 +171,7 @@ INLINE double largest(vd x) {
     EACH_LANE(LANES) most = x[lane] > most ? x[lane] : most;
     return most;
 }
+INLINE double smallest(vd x) { return -largest(-x); }
 
 #if VECTOR_BYTES > 16
 INLINE vd vfma(vd a, vd b, vd c) { return X86(fmadd_pd)(a, b, c); }

@@ -50,6 +50,7 @@ cdef extern from "simd.h" nogil:
 
     double total(vd x)
     double largest(vd x)
+    double smallest(vd x)
     double lane_of(vd x, int lane)
 
     vf splat_f(float x)

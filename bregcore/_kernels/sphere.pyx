@@ -8,15 +8,15 @@ huge radius cancels any digits.
 import numpy as np
 
 from libc.math cimport INFINITY, sqrt
-from libc.stdlib cimport realloc
 
-from bregcore._kernels.arrays cimport address, aligned, doubles, rectangle, transpose_into, wrap
+from bregcore._kernels.arrays cimport (
+    address, aligned, doubles, rectangle, resized, transpose_into, wrap)
 from bregcore._kernels.doubled cimport Doubled, less_product, plus, rounded, two_sum
 from bregcore._kernels.entries cimport select_entries
 from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.simd cimport (
-    bits, count_bits, first_lanes, lane_of, largest, less, load, load_part, lowest_bit, mask, splat,
-    total, vabs, vmax, vmin, where)
+    bits, count_bits, first_lanes, lane_of, less, load, load_part, lowest_bit, mask, smallest,
+    splat, total, vabs, vmax, vmin, where)
 from bregcore._kernels.tree cimport MAX_DEPTH, Node, Tree, lower_of, upper_of
 
 # Spheres are those of the norm ‖y‖² − TILT · ⟨a, y⟩², for one a in general position. No width + 2
@@ -61,7 +61,7 @@ cdef Entry first_met(const Sphere* sphere, const Pool* pool) noexcept nogil:
                      pool.heights + strip if pool.heights else NULL).step
         places = where(less(step, least), splat(strip), places)
         least = vmin(step, least)
-    cdef double shortest = -largest(-least)
+    cdef double shortest = smallest(least)
     if not shortest < sphere.reach:
         return Entry(shortest, -1)
     cdef int lane = lowest_bit(~bits(less(splat(shortest), least)))
@@ -217,8 +217,9 @@ cdef class Cloud:
         cdef const double* source = column_of(self.strips, row, width)
         if pool.size == pool.capacity:
             pool.capacity = 2 * pool.capacity + 8 * LANES
-            _resize(<void**>&pool.strips, pool.capacity * (width + 1) * sizeof(double))
-            _resize(<void**>&pool.rows, pool.capacity * sizeof(intp))
+            pool.strips = <double*>resized(pool.strips,
+                                           pool.capacity * (width + 1) * sizeof(double))
+            pool.rows = <intp*>resized(pool.rows, pool.capacity * sizeof(intp))
         if pool.size % LANES:
             for j in range(width):
                 column_of(pool.strips, pool.size, width)[j * LANES] = source[j * LANES]
@@ -228,12 +229,3 @@ cdef class Cloud:
         pool.rows[pool.size] = row
         pool.size += 1
         return 0
-
-
-cdef int _resize(void** block, intp n_bytes) except -1 nogil:
-    cdef void* larger = realloc(block[0], n_bytes)
-    if not larger:
-        with gil:
-            raise MemoryError
-    block[0] = larger
-    return 0

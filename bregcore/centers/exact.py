@@ -94,7 +94,7 @@ def _search(
         state = ascend(working, weights, _INNER_SHARE * tol)
         free = (0 < state.weights) & (state.weights < working.problem.cap)
         center = state.center
-        found = _scan(problem, center, 2 * np.count_nonzero(free))
+        found = _scan(problem, center, 2 * int(free.sum()))
         centers.append(center)
         leaders.append(found.first())
         gap = problem.objective(working.to_values(found.distances)) - state.level

@@ -3,6 +3,7 @@
 import warnings
 from collections import deque
 from dataclasses import dataclass
+from functools import reduce
 from math import sqrt
 
 import numpy as np
@@ -58,7 +59,7 @@ class _Field:
         divergence = self.rows.divergence
         center = center_row(divergence, point)
         parts = list(self.rows.map(_pull_in, divergence, center, PerRow(self.weights), self.scale))
-        sums, (_, nearest) = sum(part[0] for part in parts), min(part[1:] for part in parts)
+        sums, (_, nearest) = reduce(np.add, (p[0] for p in parts)), min(p[1:] for p in parts)
         (cost, stiffness, held), pull = sums[:3].tolist(), sums[3:]
         residual = max((size := _length(pull)) - held, 0)
         descent = pull * (residual and residual / size)

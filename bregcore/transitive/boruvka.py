@@ -6,10 +6,10 @@ import numpy as np
 
 from bregcore._kernels.boruvka import Forest
 from bregcore._kernels.collect import Nearest
+from bregcore._kernels.copies import first_copies
 from bregcore._kernels.nearby import nearby
 from bregcore._kernels.pairwise import measure_pairs
 from bregcore._kernels.walk import walk
-from bregcore._rows.copies import find_copies
 from bregcore.divergences import Array, Divergence
 from bregcore.neighbors.index import Index
 from bregcore.neighbors.lists import Indices, Neighbors
@@ -49,7 +49,7 @@ def spanning_tree(rows: Array, divergence: Divergence) -> Tree:
         return measure_pairs(divergence.form, rows[edges[:, 0]], rows[edges[:, 1]]), edges
     on_tree = wants_tree(rows, divergence)
     if isinstance(rows, np.ndarray) and _has_many_copies(rows):
-        copies, firsts = find_copies(rows)
+        copies, firsts = _copies_in(rows)
         distinct = np.delete(np.arange(len(rows)), copies)
         weights, edges = Boruvka(rows[distinct], divergence, on_tree).tree()
         if weights.all():
@@ -74,7 +74,15 @@ def _has_many_copies(rows: Array) -> bool:
     if rows.size >= _SMALLEST_SAMPLED:
         size = min(_COPY_SAMPLE * isqrt(len(rows)), len(rows))
         rows = rows[np.random.default_rng(0).choice(len(rows), size, replace=False)]
-    return len(find_copies(rows)[0]) >= _FEWEST_COPIES
+    return len(_copies_in(rows)[0]) >= _FEWEST_COPIES
+
+
+def _copies_in(rows: Array) -> tuple[Indices, Indices]:
+    """The rows that repeat an earlier one, and the first that each repeats."""
+    if (firsts := first_copies(rows)) is None:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    copies = np.flatnonzero(firsts != np.arange(len(rows)))
+    return copies, firsts[copies]
 
 
 def wants_tree(rows: Array, divergence: Divergence) -> bool:

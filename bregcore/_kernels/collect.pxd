@@ -57,6 +57,7 @@ cdef class Collector:
     cdef intp slot_bytes, bundle_bytes
     cdef readonly intp wanted  # the rows that it takes to lower a limit, or 0 if limits never fall
     cdef readonly intp n_parts
+    cdef readonly bint takes_infinite  # it wants the rows at infinity, which any filter drops
     cdef bint only_counts  # in `found.n`, and passes over no row
 
     cdef int _bind(self, Form form, queries, rows, ids, query_labels, row_labels) except -1

@@ -5,9 +5,9 @@ import numpy as np
 from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, NAN, nextafter, nextafterf
 from libc.stdint cimport uint64_t
-from libc.stdlib cimport calloc, free, realloc
+from libc.stdlib cimport calloc, free
 
-from bregcore._kernels.arrays cimport doubles, indices, intp
+from bregcore._kernels.arrays cimport doubles, indices, intp, resized
 from bregcore._kernels.collect cimport Bundle, Collector, Hits, Slot, id_of, lanes_reached
 from bregcore._kernels.entries cimport Entry, sort_entries
 from bregcore._kernels.form cimport PACKET, Form
@@ -19,7 +19,7 @@ cdef enum:
 
 
 cdef class _Radius(Collector):
-    """The rows that measure at most each query's radius. An infinite radius needs no lift.
+    """The rows that measure at most each query's radius.
 
     With `single`, a value is compared with the radius once it is rounded to float32.
     """
@@ -34,6 +34,9 @@ cdef class _Radius(Collector):
         self.counts = np.zeros(self.queries.n, np.int64)
         self.out_counts, self.radii, self.single = indices(self.counts), doubles(radii), single
         self.arrays.append(radii)
+        cdef intp query
+        for query in range(self.queries.n):
+            self.takes_infinite |= self.radii[query] == INFINITY
 
     cdef int open(self, Slot* slot, intp query, intp part, char* memory) except -1 nogil:
         Collector.open(self, slot, query, part, memory)
@@ -141,10 +144,7 @@ cdef class Within(_Radius):
             with gil:
                 self.next_check = self.n_held + self.n_held // 8
                 self.check(self.n_held)
-        cdef void* grown = realloc(self.lists[query], room * sizeof(Entry))
-        if not grown:
-            raise MemoryError
-        self.lists[query] = <Entry*>grown
+        self.lists[query] = <Entry*>resized(self.lists[query], room * sizeof(Entry))
         return 0
 
     cdef int close(self, Slot* slot) except -1 nogil:
@@ -152,8 +152,8 @@ cdef class Within(_Radius):
         sort_entries(self.lists[slot.query], slot.found.n)
         return 0
 
-    def found(self):
-        """The distances and ids, query after query, each query's ascending."""
+    def runs(self):
+        """The distances and ids, query after query, each query's ascending, and their counts."""
         cdef intp query, t, at = 0, n = 0
         for query in range(self.queries.n):
             n += self.out_counts[query]
@@ -166,7 +166,7 @@ cdef class Within(_Radius):
                     out_distances[at + t] = self.lists[query][t].value
                     out_ids[at + t] = self.lists[query][t].index
                 at += self.out_counts[query]
-        return distances, ids
+        return distances, ids, self.counts
 
 
 def pieces(values, counts):

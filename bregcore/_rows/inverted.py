@@ -98,7 +98,7 @@ def scan_sparse(collector: Collector, queries: Any, rows: Any, divergence: Diver
     """Run a collector's queries over its rows, which are sparse or mostly zeros."""
     # A mere bound leaves more rows to measure, which is slow across all of a dense row.
     index, bound = None, isinstance(rows, SparseRows)
-    if can_index(divergence, bound):
+    if can_index(divergence, bound) and not collector.takes_infinite:
         index = inverted_index(*both_sparse(queries, rows, divergence), divergence, bound=bound)
     SparseScan(collector, index)
 

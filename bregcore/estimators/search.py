@@ -16,18 +16,17 @@ from bregcore._threads import kernel_threads
 from bregcore.divergences import Array, Metric, get_divergence
 from bregcore.estimators.base import Adapter
 from bregcore.neighbors import BallTree, knn
-from bregcore.neighbors.lists import Indices, Neighbors
+from bregcore.neighbors.lists import Indices, Neighbors, Runs
+from bregcore.neighbors.radius import rows_within
 
 MODES = ("connectivity", "distance")
 
-# Without a tree, each round of a radius search asks for this many times more neighbours.
-_GROWTH = 16
 # From this many columns on, a tree prunes little unless the rows have structure.
 _WIDE = 16
 
 
 class Scan:
-    """`BallTree`'s searches by `knn`, which also takes sparse rows."""
+    """`BallTree`'s searches with no stored tree, which also take sparse rows."""
 
     def __init__(self, X: Any, metric: Metric) -> None:
         self._divergence = get_divergence(metric)
@@ -37,20 +36,8 @@ class Scan:
     def query(self, Q: Any, k: int) -> Neighbors:
         return knn(self._X, Q, k, self._divergence)
 
-    def _within(self, Q: Any, radius: float) -> tuple[Array, Indices, Indices]:
-        n, queries = self._X.shape[0], self._X if Q is None else Q
-        waiting, k, found = np.arange(queries.shape[0]), 1, []
-        while waiting.size:
-            values, rows = self.query(queries[waiting], k := min(k * _GROWTH, n))
-            unfinished = (values[:, -1] <= radius) & (k < n)
-            inside = (values <= radius) & ~unfinished[:, None]
-            if Q is None:
-                inside &= rows != waiting[:, None]
-            found.append((values[inside], rows[inside], waiting.repeat(inside.sum(axis=1))))
-            waiting = waiting[unfinished]
-        values, rows, owners = map(np.concatenate, zip(*found, strict=True))
-        order = owners.argsort(kind="stable")
-        return values[order], rows[order], np.bincount(owners, minlength=queries.shape[0])
+    def _within(self, Q: Any, radius: float) -> Runs:
+        return rows_within(self._X, Q, radius, self._divergence)
 
 
 class ScanFirst:
@@ -60,17 +47,17 @@ class ScanFirst:
         self._index: Scan | BallTree = Scan(X, metric)
         self._asked = False
 
-    def _tree(self) -> BallTree:
-        if isinstance(index := self._index, Scan):
-            index = self._index = BallTree(index._X, index._divergence)
-        return index
+    def _next_index(self) -> Scan | BallTree:
+        if self._asked and isinstance(scan := self._index, Scan):
+            self._index = BallTree(scan._X, scan._divergence)
+        self._asked = True
+        return self._index
 
     def query(self, Q: Any, k: int) -> Neighbors:
-        asked, self._asked = self._asked, True
-        return (self._tree() if asked else self._index).query(Q, k)
+        return self._next_index().query(Q, k)
 
-    def _within(self, Q: Any, radius: float) -> tuple[Array, Indices, Indices]:
-        return self._tree()._within(Q, radius)
+    def _within(self, Q: Any, radius: float) -> Runs:
+        return self._next_index()._within(Q, radius)
 
 
 class NeighborsAdapter(Adapter):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bregcore._checks import check_fits
 from bregcore._kernels.collect import Collector, Nearest
 from bregcore._kernels.kd import split_leaves
 from bregcore._kernels.lift import Lifted
@@ -16,7 +15,7 @@ from bregcore._kernels.within import Count, Within
 from bregcore.divergences import Array, Divergence
 from bregcore.neighbors import plans
 from bregcore.neighbors.constructions import Nodes, build_tree
-from bregcore.neighbors.lists import Indices, Neighbors, fill_unreached
+from bregcore.neighbors.lists import Indices, Neighbors, Runs, check_room, fill_unreached
 from bregcore.neighbors.scan import scan_rows
 
 Radii = NDArray[np.float64]
@@ -140,39 +139,26 @@ class Index:
     def count(self, queries: Array, radii: Radii, single: bool = False) -> Indices:
         """How many rows measure at most each query's radius, in float32 if `single`."""
         found = Count(self._form, queries, self.tree.rows, radii, single)
-        self._search_within(found, queries, radii)
+        self._search(found, queries)
         return found.counts
 
     def within(
         self, queries: Array, radii: Radii, own: Indices | None = None, single: bool = False
-    ) -> tuple[Array, Indices, Indices]:
-        """The distances and ids of those rows, query after query, and how many each query has."""
+    ) -> Runs:
+        """The distances and ids of those rows."""
         form, tree = self._form, self.tree
-        found = Within(form, queries, tree.rows, radii, single, tree.ids, own, _check_room)
-        self._search_within(found, queries, radii)
-        return *found.found(), found.counts
-
-    def _search_within(self, found: Collector, queries: Array, radii: Radii) -> None:
-        # An infinite radius holds the rows at infinity, which the lift drops.
-        if np.count_nonzero(radii == np.inf):
-            walk(self.tree, found)
-        else:
-            self._search(found, queries)
+        found = Within(form, queries, tree.rows, radii, single, tree.ids, own, check_room)
+        self._search(found, queries)
+        return found.runs()
 
     def _search(self, found: Collector, queries: Array, order: Indices | None = None) -> None:
-        # Among rows that are mostly zeros, the scan's inverted index beats any tree.
-        many = len(queries) > _QUERIES_WORTH_A_LIFT
-        if (
-            many
+        if found.takes_infinite:
+            walk(self.tree, found)
+        elif (  # among rows that are mostly zeros, the scan's inverted index beats any tree
+            len(queries) > _QUERIES_WORTH_A_LIFT
             and not self._has_gaps
             and plans.uses_index(queries, self.tree.rows, self.divergence)
         ):
             scan_rows(found, queries, self.tree.rows, self.divergence)
         else:
             walk(self.tree, found, self.lift_for(queries), order)
-
-
-def _check_room(n_neighbors: int) -> None:
-    """Each neighbour is held twice, as a value and an id, before the search is over."""
-    way_out = "Use a smaller radius, count_only=True, or fewer queries at a time."
-    check_fits((n_neighbors, 4), np.float64, way_out)

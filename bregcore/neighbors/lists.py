@@ -9,10 +9,18 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
+from bregcore._checks import check_fits
 from bregcore.divergences import Array
 
 Indices = NDArray[np.int64]
 Neighbors = tuple[Array, Indices]
+Runs = tuple[Array, Indices, Indices]  # lists of any lengths, end to end, and those lengths
+
+
+def check_room(n_neighbors: int) -> None:
+    """Each neighbour within a radius is held twice, as a value and an id, until the search ends."""
+    way_out = "Use a smaller radius, count_only=True, or fewer queries at a time."
+    check_fits((n_neighbors, 4), np.float64, way_out)
 
 
 def merge(lists: Iterable[Neighbors]) -> Neighbors:

@@ -19,7 +19,9 @@ def scan_rows(collector: Collector, queries: Any, rows: Any, divergence: Diverge
     if not len(queries):
         return
     sparse = isinstance(rows, SparseRows)
-    if sparse or (collector.n_parts == 1 and uses_index(queries, rows, divergence)):
+    if collector.takes_infinite and not sparse:
+        scan(collector, None)
+    elif sparse or (collector.n_parts == 1 and uses_index(queries, rows, divergence)):
         scan_sparse(collector, queries, rows, divergence)
     elif lift_pays(rows, queries, collector.wanted, divergence.form):
         scan(collector, divergence.frame(rows, queries))

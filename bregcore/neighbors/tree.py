@@ -14,7 +14,7 @@ from bregcore.neighbors.constructions import CONSTRUCTIONS
 from bregcore.neighbors.forks import NO_FORK, Guarded
 from bregcore.neighbors.index import Index, Radii, Visits
 from bregcore.neighbors.knn import check_k
-from bregcore.neighbors.lists import Indices, Neighbors
+from bregcore.neighbors.lists import Indices, Neighbors, Runs
 from bregcore.neighbors.plans import default_leaf_size
 from bregcore.neighbors.updates import LiveIndex
 from bregcore.pairwise import rounded
@@ -216,7 +216,7 @@ class BallTree(Guarded):
             counts = self._live.index.count(queries, radii, dtype is np.float32)
         return counts if own is None else counts - 1  # each row is within 0 of itself
 
-    def _within(self, Q: ArrayLike | None, r: ArrayLike) -> tuple[Array, Indices, Indices]:
+    def _within(self, Q: ArrayLike | None, r: ArrayLike) -> Runs:
         """The lists of `radius_neighbors` end to end, and their lengths."""
         with self._gate:
             queries, own, dtype = self._queries(Q)

@@ -28,6 +28,22 @@ def test_kneighbors_equals_brute_force(rng, name):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("metric", ["euclidean", "kl", "jensenshannon"])
+@pytest.mark.parametrize("shape", [(400, 2), (200, 40)])
+def test_a_radius_with_no_stored_tree_equals_brute_force(rng, layout, metric, shape):
+    X = layout(rng.poisson(1.0, shape) + np.eye(1, shape[1]))
+    pairs = np.indices((shape[0], shape[0])).reshape(2, -1)
+    values = bc.paired(X[pairs[0]], X[pairs[1]], metric).reshape(shape[0], -1)
+    np.fill_diagonal(values, np.nan)
+    model = NearestNeighbors(metric=metric, algorithm="brute").fit(X)
+    for radius in (0, np.sort(values[0])[20], np.inf):
+        distances, indices = model.radius_neighbors(radius=radius)
+        for i, row in enumerate(values):
+            assert_array_equal(indices[i], row.argsort(kind="stable")[: (row <= radius).sum()])
+            assert_array_equal(distances[i], row[indices[i]])
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("own", [True, False])
 def test_searches_equal_scikit_learns(rng, layout, own):
     X, Q = rng.normal(size=(300, 2)), None if own else rng.normal(size=(20, 2))

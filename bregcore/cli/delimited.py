@@ -8,7 +8,8 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, filterfalse, islice
+from contextlib import suppress
+from itertools import chain, filterfalse, islice, tee
 from typing import IO, Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def read_delimited(file: IO[bytes], source: str, reading: Reading) -> Table:
     try:
         layout = _judge_layout(text, reading)
         with progress(size, "reading", worthwhile=size > _SLOW_CHARACTERS) as bar:
-            for first, batch in _batches(text, layout.first_line):
+            for first, batch in _batches(text, layout):
                 try:
                     parts.append(_read_plain(batch, first, layout))
                 except ValueError:
@@ -91,16 +92,24 @@ def _judge_layout(text: io.TextIOWrapper, reading: Reading) -> Layout:
     return find_layout(head + late, separator, reading) if late else layout
 
 
-def _batches(text: io.TextIOWrapper, first: int) -> Iterator[tuple[int, str]]:
-    """Runs of lines from this one on that end outside any quotes, each with its first's number."""
-    _from_line(text, first)
+def _batches(text: io.TextIOWrapper, layout: Layout) -> Iterator[tuple[int, str]]:
+    """Runs of the table's lines that end outside any quotes, each with its first's number."""
+    _from_line(text, first := layout.first_line)
     while batch := text.read(_BATCH_CHARACTERS) + text.readline():
-        quotes = batch.count('"')
-        while quotes % 2 and (line := text.readline()):
-            batch += line
-            quotes += line.count('"')
+        before, quote, _ = batch.rpartition('"')
+        if quote and before[-1:] in f'{layout.separator} \n"':  # it may open a cell, or be doubled
+            batch = _with_rest_of_row(batch, text, layout.separator)
         yield first, batch
         first += batch.count("\n")
+
+
+def _with_rest_of_row(batch: str, text: io.TextIOWrapper, separator: str) -> str:
+    lines = io.StringIO(batch).readlines()
+    read, kept = tee(chain(lines, iter(text.readline, "")))
+    reader = csv.reader(read, delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):  # which reading the batch will report
+        any(reader.line_num >= len(lines) for _ in reader)
+    return "".join(islice(kept, max(len(lines), reader.line_num)))
 
 
 def _count_numbers(lines: list[str], separator: str) -> int:

@@ -245,6 +245,12 @@ def test_a_batch_does_not_end_inside_quotes(command):
     assert pd.read_csv("out.csv")["name"].tolist() == names
 
 
+def test_an_inch_mark_opens_no_quotes(command):
+    command.save('name,x\n5" nail,1\n' + "bolt,3\n" * 30_000 + '"two\nlines",5\n')
+    command("ball rows.csv --rows -o out.csv")
+    assert pd.read_csv("out.csv")["name"].tolist() == ['5" nail', *["bolt"] * 30_000, "two\nlines"]
+
+
 def test_a_second_file_is_matched_by_title(command):
     command.save(CLEAN)
     pd.DataFrame(X[:, ::-1], columns=["Gamma", "Beta", "Alpha"]).to_csv("other.csv")

@@ -4,7 +4,7 @@ from bregcore._kernels.arrays cimport Matrix, intp
 from bregcore._kernels.form cimport Form
 from bregcore._kernels.merge cimport Entries
 from bregcore._kernels.parallel cimport Job
-from bregcore._kernels.sparse_lift cimport Lifted, Recipe
+from bregcore._kernels.sparse_lift cimport LiftedRow, Recipe
 
 
 cdef struct Side:
@@ -52,5 +52,5 @@ cdef class InvertedIndex(Job):
     cdef int _number_columns(self, const Matrix* rows, intp n_lookups) except -1
     cdef int _lay_out(self, double uses_per_posting) except -1
     cdef void _post(self, intp t, intp* cursors, double* values) noexcept nogil
-    cdef Lifted _lift(self, Entries row, bint second, double* out) noexcept nogil
+    cdef LiftedRow _lift(self, Entries row, bint second, double* out) noexcept nogil
     cdef double* sums(self, intp i, intp first, void* scratch) noexcept nogil

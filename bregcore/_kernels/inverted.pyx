@@ -181,7 +181,7 @@ cdef class InvertedIndex(Job):
     cdef void _post(self, intp t, intp* cursors, double* values) noexcept nogil:
         """Enter right row t. Smoothing adds two full columns to each part: Σv and g."""
         cdef Entries row = entries_of(&self.right.rows, t)
-        cdef Lifted v = self._lift(row, True, values)
+        cdef LiftedRow v = self._lift(row, True, values)
         cdef intp e, p, c, at
         self.right.offsets[t], self.right.slacks[t] = v.offset, v.slack * self.guard_per_slack
         for e in range(row.count):
@@ -200,8 +200,8 @@ cdef class InvertedIndex(Job):
             self.sizes[t] = v.size
             self.sizes[self.right.rows.n + t] += fabs(v.fills[p])
 
-    cdef Lifted _lift(self, Entries row, bint second, double* out) noexcept nogil:
-        cdef Lifted lifted = (halve_row(self.form, &self.recipe, row, out) if self.midpoints
+    cdef LiftedRow _lift(self, Entries row, bint second, double* out) noexcept nogil:
+        cdef LiftedRow lifted = (halve_row(self.form, &self.recipe, row, out) if self.midpoints
                               else lift_row(self.form, &self.recipe, row, second, out))
         cdef intp e
         for e in range(self.recipe.parts * row.count, self.parts * row.count):
@@ -228,7 +228,7 @@ cdef class InvertedIndex(Job):
         for e in range(n if first else 0):
             _skip_to(columns + e, self.rows, first)
 
-        cdef Lifted u = self._lift(row, False, values)
+        cdef LiftedRow u = self._lift(row, False, values)
         for p in range(self.parts if self.recipe.smoothed else 0):
             terms[n_terms] = Term(self.smoothing + 2 * p * self.height, u.fills[p])
             terms[n_terms + 1] = Term(self.smoothing + (2 * p + 1) * self.height, u.sums[p])

@@ -35,7 +35,7 @@ cdef struct Recipe:
     const double* pivots
 
 
-cdef struct Lifted:
+cdef struct LiftedRow:
     double offset, slack
     double size  # at least Σ|u| and Σ|δu|
     double fills[MOST_PARTS]  # f. A pole stands as zero
@@ -47,10 +47,10 @@ cdef inline Offset lift_values(Form form, const Recipe* recipe, const double* va
     return form.lift(as_row(values), count, second, recipe.zeros, recipe.pivots, out)
 
 
-cdef inline Lifted lift_row(Form form, const Recipe* recipe, Entries row, bint second,
+cdef inline LiftedRow lift_row(Form form, const Recipe* recipe, Entries row, bint second,
                             double* out) noexcept nogil:
     """Write the row's δ."""
-    cdef Lifted lifted = _bare(0, 0)
+    cdef LiftedRow lifted = _bare(0, 0)
     cdef intp j, p, n_absent = recipe.width - row.count
     cdef vd gap, gaps, sizes
     cdef Offset absent = lift_values(form, recipe, &row.fill, 1, second, out)
@@ -77,7 +77,7 @@ cdef inline Lifted lift_row(Form form, const Recipe* recipe, Entries row, bint s
     return _unusable(out, recipe.parts * row.count)
 
 
-cdef inline Lifted halve_row(Form form, const Recipe* recipe, Entries row,
+cdef inline LiftedRow halve_row(Form form, const Recipe* recipe, Entries row,
                              double* out) noexcept nogil:
     """For a Jensen form, write two other parts: the halves, and F of each.
 
@@ -100,7 +100,7 @@ cdef inline Lifted halve_row(Form form, const Recipe* recipe, Entries row,
     return _unusable(out, 2 * n)
 
 
-cdef inline Lifted _unusable(double* out, intp count) noexcept nogil:
+cdef inline LiftedRow _unusable(double* out, intp count) noexcept nogil:
     """A row about which nothing is known, but for the columns that it stores."""
     cdef intp j
     for j in range(count):
@@ -108,8 +108,8 @@ cdef inline Lifted _unusable(double* out, intp count) noexcept nogil:
     return _bare(0, INFINITY)
 
 
-cdef inline Lifted _bare(double offset, double slack) noexcept nogil:
-    cdef Lifted lifted
-    memset(&lifted, 0, sizeof(Lifted))
+cdef inline LiftedRow _bare(double offset, double slack) noexcept nogil:
+    cdef LiftedRow lifted
+    memset(&lifted, 0, sizeof(LiftedRow))
     lifted.offset, lifted.slack = offset, slack
     return lifted

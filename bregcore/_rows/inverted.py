@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from bregcore._kernels.collect import Collector
 from bregcore._kernels.inverted import InvertedIndex
 from bregcore._kernels.pairwise import quickest_way
@@ -105,5 +107,6 @@ def scan_sparse(collector: Collector, queries: Any, rows: Any, divergence: Diver
 
 def _inner_value(X: SparseRows, Y: SparseRows, divergence: Divergence) -> float:
     """A typical entry that is strictly inside the domain, where the gradient is finite."""
-    mean = sum(rows.values.sum() / (2 * len(rows) * X.shape[1]) for rows in (X, Y)) + X.fills[0]
+    with np.errstate(over="ignore"):
+        mean = sum(rows.values.sum() / (2 * len(rows) * X.shape[1]) for rows in (X, Y)) + X.fills[0]
     return mean if 0 < mean < divergence.domain.greatest else 0.5

@@ -49,6 +49,12 @@ def test_cdist_and_paired(name, rng):
         assert not np.diag(bc.cdist(S, S, divergence)).any()
 
 
+def test_entries_whose_sum_overflows(rng):
+    X = rng.random((300, 50)) * (rng.random((300, 50)) < 0.1) * 1e307
+    S = sparse.csr_array(X)
+    assert_allclose(bc.cdist(S, S, "kl"), brute_force(X, X, "kl"), rtol=1e-10)
+
+
 @allowing_zeros
 def test_knn_equals_brute_force_over_paired(name, rng):
     divergence = WITH_ZEROS[name](60)

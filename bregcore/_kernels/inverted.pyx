@@ -202,7 +202,7 @@ cdef class InvertedIndex(Job):
 
     cdef LiftedRow _lift(self, Entries row, bint second, double* out) noexcept nogil:
         cdef LiftedRow lifted = (halve_row(self.form, &self.recipe, row, out) if self.midpoints
-                              else lift_row(self.form, &self.recipe, row, second, out))
+                                 else lift_row(self.form, &self.recipe, row, second, out))
         cdef intp e
         for e in range(self.recipe.parts * row.count, self.parts * row.count):
             out[e] = 1

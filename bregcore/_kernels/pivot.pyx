@@ -133,18 +133,27 @@ cdef class Pivoting(Job):
         """Pivot within the pool, from the least of its heights and that row's place."""
         cdef Face* face = &walker.face
         cdef Sphere* sphere = &walker.sphere
-        cdef intp pivots = 0, last_gain = 0
-        cdef double closest = INFINITY
+        cdef intp row, pivots = 0, last_gain = 0
+        cdef double rate, noise = 0, closest = INFINITY
         cdef double* vertex
         face.size, walker.extent, sphere.level = 0, 0, met.value
         memset(sphere.slope, 0, face.stride * sizeof(double))
         while True:
-            vertex = corner(face, face.size)
-            self.cloud.offset(walker.pool.rows[met.index], sphere.origin, vertex)
+            row, vertex = walker.pool.rows[met.index], corner(face, face.size)
+            self.cloud.offset(row, sphere.origin, vertex)
             walker.extent = max(walker.extent, sqrt(dot(vertex, vertex, face.stride)))
-            add_vertex(face, walker.pool.rows[met.index])
+            add_vertex(face, row)
             approach(face, walker.target)
             self._aim(walker)
+            # A row that leaves at once lies in the face's plane, and was met only because a short
+            # residual gives a rough direction. Rates like its own no longer count.
+            if face.rows[face.size - 1] == row:
+                noise = 0
+            elif sphere.reach:
+                self.cloud.offset(row, sphere.origin, face.spare)
+                rate = dot(sphere.direction, face.spare, face.stride) - sphere.plane
+                noise = max(noise, 2 * rate)
+                sphere.ahead = max(sphere.ahead, noise)
 
             pivots += 1
             if walker.distance < closest:

@@ -48,7 +48,7 @@ cdef inline Offset lift_values(Form form, const Recipe* recipe, const double* va
 
 
 cdef inline LiftedRow lift_row(Form form, const Recipe* recipe, Entries row, bint second,
-                            double* out) noexcept nogil:
+                               double* out) noexcept nogil:
     """Write the row's δ."""
     cdef LiftedRow lifted = _bare(0, 0)
     cdef intp j, p, n_absent = recipe.width - row.count
@@ -78,7 +78,7 @@ cdef inline LiftedRow lift_row(Form form, const Recipe* recipe, Entries row, bin
 
 
 cdef inline LiftedRow halve_row(Form form, const Recipe* recipe, Entries row,
-                             double* out) noexcept nogil:
+                                double* out) noexcept nogil:
     """For a Jensen form, write two other parts: the halves, and F of each.
 
     J(x, y) = J(x, 0) + J(0, y) − Σ [F(x/2 + y/2) − F(x/2) − F(y/2)] over the shared columns. The

@@ -544,3 +544,14 @@ def test_refuses_a_negative_curvature_and_a_huge_result():
         f.locate(0, 0).error_bound(-1)
     with pytest.raises(MemoryError, match="a block at a time"):
         f(line, line[:, None])
+
+
+@pytest.mark.parametrize("d, n", [(6, 64), (8, 256), (8, 60), (10, 100)])
+@pytest.mark.parametrize("inward", [1e-9, 1e-5, 1e-3, 1e-2])
+def test_queries_just_inside_a_two_level_design(rng, d, n, inward):
+    points = (rng.permutation(2**d)[:n, None] >> np.arange(d) & 1).astype(float)
+    queries = points[rng.integers(n, size=(2, 700))].mean(axis=0)
+    queries += inward * (points.mean(axis=0) - queries)
+    for outside in ("fill", "project"):
+        found = DelaunayInterpolator(points, points, outside=outside)(queries)
+        assert_allclose(found, queries, rtol=0, atol=1e-12)

@@ -236,7 +236,9 @@ INLINE vi add_pair_products(vi sum, vi a, vi b) {
 #define pairs_are_quick() 1
 INLINE vi add_pair_products(vi sum, vi a, vi b) {
     typedef long long whole __attribute__((vector_size(VECTOR_BYTES)));
-    return sum + (vi)X86(madd_epi16)((whole)a, (whole)b);
+    sum += (vi)X86(madd_epi16)((whole)a, (whole)b);
+    __asm__ volatile("" : "+x"(sum)); /* or GCC puts off the additions, and spills the products */
+    return sum;
 }
 #else
 #define pairs_are_quick() 0

@@ -21,6 +21,7 @@ from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.pivot cimport Pivoting, Walker, arrived
 from bregcore._kernels.simd cimport LANES, equal, load, load_part, splat, store_part, vd, where
 from bregcore._kernels.sphere cimport Cloud
+from bregcore._kernels.vectors cimport BISECTIONS, count_below
 
 # A weight that is no further from zero than this is rounding.
 cdef double WEIGHT_ROUNDING = 128 * DBL_EPSILON
@@ -106,18 +107,18 @@ cdef class OnLine(Locator):
         cdef const double* line = self.line
         cdef intp rows[2]
         cdef double weights[2]
-        cdef intp query, half, n, left = 0, last = self.last
+        cdef intp below[BISECTIONS]
+        cdef intp query, left, last = self.last
+        cdef intp stop = min((index + 1) * LINE_QUERIES, self.n_queries)
         cdef double x, bulk = line[last - last // 10] - line[last // 10]
         cdef bint inside
-        for query in range(index * LINE_QUERIES, min((index + 1) * LINE_QUERIES, self.n_queries)):
+        for query in range(index * LINE_QUERIES, stop):
+            if query % BISECTIONS == 0:
+                count_below(line, last, self.queries + query, min(BISECTIONS, stop - query), True,
+                            below)
             x = self.queries[query]
             if line[0] < x < line[last]:
-                if not (line[left] <= x) & (x < line[left + 1]):  # sorted queries seldom search
-                    left, n = 0, last
-                    while n > 1:
-                        half = n >> 1
-                        left += half & -<intp>(line[left + half] <= x)
-                        n -= half
+                left = below[query % BISECTIONS] - 1
                 rows[0], rows[1] = left, left + 1
                 weights[1] = (x - line[left]) / (line[left + 1] - line[left])
                 weights[0] = 1 - weights[1]

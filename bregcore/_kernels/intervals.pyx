@@ -1,15 +1,12 @@
-"""Counting the values of one ascending float64 array that lie in each of many intervals.
-
-A bisection waits on one load after another, so a batch of them advances in step, without branches.
-"""
+"""Counting the values of one ascending float64 array that lie in each of many intervals."""
 
 import numpy as np
 
 from bregcore._kernels.arrays cimport doubles, indices, intp
 from bregcore._kernels.parallel cimport Job, blocks_of
+from bregcore._kernels.vectors cimport BISECTIONS, count_below
 
 cdef enum:
-    BATCH = 16  # intervals in step: their 32 loads hide the latency of the L2 cache
     TASK_SIZE = 4096
     NANOSECONDS_PER_INTERVAL = 40
 
@@ -22,32 +19,20 @@ cdef class _Counts(Job):
     cdef intp n_values, n_intervals
 
     cdef int task(self, intp index, int thread) except -1 nogil:
-        cdef intp start, stop = min((index + 1) * TASK_SIZE, self.n_intervals)
-        for start from index * TASK_SIZE <= start < stop by BATCH:
-            _bisect(self.line, self.n_values, self.lower + start, self.upper + start,
-                    min(BATCH, stop - start), self.counts + start)
+        cdef intp below[BISECTIONS]
+        cdef intp start, t, size, stop = min((index + 1) * TASK_SIZE, self.n_intervals)
+        for start from index * TASK_SIZE <= start < stop by BISECTIONS:
+            size = min(BISECTIONS, stop - start)
+            count_below(self.line, self.n_values, self.lower + start, size, False, below)
+            count_below(self.line, self.n_values, self.upper + start, size, True,
+                        self.counts + start)
+            for t in range(size):
+                self.counts[start + t] -= below[t]
         return 0
 
 
-cdef inline void _bisect(const double* line, intp n, const double* lower, const double* upper,
-                         intp size, intp* counts) noexcept nogil:
-    cdef intp first[BATCH]
-    cdef intp last[BATCH]
-    cdef intp t, half
-    for t in range(size):
-        first[t] = last[t] = 0
-    while n > 1:
-        half = n >> 1
-        for t in range(size):
-            first[t] += half & -<intp>(line[first[t] + half] < lower[t])
-            last[t] += half & -<intp>(line[last[t] + half] <= upper[t])
-        n -= half
-    for t in range(size):
-        counts[t] = last[t] + (line[last[t]] <= upper[t]) - first[t] - (line[first[t]] < lower[t])
-
-
 def count_between(line, lower, upper):
-    """How many values of the line, which is not empty, are from lower[i] to upper[i] inclusive."""
+    """How many values of the line are from lower[i] to upper[i] inclusive."""
     cdef _Counts job = _Counts()
     counts = np.empty(len(lower), np.int64)
     job.line, job.lower, job.upper = doubles(line), doubles(lower), doubles(upper)

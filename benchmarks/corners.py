@@ -12,6 +12,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -25,7 +26,8 @@ from benchmarks.grid import Sweep
 from benchmarks.sweeps import ALL_SWEEPS
 from benchmarks.timing import cells, prepare_machine, print_header, print_row, run, times
 
-PACE = {"seconds": 0.01, "turns": 1, "settle": 0.03}  # many rough figures beat a few exact ones
+# Many rough figures beat a few exact ones, but a peer's idle BLAS threads spin for about 0.1 s.
+PACE = {"seconds": 0.01, "turns": 1, "settle": 0.12}
 
 
 def explore(
@@ -42,6 +44,8 @@ def explore(
         seen.add(setting)
         try:
             race = sweep.make(setting)
+            if peers := {name: call for name, call in race.peers.items() if "limit" not in name}:
+                race = replace(race, peers=peers)  # a stand-in counts only where there is no peer
             if len(sys.modules) != n_modules:  # a peer may have brought a thread pool of its own
                 pools, n_modules = ThreadpoolController(), len(sys.modules)
             with pools.limit(limits=setting.threads):

@@ -14,7 +14,7 @@ from bregcore._kernels.form cimport PACKET, Form
 from bregcore._kernels.simd cimport less, lowest_bit, mask, splat, vd, where
 
 cdef enum:
-    FIRST_ROOM = 32  # entries in a query's list, a power of two; it doubles when it is full
+    FIRST_ROOM = 8  # entries in a query's list, a power of two; it doubles when it is full
     FIRST_CHECK = 1 << 22  # entries held before the memory is first asked about
 
 
@@ -167,14 +167,3 @@ cdef class Within(_Radius):
                     out_ids[at + t] = self.lists[query][t].index
                 at += self.out_counts[query]
         return distances, ids, self.counts
-
-
-def pieces(values, counts):
-    """Consecutive views of these lengths."""
-    cdef const intp* lengths = indices(counts)
-    cdef intp i, start = 0
-    views = []
-    for i in range(len(counts)):
-        views.append(values[start:start + lengths[i]])
-        start += lengths[i]
-    return views

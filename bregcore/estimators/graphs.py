@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bregcore._checks import as_choice
-from bregcore._kernels.within import pieces
+from bregcore._kernels.arrays import pieces
 from bregcore.divergences import Metric
 from bregcore.divergences.names import symmetric_divergence
 from bregcore.estimators.search import MODES, NeighborsAdapter

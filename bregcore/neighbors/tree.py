@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bregcore._checks import as_choice, as_count, as_matrix, check_columns, per_row, real_array
-from bregcore._kernels.within import pieces
+from bregcore._kernels.arrays import pieces
 from bregcore.divergences import Array, Divergence, Metric, get_divergence
 from bregcore.neighbors import storage
 from bregcore.neighbors.balls import BallDistance, Balls

@@ -1,7 +1,7 @@
 # Logarithms and exponentials of whole registers. Each comes with its *tail*, what is left after the
 # linear term, because a divergence between close values is made of tails alone.
 
-from libc.math cimport M_LN2, M_LOG2E, M_SQRT2
+from libc.math cimport M_LN2, M_LOG2E, M_PI, M_SQRT2
 
 from bregcore._kernels.simd cimport (
     equal, exponent, less, mantissa, mask, power_of_two, splat, vd, vmax, vmin, where)
@@ -63,6 +63,18 @@ cdef inline vd exp_tail(vd h) noexcept nogil:
 cdef inline vd nearest_whole(vd x) noexcept nogil:
     """Adding 1.5 · 2^52 pushes the fraction out of the mantissa."""
     return (x + 6755399441055744.0) - 6755399441055744.0
+
+
+cdef inline void turn(vd angle, vd* sine, vd* versine) noexcept nogil:
+    """sin and 1 − cos of an angle under 1000, from the series of its half, to ten digits."""
+    cdef vd half = 0.5 * angle - M_PI * nearest_whole(angle * (0.5 / M_PI))
+    cdef vd z = half * half, s = splat(1), c = splat(1)
+    cdef int n
+    for n in range(14, 0, -2):
+        s = 1 - s * (z * (1.0 / (n * (n + 1))))
+        c = 1 - c * (z * (1.0 / (n * (n - 1))))
+    s *= half
+    sine[0], versine[0] = 2 * s * c, 2 * s * s
 
 
 cdef inline vd _scaled_exp(vd rest, vd k) noexcept nogil:

@@ -19,6 +19,10 @@ cdef class Form:
         """A `Screen` that reads these dense rows in place, if there is one for this form."""
         return None
 
+    def sharpened(self):
+        """The same form with a costlier lift, if there is one with `low` closer to `high`."""
+        return self
+
     cdef intp columns(self, intp width) noexcept nogil:
         """How many leading columns of a prepared row are the point itself."""
         return width

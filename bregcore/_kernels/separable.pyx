@@ -9,7 +9,7 @@ from libc.string cimport memcmp
 
 from bregcore._kernels.arrays cimport (
     Matrix, Picks, Row, as_row, entries, entry, intp, pick, picked, rectangle, repeated)
-from bregcore._kernels.elementary cimport log
+from bregcore._kernels.elementary cimport log, turn
 from bregcore._kernels.form cimport LEAST_SAFE_SUM, SUM_BLOCK, UNIT_ROUNDOFF, Form, Offset, Offsets
 from bregcore._kernels.loops cimport BOUND, MEASURE, TILE, Call, run_loop
 from bregcore._kernels.merge cimport measure_sparse
@@ -18,7 +18,8 @@ from bregcore._kernels.simd cimport (
     total, vabs, vd, vmax, vsqrt, where)
 from bregcore._kernels.terms cimport (
     BREGMAN, BURG, CHEBYSHEV, ENTROPY, EXPONENTIAL, HELLINGER, JENSEN, LOGISTIC, POLYNOMIAL, POWER,
-    REVERSED, ROOT, ROOT_POLYNOMIAL, SQUARE, SYMMETRIZED, bregman, is_zero, mapped_gap, slope, term)
+    REVERSED, ROOT, ROOT_POLYNOMIAL, SQUARE, SYMMETRIZED, bregman, is_zero, log_gap, mapped_gap,
+    root_gap, slope, term)
 
 from bregcore._kernels.screen import Shape, gap_screen, ratio_screen
 
@@ -39,6 +40,10 @@ cdef enum:
     LONGEST_SUM = 1 << 15  # columns added in one run, which keeps its rounding under 2e-12
     MOST_FACTORS = 16  # a power of x or √x up to this is quicker multiplied out, and as accurate
     ALL_LANES = (1 << LANES) - 1
+
+# A spiral's radians per unit of log x, and its share beside the straight √x. With these, js over
+# the lift is a smooth function of log(x/y) that stays between (ln 2)/2 and the last figure.
+cdef double SPIRAL_RATE = 0.6, SPIRAL_SHARE = 0.285, SPIRAL_HIGH = 0.3553
 
 
 cdef class SeparableForm(Form):
@@ -75,6 +80,14 @@ cdef class SeparableForm(Form):
     def root(self):
         cdef SeparableForm form = SeparableForm(*self.arguments)
         form.rooted, form.raw = True, self
+        return form
+
+    def sharpened(self):
+        if not self.has_midpoints:
+            return self
+        cdef SeparableForm form = Spiral(*self.arguments)
+        form.rooted, form.raw = self.rooted, self.raw
+        form.high, form.rounding = self.factor * SPIRAL_HIGH, 1e-8  # for `turn`
         return form
 
     def screen(self, rows, center):
@@ -170,6 +183,34 @@ cdef class SeparableForm(Form):
                 for j in range(start, min(start + SUM_BLOCK, width)):
                     part += _x_log_x(strips[s * width + j] + half[j * LANES])
                 out[s] += part
+
+
+cdef class Spiral(SeparableForm):
+    """js, with a lift that bounds it within 2.6%, for dense rows.
+
+    js is the squared distance between the curves √x · e^(iλ log x), integrated over λ. The plain
+    lift takes λ = 0 alone. This adds one other rate, and so two more values for each column.
+    """
+
+    cdef intp lifted_width(self, intp width) noexcept nogil:
+        return 3 * width
+
+    cdef Offsets lift_strip(self, const vd* strip, intp width, bint second, const vd* mass,
+                            const vd* pivot, vd* out) noexcept nogil:
+        cdef intp j, part
+        cdef vd x, c, gap, root, sine, versine, offset = splat(0)
+        cdef vd z[3]
+        for j in range(width):
+            x, c = strip[j], pivot[j]
+            gap, root = root_gap(x, c, x - c), vsqrt(x)
+            turn(SPIRAL_RATE * where(is_zero(x), x, log_gap(x, c, x - c)), &sine, &versine)
+            z[0] = sqrt(1 - SPIRAL_SHARE) * gap
+            z[1] = sqrt(SPIRAL_SHARE) * (gap - root * versine)
+            z[2] = sqrt(SPIRAL_SHARE) * (root * sine)
+            for part in range(3):
+                offset += z[part] * z[part]
+                out[3 * j + part] = (1 + second) * z[part]
+        return Offsets(offset, 2 * offset, splat(0))
 
 
 cdef inline bint _all_safe(vd sums) noexcept nogil:

@@ -18,8 +18,8 @@ from bregcore._kernels.lift cimport Estimates, Frame, Lifted
 from bregcore._kernels.parallel cimport blocks_of
 from bregcore._kernels.product cimport TILE_ROWS, TILE_SIZE, TILE_STRIPS, subtract_products
 from bregcore._kernels.quantize cimport (
-    GREATEST_OFFSET, GREATEST_SUM, LEAST_OFFSET, add_products, greatest_size, pairs_for,
-    query_step, round_rows, round_strip, row_steps)
+    GREATEST_OFFSET, GREATEST_SUM, LEAST_OFFSET, add_products, greatest_size, pairs_for, query_step,
+    round_rows, round_strip, row_steps)
 from bregcore._kernels.simd cimport (
     LANES, at_most_f, bits_f, count_bits, load, load_f, lowest_bit, narrow, splat, splat_f, splat_i,
     store, store_f, to_floats, total, vabs, vd, vf, vi, vmin, vmin_f, where_f, widen, widen_part)
@@ -46,8 +46,8 @@ cdef class Sieve:
             self.vectors, self.shares = floats(lift.vectors), floats(lift.shares)
         self.m, self.n_lanes, self.block = frame.lifted_width, n_lanes, block
         self.n_pairs = pairs_for(self.m) if n_lanes >= WIDE else 0
-        self.lower_scale = collector.form.low * frame.unit / (1 + frame.gamma)
-        self.upper_scale = collector.form.high * frame.unit / (1 - frame.gamma)
+        self.lower_scale = frame.form.low * frame.unit / (1 + frame.gamma)
+        self.upper_scale = frame.form.high * frame.unit / (1 - frame.gamma)
 
     cdef char* lay_out(self, Probes* probes, char* memory) noexcept nogil:
         """Point the arrays into `memory`, and return where they end."""

@@ -74,7 +74,7 @@ def _screen(block: Block, divergence: Divergence, center: Array) -> Screen | Non
     frame, lifted = cache["lift"]
     weights = -_lift(frame, center, second=True)[0]
     shift, weights[-1] = -weights[-1], 1
-    scale = max(1 - 2 * frame.gamma, 0) / form.high / frame.unit
+    scale = max(1 - 2 * frame.gamma, 0) / frame.form.high / frame.unit
     return plain_screen(lifted, weights, scale, shift, frame.ceiling / 2)  # an inf lifts past that
 
 

@@ -64,6 +64,7 @@ def lift_is_sharp(rows: Array, divergence: Divergence, centers: Array, passes: i
         return True
     if len(rows) < _PROBES * _ROWS_PER_PROBE:
         return False
+    form = divergence.lifting_form(rows, passes > 1)
     values = _table(rows[:: len(rows) // _PROBES].copy(), divergence, centers)
     rivals = np.count_nonzero(values * form.low <= values.min(1, keepdims=True) * form.high, axis=1)
     estimates = values.size * (_STALE if _can_skip(divergence, passes) else 1)

@@ -142,8 +142,8 @@ def kmeans(
 
     Notes
     -----
-    At most O(nkd) time per iteration, and O(n + kd) memory beyond one float32 copy of X. A memory
-    map is streamed with no copy. "kernel" takes O(n²d) time.
+    At most O(nkd) time per iteration, and O(n + kd) memory beyond a few float32 copies of X. A
+    memory map is streamed with no copy. "kernel" takes O(n²d) time.
 
     References
     ----------

@@ -58,8 +58,8 @@ class Part:
     def lifted(self, centers: Array) -> Strips:
         """The rows, in a frame that also suits these centres."""
         if self._strips is None:
-            frame = self.divergence.frame(self.rows, centers)
-            self._strips = Strips(self.divergence.form, frame, self.rows)
+            frame = self.divergence.frame(self.rows, centers, reused=self.passes > 1)
+            self._strips = Strips(frame.form, frame, self.rows)
         return self._strips
 
     def nearest(self, centers: Array) -> Labels:

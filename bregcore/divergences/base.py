@@ -10,6 +10,7 @@ import numpy as np
 from bregcore._kernels.direct import Direct
 from bregcore._kernels.form import Form
 from bregcore._kernels.lift import Frame
+from bregcore._kernels.pairwise import measure_all
 from bregcore._kernels.prepare import scaled_rows
 from bregcore.divergences.domain import FINITE, Array, Domain
 from bregcore.divergences.means import CenterStep
@@ -19,6 +20,9 @@ from bregcore.divergences.poles import Poles
 # golden ratio spread evenly even over rows whose order repeats with some period.
 _SPREAD = np.arange(32) * 0.6180339887498949 % 1
 _SAMPLE_VALUES = 1 << 13  # per side, so that wide rows cost little
+# A loose lift is judged by the share of a sample that it cannot tell from a probe's nearest. Past
+# this share, measuring those costs more than a sharp lift. In few columns, distances vary enough.
+_PROBES, _LEAST_STRIDE, _MOST_PROBED, _MOST_RIVALS, _FEWEST_ALIKE_COLUMNS = 3, 16, 256, 0.05, 12
 _CACHED = "form", "direct", "_reverse"  # attributes that copies and pickles leave behind
 
 
@@ -129,8 +133,13 @@ class Divergence(ABC):
             sample = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
         return sample[0], sample[0]
 
-    def frame(self, *sides: Array, single: bool = True, tolerance: float = 0.0) -> Frame:
-        """A frame for lifting these prepared rows, and others like them, in float32 or float64."""
+    def frame(
+        self, *sides: Array, single: bool = True, tolerance: float = 0.0, reused: bool = False
+    ) -> Frame:
+        """A frame for lifting these prepared rows, and others like them, in float32 or float64.
+
+        The first side is `reused` if many passes will read all of its lift.
+        """
         spread = _SPREAD[: max(4, _SAMPLE_VALUES // sides[0].shape[1])]
         picks = [rows.take((spread[: len(rows)] * len(rows)).astype(np.intp), 0) for rows in sides]
         sample = np.concatenate(picks, dtype=np.float64)
@@ -138,7 +147,21 @@ class Divergence(ABC):
             mass, pivot = self.anchors(sample, sides)
         if not (single or self.form.coupled):  # float64 has range to spare, so any scales will do
             sample = sample[:1]
-        return Frame(self.form, sample, mass, pivot, single, tolerance)
+        form = self.lifting_form(sides[0], reused) if single else self.form
+        return Frame(form, sample, mass, pivot, single, tolerance)
+
+    def lifting_form(self, rows: Array, reused: bool) -> Form:
+        """The form, sharpened if its lift is loose and a costlier one would pay on these rows."""
+        form = self.form
+        if form.low == form.high or reused or rows.shape[1] < _FEWEST_ALIKE_COLUMNS:
+            return form.sharpened() if reused else form
+        sample = rows[:: max(_LEAST_STRIDE, len(rows) // _MOST_PROBED)].copy()
+        values = np.empty((min(len(rows), _PROBES), len(sample)))
+        measure_all(form, rows[-_PROBES:], sample, values)
+        values **= 1 + form.rooted
+        least = values.min(axis=1, keepdims=True, initial=np.inf, where=values > 0)
+        rivals = (least < values) & (values * (form.low / form.high) < least)
+        return form.sharpened() if rivals.mean() > _MOST_RIVALS else form
 
     def _with(self, **changes: Any) -> Self:
         changed = copy.copy(self)

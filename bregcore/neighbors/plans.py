@@ -94,7 +94,9 @@ def form_for(rows: Array, divergence: Divergence) -> Form:
 
 
 def tree_wants_lift(form: Form, width: int) -> bool:
-    return form.liftable and not (form.columnwise and form.cost * width <= _CHEAP_PAIR)
+    """Not for cheap pairs, nor on a line, where neighbours are too close for float32 to rank."""
+    cheap = width == 1 or form.cost * width <= _CHEAP_PAIR
+    return form.liftable and not (form.columnwise and cheap)
 
 
 def default_leaf_size(form: Form, width: int) -> int:

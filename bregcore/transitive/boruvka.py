@@ -31,6 +31,8 @@ _NARROW_LEAF_SIZE, _GRAIN_PER_COLUMN = 32, 16
 # Among narrow rows a wider search costs little more, and the floor that it leaves lasts longer.
 _NARROW_OVERREACH = 2
 _FEW_DOUBTS = 32  # rows that are quicker to search from than to choose among
+# A component with no known edge sends a few rows ahead, whose edges limit the others' searches.
+_SCOUT_STRIDES = 1024, 32
 # Among this many times √n rows, those with several copies each make dozens of equal pairs.
 _COPY_SAMPLE, _FEWEST_COPIES = 4, 16
 _SMALLEST_SAMPLED = 4096  # entries: fewer are quicker to hash than to sample
@@ -144,13 +146,20 @@ class Boruvka:
         if len(asked) > _FEW_DOUBTS:
             labels, counts = np.unique(forest.labels[asked], return_counts=True)
             resting = int(labels[counts.argmax()])
-            awake = forest.labels[asked] != resting
-            asked, reaches = asked[awake], reaches[awake]
+        awake = forest.labels[asked] != resting
+        if np.count_nonzero(awake & (reaches == np.inf)) > _SCOUT_STRIDES[0]:
+            for stride in _SCOUT_STRIDES:
+                self._search(forest, asked[awake][::stride].copy(), reaches[awake][::stride])
+                asked, reaches = forest.doubtful()
+                awake = forest.labels[asked] != resting
+        self._search(forest, asked[awake], reaches[awake])
+        return resting
+
+    def _search(self, forest: Forest, asked: Indices, reaches: Array) -> None:
         if len(asked):
             with np.errstate(over="ignore"):
-                reaches *= _NARROW_OVERREACH if self.is_narrow else 1
+                reaches = reaches * (_NARROW_OVERREACH if self.is_narrow else 1)
             forest.learn(asked, reaches, *self._outside(forest.labels, asked, 1, reaches))
-        return resting
 
     def _outside(
         self, labels: Indices, asked: Indices, k: int, reach: Array | None = None
@@ -161,7 +170,8 @@ class Boruvka:
         found = Nearest(self.divergence.form, queries, self.rows, k, ids=self.ids, **options)
         if self.index:
             tree, in_order = self.index.tree, np.arange(len(queries))
-            walk(tree, found, self.index.lift_for(queries), in_order, tree.node_labels(labels))
+            lifted = None if self.is_narrow else self.index.lift_for(queries)
+            walk(tree, found, lifted, in_order, tree.node_labels(labels))
         else:
             scan_rows(found, queries, self.rows, self.divergence)
         return found.distances, found.indices

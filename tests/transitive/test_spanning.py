@@ -54,12 +54,14 @@ def test_every_symmetric_divergence(name, kind, method, rng):
 
 @pytest.mark.parametrize("metric", ["euclidean", "jeffreys", "jensenshannon", "chebyshev"])
 @pytest.mark.parametrize("d", [1, 2, 7, 40])
-def test_separate_clusters_with_copies_and_zeros(metric, d, rng):
+def test_separate_clusters_with_copies_and_zeros(metric, d, rng, monkeypatch):
     centers = rng.gamma(1.0, 10, (12, d)) * (rng.random((12, d)) < 0.8)
     centers[:, 0] += 1
     X = centers[rng.integers(12, size=1200)] * (1 + rng.integers(8, size=(1200, d)) / 64)
     D = np.array([bc.paired(np.broadcast_to(x, X.shape), X, metric) for x in X])
-    assert_same_tree(minimum_spanning_tree(X, metric), kruskal(D))
+    assert_same_tree(minimum_spanning_tree(X, metric), expected := kruskal(D))
+    monkeypatch.setattr("bregcore.transitive.boruvka._SCOUT_STRIDES", (16, 3))  # as in large input
+    assert_same_tree(minimum_spanning_tree(X, metric), expected)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "js", "log_am_gm"])

@@ -6,7 +6,7 @@ import scipy
 from bregcore import _kernels
 from bregcore._kernels.parallel import max_threads
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def show_config() -> None:

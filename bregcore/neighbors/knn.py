@@ -34,7 +34,7 @@ def knn(X: ArrayLike, queries: ArrayLike | None, k: int, metric: Metric = "eucli
     Notes
     -----
     It builds a k-d tree if the queries repay that, and scans otherwise: at most O(nmd) time. The
-    memory is up to three times X's, and the result, never m × n. Sparse matrices stay sparse, and
+    memory is a few times X's, and the result, never m × n. Sparse matrices stay sparse, and
     memory maps and Dask arrays are read a block at a time.
 
     Examples

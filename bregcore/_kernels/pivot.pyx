@@ -134,7 +134,7 @@ cdef class Pivoting(Job):
         cdef Face* face = &walker.face
         cdef Sphere* sphere = &walker.sphere
         cdef intp row, pivots = 0, last_gain = 0
-        cdef double rate, noise = 0, closest = INFINITY
+        cdef double rate, roughness, noise = 0, closest = INFINITY
         cdef double* vertex
         face.size, walker.extent, sphere.level = 0, 0, met.value
         memset(sphere.slope, 0, face.stride * sizeof(double))
@@ -142,22 +142,20 @@ cdef class Pivoting(Job):
             row, vertex = walker.pool.rows[met.index], corner(face, face.size)
             self.cloud.offset(row, sphere.origin, vertex)
             walker.extent = max(walker.extent, sqrt(dot(vertex, vertex, face.stride)))
+            rate = dot(sphere.direction, vertex, face.stride) - sphere.plane
             add_vertex(face, row)
             approach(face, walker.target)
             self._aim(walker)
-            # A row that leaves at once lies in the face's plane, and was met only because a short
-            # residual gives a rough direction. Rates like its own no longer count.
-            if face.rows[face.size - 1] == row:
-                noise = 0
-            elif sphere.reach:
-                self.cloud.offset(row, sphere.origin, face.spare)
-                rate = dot(sphere.direction, face.spare, face.stride) - sphere.plane
-                noise = max(noise, 2 * rate)
-                sphere.ahead = max(sphere.ahead, noise)
 
             pivots += 1
             if walker.distance < closest:
-                closest, last_gain = walker.distance, pivots
+                closest, last_gain, noise = walker.distance, pivots, 0
+            elif sphere.reach:
+                # A short residual gives a rough direction, by which rows in the face's plane seem
+                # to be ahead. Once such a rate has gained nothing, its like no longer count.
+                roughness = DISTANCE_ROUNDING * walker.extent / walker.distance
+                noise = max(noise, min(2 * rate, roughness * walker.extent))
+                sphere.ahead = max(sphere.ahead, noise)
             if not sphere.reach or pivots - last_gain > PATIENCE * walker.pool.size:
                 return 0
             if pivots % PIVOTS_PER_POLL == 0 and self.poll(walker.thread):

@@ -52,20 +52,18 @@ def silhouette_score(X: ArrayLike, labels: ArrayLike, metric: Metric = "euclidea
     """
     divergence = symmetric_divergence(metric, "silhouette_score")
     checked = as_rows(X, divergence, sparse=True)
-    rows, (order, sizes) = (
-        shifted(checked.whole(), shift_for(checked)),
-        _clusters(labels, checked.n),
-    )
+    order, sizes = _clusters(labels, checked.n)
+    rows = shifted(checked.whole(), shift_for(checked))
     means = _mean_divergences(rows, order, sizes, divergence)
     scored = (sizes > 1).repeat(sizes)
     # A row's score depends only on its own scale, which may be far below that of the others.
     faint = scored & (means.max(axis=0) < _FAINT)
+    if faint.any():  # but among copies, 0 is exact
+        faint &= _mean_divergences(rows, order, sizes, _CHEBYSHEV).any(axis=0)
     if faint.any() and (shift := headroom(rows, divergence)):
-        means[:, faint] = _mean_divergences(shifted(rows, shift), order, sizes, divergence)[
-            :, faint
-        ]
-    lost = faint & (means.max(axis=0) < FEW_DIGITS)
-    if lost.any() and _mean_divergences(rows, order, sizes, _CHEBYSHEV)[:, lost].any():
+        magnified = _mean_divergences(shifted(rows, shift), order, sizes, divergence)
+        means[:, faint] = magnified[:, faint]
+    if (faint & (means.max(axis=0) < FEW_DIGITS)).any():
         raise underflow(divergence)
     a, b = means[:, scored & (means[0] != means[1])]
     return float((np.sign(b - a) * (1 - np.minimum(a, b) / np.maximum(a, b))).sum() / len(rows))

@@ -56,6 +56,13 @@ cdef void transpose_into(Matrix source, Matrix out) noexcept nogil
 cdef void load_strip(const Picks* rows, intp t, intp count, intp width, vd* out) noexcept nogil
 
 
+cdef inline char* carve_bytes(char** memory, intp n_bytes) noexcept nogil:
+    """The next bytes of a scratch area, in whole registers."""
+    cdef char* start = memory[0]
+    memory[0] += (n_bytes + sizeof(vd) - 1) // sizeof(vd) * sizeof(vd)
+    return start
+
+
 cdef inline Matrix wrap(const double* data, intp n, intp width) noexcept nogil:
     return Matrix(<const char*>data, n, width, width * sizeof(double), False, NULL)
 

@@ -1,4 +1,4 @@
-from bregcore._kernels.arrays cimport intp
+from bregcore._kernels.arrays cimport carve_bytes, intp
 from bregcore._kernels.simd cimport LANES, load, store
 
 
@@ -27,10 +27,7 @@ cdef inline intp padded(intp n) noexcept nogil:
 
 
 cdef inline double* carve(char** memory, intp n) noexcept nogil:
-    """The next n words of a scratch area, in whole registers."""
-    cdef double* start = <double*>memory[0]
-    memory[0] += padded(n) * sizeof(double)
-    return start
+    return <double*>carve_bytes(memory, n * sizeof(double))
 
 
 cdef inline double* corner(const Face* face, intp i) noexcept nogil:

@@ -11,7 +11,7 @@ from libc.math cimport INFINITY, NAN, fabs
 from libc.stdint cimport int16_t, int32_t, uint64_t
 
 from bregcore._kernels.arrays cimport (
-    Matrix, Picks, floats, intp, rows_at, rows_from, transpose_into)
+    Matrix, Picks, carve_bytes, floats, intp, rows_at, rows_from, transpose_into)
 from bregcore._kernels.collect cimport Bundle, Collector, Hits
 from bregcore._kernels.form cimport PACKET
 from bregcore._kernels.lift cimport Estimates, Frame, Lifted
@@ -53,19 +53,19 @@ cdef class Sieve:
         """Point the arrays into `memory`, and return where they end."""
         cdef intp n = self.n_lanes, m = self.m, n_lifted = 0 if self.vectors else self.block
         cdef intp n_rounded = self.block if self.n_pairs else 0
-        probes.strips = <vf*>_take(&memory, 4 * n * m)
-        probes.vectors = <float*>_take(&memory, 4 * n * m)
-        probes.thresholds = <float*>_take(&memory, 4 * n)
-        probes.least_offsets = <double*>_take(&memory, 8 * n)
-        probes.greatest_offsets = <double*>_take(&memory, 8 * n)
-        probes.buffer = <vd*>_take(&memory, 8 * self.frame.buffer_size)
-        probes.rows = <float*>_take(&memory, 4 * n_lifted * m)
-        probes.row_shares = <float*>_take(&memory, 8 * n_lifted)
-        probes.pair_strips = <vi*>_take(&memory, 4 * n * self.n_pairs)
-        probes.errors = <float*>_take(&memory, 4 * n)
-        probes.respites = <Respite*>_take(&memory, n // WIDE * sizeof(Respite))
-        probes.row_values = <int16_t*>_take(&memory, 2 * (n_rounded * m + 1))
-        probes.row_offsets = <int32_t*>_take(&memory, 4 * n_rounded)
+        probes.strips = <vf*>carve_bytes(&memory, 4 * n * m)
+        probes.vectors = <float*>carve_bytes(&memory, 4 * n * m)
+        probes.thresholds = <float*>carve_bytes(&memory, 4 * n)
+        probes.least_offsets = <double*>carve_bytes(&memory, 8 * n)
+        probes.greatest_offsets = <double*>carve_bytes(&memory, 8 * n)
+        probes.buffer = <vd*>carve_bytes(&memory, 8 * self.frame.buffer_size)
+        probes.rows = <float*>carve_bytes(&memory, 4 * n_lifted * m)
+        probes.row_shares = <float*>carve_bytes(&memory, 8 * n_lifted)
+        probes.pair_strips = <vi*>carve_bytes(&memory, 4 * n * self.n_pairs)
+        probes.errors = <float*>carve_bytes(&memory, 4 * n)
+        probes.respites = <Respite*>carve_bytes(&memory, n // WIDE * sizeof(Respite))
+        probes.row_values = <int16_t*>carve_bytes(&memory, 2 * (n_rounded * m + 1))
+        probes.row_offsets = <int32_t*>carve_bytes(&memory, 4 * n_rounded)
         return memory
 
     cdef void lift(self, Probes* probes, Bundle* bundles, intp count) noexcept nogil:
@@ -123,12 +123,6 @@ cdef class Sieve:
         if self.m == 8:
             return _run_rounded(self, probes, lane, 8)
         return _run_rounded(self, probes, lane, self.m)
-
-
-cdef inline char* _take(char** memory, intp n_bytes) noexcept nogil:
-    cdef char* start = memory[0]
-    memory[0] += blocks_of(n_bytes, sizeof(vf)) * sizeof(vf)
-    return start
 
 
 cdef void _load_strip(Sieve sieve, Probes* probes, intp first, intp count) noexcept nogil:

@@ -30,6 +30,10 @@ from benchmarks.timing import cells, prepare_machine, print_header, print_row, r
 PACE = {"seconds": 0.01, "turns": 1, "settle": 0.12}
 
 
+def true_peers(rivals: dict[str, Any]) -> dict[str, Any]:
+    return {name: rival for name, rival in rivals.items() if not name.startswith("limit")}
+
+
 def explore(
     sweep: Sweep, options: argparse.Namespace, failures: list[str]
 ) -> Iterator[dict[str, Any]]:
@@ -44,7 +48,7 @@ def explore(
         seen.add(setting)
         try:
             race = sweep.make(setting)
-            if peers := {name: call for name, call in race.peers.items() if "limit" not in name}:
+            if peers := true_peers(race.peers):
                 race = replace(race, peers=peers)  # a stand-in counts only where there is no peer
             if len(sys.modules) != n_modules:  # a peer may have brought a thread pool of its own
                 pools, n_modules = ThreadpoolController(), len(sys.modules)
@@ -72,7 +76,7 @@ def main() -> None:
     for name in filter(re.compile(options.pattern).search, ALL_SWEEPS):
         results = explore(ALL_SWEEPS[name], options, failures)
         for result in sorted(results, key=lambda result: result["ratio"]):
-            rival = "limit" if all(p.startswith("limit") for p in result["peers"]) else "peer"
+            rival = "peer" if true_peers(result["peers"]) else "limit"
             group = groups.setdefault((name, rival), [])
             group.append(result)
             if len(group) <= options.worst:

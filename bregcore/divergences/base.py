@@ -153,8 +153,10 @@ class Divergence(ABC):
     def lifting_form(self, rows: Array, reused: bool) -> Form:
         """The form, sharpened if its lift is loose and a costlier one would pay on these rows."""
         form = self.form
-        if form.low == form.high or reused or rows.shape[1] < _FEWEST_ALIKE_COLUMNS:
-            return form.sharpened() if reused else form
+        if reused:
+            return form.sharpened()
+        if form.low == form.high or rows.shape[1] < _FEWEST_ALIKE_COLUMNS:
+            return form
         sample = rows[:: max(_LEAST_STRIDE, len(rows) // _MOST_PROBED)].copy()
         values = np.empty((min(len(rows), _PROBES), len(sample)))
         measure_all(form, rows[-_PROBES:], sample, values)

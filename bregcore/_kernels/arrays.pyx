@@ -78,7 +78,7 @@ cdef object aligned(intp n_bytes):
 
 
 def pieces(cnp.ndarray values not None, counts):
-    """Consecutive views of these lengths, made in a third of the time that slicing takes."""
+    """Consecutive views of these lengths, made without the cost of slicing."""
     cdef const intp* lengths = indices(counts)
     cdef char* start = <char*>address(values)
     cdef cnp.npy_intp i, length

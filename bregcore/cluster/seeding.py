@@ -63,7 +63,7 @@ def kmeans_plusplus(
 
     Notes
     -----
-    O(ndk log k) time. The memory is a float32 copy of X, or up to three, and O(n).
+    O(ndk log k) time. The memory is at most a few float32 copies of X, and O(n).
 
     References
     ----------
